@@ -1,0 +1,18 @@
+"""EventBridge's event patterns: parsing, matching one or very many, and explaining a miss."""
+
+from eventd.core.patterns.explain import Miss, first_miss
+from eventd.core.patterns.model import Pattern, PatternError, uses_wildcard
+from eventd.core.patterns.parse import parse_pattern
+from eventd.core.patterns.reference import matches
+from eventd.core.patterns.ruleset import RuleSet
+
+__all__ = [
+    "Miss",
+    "Pattern",
+    "PatternError",
+    "RuleSet",
+    "first_miss",
+    "matches",
+    "parse_pattern",
+    "uses_wildcard",
+]

@@ -1,0 +1,128 @@
+"""The plain matcher, which defines what a pattern means. The index is tested against it.
+
+The subtle part is same-element consistency: a match picks at most one element of each array.
+
+    pattern  {"v": {"a": [1], "b": [2]}}
+    event    {"v": [{"a": 1}, {"a": 0, "b": 2}]}
+
+The first element offers `a` and the second `b`; neither offers both, so this is no match.
+An element can be picked only if it holds an accepted leaf. With none picked, the whole array
+stays in sight of `{"exists": false}`.
+
+So each value offers a set of outcomes: the conditions it meets, and those that wanted absence
+but saw a leaf. A condition is judged as soon as no other part of the event can speak for it.
+That is at once, unless an event spells one path in two ways, as {"a.b": 1, "a": {"b": 2}} does.
+"""
+
+import heapq
+from functools import cached_property
+from typing import Any
+
+from eventd.core.patterns.leaves import elements, leaves_at, spellings
+from eventd.core.patterns.model import Clause, Condition, Path, Pattern
+
+# Picking from several arrays at one path is set cover, so only the most promising picks are
+# kept. That loses nothing unless the clause has more than five conditions under that path.
+MAX_OPEN_OUTCOMES = 256
+
+Outcome = tuple[int, int]  # Met and seen, with one bit for each condition.
+PICKED = 1  # In `met`: some leaf was accepted, even if its condition has since been judged.
+
+
+def matches(pattern: Pattern, event: Any) -> bool:
+    """Whether a parsed JSON object matches the pattern."""
+    return isinstance(event, dict) and any(holds(clause, event) for clause in pattern.clauses)
+
+
+def holds(clause: Clause, event: Any) -> bool:
+    return Scope.of(clause).holds(event)
+
+
+class Scope:
+    """The conditions of a clause that lie at or under one path, each with its bit."""
+
+    def __init__(self, path: Path, conditions: dict[int, Condition]) -> None:
+        self.path = path
+        self.conditions = conditions
+        self.bits = sum(conditions)
+        self.may_be_absent = [(bit, c) for bit, c in conditions.items() if c.or_absent]
+        self.absence_bits = sum(bit for bit, _ in self.may_be_absent)
+        self.here = [(bit, c) for bit, c in conditions.items() if c.path == path]
+
+    @staticmethod
+    def of(clause: Clause) -> "Scope":
+        return Scope((), {2 << place: condition for place, condition in enumerate(clause)})
+
+    def holds(self, event: Any) -> bool:
+        return bool(self._outcomes(event, self.bits))
+
+    @cached_property
+    def _inner(self) -> dict[str, "Scope"]:
+        """The scopes further down, by the plain or dotted key that leads to each."""
+        groups: dict[str, dict[int, Condition]] = {}
+        for bit, condition in self.conditions.items():
+            for key in spellings(condition.path[len(self.path) :]):
+                groups.setdefault(key, {})[bit] = condition
+        return {key: Scope((*self.path, *key.split(".")), group) for key, group in groups.items()}
+
+    def _outcomes(self, value: Any, due: int) -> set[Outcome]:
+        """What `value` offers, given that it alone can satisfy the conditions in `due`."""
+        if isinstance(value, dict):
+            return self._object_outcomes(value, due)
+        if type(value) is list:
+            return self._array_outcomes(value, due)
+        met = seen = 0
+        for bit, condition in self.here:
+            seen = bit & self.absence_bits
+            met = bit | PICKED if condition.accepts(value) else 0
+        return self._judge({(met, seen)}, due)
+
+    def _array_outcomes(self, array: list[Any], due: int) -> set[Outcome]:
+        picks: set[Outcome] = set()
+        for element in elements(array):
+            for met, seen in self._outcomes(element, due):
+                if met:
+                    picks.add((met, seen))
+            if picks and due == self.bits:
+                return picks
+        depth = len(self.path)
+        seen = sum(bit for bit, c in self.may_be_absent if leaves_at(array, c.path[depth:]))
+        return _most_promising(picks) | self._judge({(0, seen)}, due)
+
+    def _object_outcomes(self, members: dict[str, Any], due: int) -> set[Outcome]:
+        inner = self._inner
+        fewer = inner if len(inner) < len(members) else members
+        keys = [key for key in fewer if key in inner and key in members]
+        reached = contested = 0
+        for key in keys:
+            contested |= reached & inner[key].bits
+            reached |= inner[key].bits
+        outcomes = self._judge({(0, 0)}, due & ~reached)
+        for key in sorted(keys) if contested else keys:
+            if not outcomes:
+                break
+            offered = inner[key]._outcomes(members[key], due & inner[key].bits & ~contested)
+            outcomes = {(m | met, s | seen) for m, s in outcomes for met, seen in offered}
+            outcomes = _most_promising(outcomes)
+        return self._judge(outcomes, due & contested)
+
+    def _judge(self, outcomes: set[Outcome], due: int) -> set[Outcome]:
+        """Keep the outcomes that satisfy the `due` conditions, and forget those conditions."""
+        if not due:
+            return outcomes
+        return {
+            (met & ~due, seen & ~due)
+            for met, seen in outcomes
+            if not due & ~(met | self.absence_bits & ~seen)
+        }
+
+
+def _most_promising(outcomes: set[Outcome]) -> set[Outcome]:
+    if len(outcomes) <= MAX_OPEN_OUTCOMES:
+        return outcomes
+    return set(heapq.nlargest(MAX_OPEN_OUTCOMES, outcomes, key=_promise))
+
+
+def _promise(outcome: Outcome) -> tuple[int, Outcome]:
+    met, seen = outcome
+    return met.bit_count() - (seen & ~met).bit_count(), outcome
