@@ -1,0 +1,73 @@
+"""The `[daemon]` and `[api]` tables."""
+
+import ipaddress
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from eventd.config.values import Duration, Secret, Settings, Size, parse_address
+from eventd.core.envelope import MAX_EVENT_BYTES
+
+LARGEST_EVENT_LIMIT = 16 * 1024**2
+
+
+class DaemonSettings(Settings, frozen=True, kw_only=True):
+    data_dir: Path | None = None
+    socket: Path | None = None
+    socket_mode: str = "0660"
+    socket_group: str | None = None
+    http: str | None = None
+    metrics: str | None = None
+    max_connections: Annotated[int, Meta(ge=1)] = 4096
+    max_event_bytes: Size = field(default=Size(MAX_EVENT_BYTES), name="max_event_size")
+    dedup_window_ms: Duration = field(default=Duration(300_000), name="dedup_window")
+    history_ms: Duration = field(default=Duration(86_400_000), name="history")
+    history_bytes: Size = field(default=Size(2 * 1024**3), name="history_size")
+    max_storage_bytes: Size = field(default=Size(10 * 1024**3), name="max_storage")
+    account: str = "123456789012"
+    region: str = "us-east-1"
+    allow_aws_sources: bool = False
+    aws_quotas: bool = False
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"0?[0-7]{3}", self.socket_mode):
+            raise ValueError('socket_mode must be octal text, such as "0660"')
+        if not re.fullmatch(r"[0-9]{12}", self.account):
+            raise ValueError("account must be twelve digits")
+        if not re.fullmatch(r"[a-z0-9-]{1,32}", self.region):
+            raise ValueError('region must be a name such as "us-east-1"')
+        if not 256 <= self.max_event_bytes <= LARGEST_EVENT_LIMIT:
+            raise ValueError("max_event_size must be from 256B to 16MiB")
+        if self.max_storage_bytes < 1_000_000:
+            raise ValueError("max_storage must be at least 1MB")
+        for name, address in (("http", self.http), ("metrics", self.metrics)):
+            try:
+                if address is not None:
+                    parse_address(address)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
+
+
+class ApiKey(Settings, frozen=True, kw_only=True):
+    secret: Secret
+    publish_only: bool = False
+
+
+class ApiSettings(Settings, frozen=True, kw_only=True):
+    """Who may call the AWS API, and where the destinations they define may point."""
+
+    keys: dict[str, ApiKey] = {}  # By access key id.
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    allowed_hosts: tuple[str, ...] = ()  # Host names answered without keys, besides loopback's.
+    allow_networks: tuple[str, ...] = ()  # Exceptions to the ban on link-local and metadata.
+    deny_networks: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise ValueError("tls_cert and tls_key go together")
+        for network in self.allow_networks + self.deny_networks:
+            ipaddress.ip_network(network, strict=False)

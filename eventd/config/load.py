@@ -1,0 +1,187 @@
+"""Read and check a configuration file, whole: a `Config` that exists is valid."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from eventd.config.daemon import ApiSettings, DaemonSettings
+from eventd.config.routes import read_routes
+from eventd.config.schedules import ScheduleReader, warning_for
+from eventd.config.targets import (
+    CONFIGURABLE,
+    AwsSettings,
+    BusTarget,
+    ExecTarget,
+    FileTarget,
+    Target,
+)
+from eventd.config.values import ConfigError, Converter, Settings, check_name, suggestion
+from eventd.core.model import DEFAULT_BUS
+from eventd.core.patterns import PatternError, parse_pattern
+from eventd.core.resources import Bus, Rule, Schedule
+
+MAX_FILE_BYTES = 256 * 1024**2
+
+
+class _File(Settings, frozen=True):
+    daemon: dict[str, Any] = {}
+    api: dict[str, Any] = {}
+    aws: dict[str, Any] | None = None
+    buses: dict[str, Any] = {}
+    targets: dict[str, Any] = {}
+    rules: dict[str, Any] = {}
+    schedules: dict[str, Any] = {}
+
+
+class _RuleSettings(Settings, frozen=True):
+    pattern: str | dict[str, Any]
+    bus: str = DEFAULT_BUS
+    targets: list[object] = []
+    enabled: bool = True
+    description: str | None = None
+
+
+@dataclass(frozen=True)
+class Config:
+    daemon: DaemonSettings = field(default_factory=DaemonSettings)
+    api: ApiSettings = field(default_factory=ApiSettings)
+    aws: AwsSettings | None = None
+    buses: dict[str, Bus] = field(default_factory=dict)  # Without the default bus.
+    targets: dict[str, Target] = field(default_factory=dict)
+    rules: dict[str, Rule] = field(default_factory=dict)  # By name.
+    schedules: dict[str, Schedule] = field(default_factory=dict)
+
+    def warnings(self, now_ms: int) -> list[str]:
+        senders: list[Rule | Schedule] = [*self.rules.values(), *self.schedules.values()]
+        used = {route.target for sender in senders for route in sender.routes}
+        found = [
+            f"rules.{name} has no target" for name, rule in self.rules.items() if not rule.routes
+        ]
+        found += [
+            f"targets.{name} has no rule"
+            for name, target in self.targets.items()
+            if name not in used and target.arn is None
+        ]
+        for name, schedule in self.schedules.items():
+            if warning := warning_for(schedule, now_ms):
+                found.append(f"schedules.{name}: {warning}")
+        return found
+
+
+def load_config(path: Path, *, read_secrets: bool = True) -> Config:
+    """Raises ConfigError, naming the file and the key."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
+            raise ConfigError("the file is larger than the limit of 256MiB")
+        document = tomllib.loads(data.decode("utf-8-sig"))
+        return read_config(document, Converter(path.absolute().parent, read_secrets))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise ConfigError(f"{path}: save the file as UTF-8 ({error})") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: a value is nested too deeply") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def read_config(document: dict[str, Any], converter: Converter) -> Config:
+    file = converter.convert(document, _File, "")
+    daemon = converter.convert(file.daemon, DaemonSettings, "daemon")
+    for section in ("buses", "targets", "rules"):
+        for name in getattr(file, section):
+            check_name(section, name)
+    for name, table in file.buses.items():
+        converter.convert(table, Settings, f"buses.{name}")
+    bus_names = {DEFAULT_BUS, *file.buses}
+    targets = {
+        name: _read_target(table, f"targets.{name}", converter, bus_names)
+        for name, table in file.targets.items()
+    }
+    _check_files_differ(targets)
+    bus_targets = {name for name, target in targets.items() if isinstance(target, BusTarget)}
+    known = ScheduleReader(daemon, bus_names, targets, bus_targets)
+    return Config(
+        daemon=daemon,
+        api=converter.convert(file.api, ApiSettings, "api"),
+        aws=None if file.aws is None else converter.convert(file.aws, AwsSettings, "aws"),
+        buses={name: Bus(name=name, owner="file") for name in file.buses if name != DEFAULT_BUS},
+        targets=targets,
+        rules={name: _read_rule(name, table, known) for name, table in file.rules.items()},
+        schedules={
+            name: known.read(
+                converter.convert(table, dict, f"schedules.{name}") | {"name": name},
+                f"schedules.{name}",
+                "file",
+            )
+            for name, table in file.schedules.items()
+        },
+    )
+
+
+def _read_target(table: object, key: str, converter: Converter, buses: set[str]) -> Target:
+    settings = dict(converter.convert(table, dict, key))
+    kind = settings.pop("type", None)
+    if not isinstance(kind, str) or kind not in CONFIGURABLE:
+        raise ConfigError(f'{key}.type: must be "http", "exec", "file" or "bus"')
+    target = converter.convert(settings, CONFIGURABLE[kind], key)
+    if isinstance(target, BusTarget):
+        _check_bus(target.bus, f"{key}.bus", buses)
+    if isinstance(target, ExecTarget) and target.directory is None:
+        return msgspec.structs.replace(target, directory=converter.directory)
+    return target
+
+
+def _check_files_differ(targets: dict[str, Target]) -> None:
+    """Each file target repairs its own torn lines, which is safe only if it is the one writer."""
+    writers: dict[Path, str] = {}
+    for name, target in targets.items():
+        if isinstance(target, FileTarget):
+            first = writers.setdefault(target.path.resolve(), name)
+            if first != name:
+                raise ConfigError(
+                    f"targets.{name}.path: targets.{first} writes the same file; "
+                    "use one target from several rules instead"
+                )
+
+
+def _check_bus(name: str, key: str, buses: Any) -> None:
+    if name not in buses:
+        hint = suggestion(name, buses) or f"; add [buses.{name}]"
+        raise ConfigError(f"{key}: there is no bus {name!r}{hint}")
+
+
+def _read_rule(name: str, table: object, known: ScheduleReader) -> Rule:
+    key = f"rules.{name}"
+    given = Converter().convert(table, _RuleSettings, key)
+    _check_bus(given.bus, f"{key}.bus", known.buses)
+    try:
+        parse_pattern(given.pattern)
+    except PatternError as error:
+        raise ConfigError(f"{key}.pattern: {error}") from None
+    pattern = given.pattern
+    path = name if given.bus == DEFAULT_BUS else f"{given.bus}/{name}"
+    arn = f"arn:aws:events:{known.daemon.region}:{known.daemon.account}:rule/{path}"
+    return Rule(
+        name=name,
+        owner="file",
+        bus=given.bus,
+        arn=arn,
+        pattern=pattern if isinstance(pattern, str) else msgspec.json.encode(pattern).decode(),
+        enabled=given.enabled,
+        aws={} if given.description is None else {"Description": given.description},
+        routes=read_routes(
+            given.targets,
+            f"{key}.targets",
+            rule=name,
+            bus=given.bus,
+            rule_arn=arn,
+            targets=known.targets,
+            bus_targets=known.bus_targets,
+        ),
+    )

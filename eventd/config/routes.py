@@ -1,0 +1,70 @@
+"""The `targets = […]` lists of rules and schedules."""
+
+from collections import Counter
+from collections.abc import Container
+
+from eventd.config.values import ConfigError, Converter, Settings, suggestion
+from eventd.core.model import Route
+from eventd.core.transform import TransformError, compile_transform
+
+MAX_ROUTES = 1000
+
+
+class _RouteSettings(Settings, frozen=True):
+    name: str
+    input: str | None = None
+    input_path: str | None = None
+    input_paths: dict[str, str] | None = None
+    input_template: str | None = None
+
+
+def read_routes(
+    entries: list[object],
+    key: str,
+    *,
+    rule: str,
+    bus: str,
+    rule_arn: str,
+    targets: Container[str],
+    bus_targets: Container[str],
+) -> tuple[Route, ...]:
+    if len(entries) > MAX_ROUTES:
+        raise ConfigError(f"{key}: more than the limit of {MAX_ROUTES:,} targets")
+    routes = []
+    uses: Counter[str] = Counter()
+    for index, entry in enumerate(entries):
+        place = f"{key}[{index}]"
+        if isinstance(entry, str):
+            given = _RouteSettings(entry)
+        else:
+            given = Converter().convert(entry, _RouteSettings, place)
+        if given.name not in targets:
+            hint = suggestion(given.name, targets) or f"; add [targets.{given.name}]"
+            raise ConfigError(f"{place}: there is no target {given.name!r}{hint}")
+        try:
+            transform = compile_transform(
+                input=given.input,
+                input_path=given.input_path,
+                input_paths=given.input_paths,
+                input_template=given.input_template,
+            )
+        except TransformError as error:
+            raise ConfigError(f"{place}: {error}") from None
+        if transform is not None and given.name in bus_targets:
+            raise ConfigError(f"{place}: a bus target forwards the event as it is; drop the input")
+        uses[given.name] += 1
+        routes.append(
+            Route(
+                target=given.name,
+                rule=rule,
+                bus=bus,
+                # Left out where they say nothing, since a route is stored with every batch.
+                id=str(uses[given.name]) if uses[given.name] > 1 else "",
+                rule_arn=rule_arn if given.input_template else "",
+                input=given.input,
+                input_path=given.input_path,
+                input_paths=given.input_paths,
+                input_template=given.input_template,
+            )
+        )
+    return tuple(routes)

@@ -1,0 +1,162 @@
+"""Turn TOML or JSON tables into typed settings, with errors that name the key."""
+
+import difflib
+import os
+import re
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from eventd.core.units import parse_duration_ms, parse_size, parse_time_ms, shorten
+
+T = TypeVar("T")
+MAX_SECRET_BYTES = 64 * 1024
+_NAME = re.compile(r"[\w.-]{1,256}")
+_TYPE_WORDS = {
+    "str": "text in quotes",
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "array": "a list",
+    "object": "a table",
+}
+
+
+class ConfigError(ValueError):
+    """A setting is wrong. The message starts with its key."""
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A table of settings in which an unknown key is an error."""
+
+
+class Duration(int):
+    """Milliseconds, written as "5s"."""
+
+
+class Size(int):
+    """Bytes, written as "1GiB"."""
+
+
+class Time(int):
+    """Milliseconds since the epoch, written in RFC 3339."""
+
+
+class Secret:
+    """Text given in place, or as `{ env = "NAME" }` or `{ file = "PATH" }`. It never prints."""
+
+    __slots__ = ("in_place", "value")
+
+    def __init__(self, value: str, *, in_place: bool = True) -> None:
+        self.value = value
+        self.in_place = in_place
+
+    def __repr__(self) -> str:
+        return "Secret(…)"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Secret) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def parse_address(text: str) -> Address:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", text)
+    if not found or int(found[3]) > 65535:
+        raise ValueError(f"{shorten(text)!r} is not HOST:PORT; write it as 127.0.0.1:4010")
+    return Address(found[1] or found[2], int(found[3]))
+
+
+def check_name(key: str, name: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise ConfigError(
+            f"{key}: {shorten(name)!r} is not a name; use 1 to 256 letters, digits, '.', '-' or '_'"
+        )
+
+
+def suggestion(word: str, known: Any) -> str:
+    close = difflib.get_close_matches(word[:256], list(known), n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
+class _SecretSource(Settings, frozen=True):
+    env: str | None = None
+    file: str | None = None
+    prefix: str = ""
+
+
+@dataclass(frozen=True)
+class Converter:
+    directory: Path = Path()  # Relative paths start here.
+    read_secrets: bool = True  # Without, a secret from a file or the environment reads as empty.
+
+    def convert(self, table: object, kind: type[T], key: str) -> T:
+        try:
+            return msgspec.convert(table, kind, dec_hook=self._decode)
+        except msgspec.ValidationError as error:
+            raise ConfigError(describe_invalid(error, kind, key)) from None
+
+    def _decode(self, kind: type, value: object) -> object:
+        if kind is Secret:
+            return Secret(value) if isinstance(value, str) else self._read_secret(value)
+        if kind is Size and type(value) is int:
+            value = f"{value}B"
+        text = value.isoformat() if isinstance(value, date) else str(value)
+        if kind is Duration:
+            return Duration(parse_duration_ms(text))
+        if kind is Size:
+            return Size(parse_size(text))
+        if kind is Time:
+            return Time(parse_time_ms(text))
+        if not isinstance(value, str) or not value or "\0" in value:
+            raise ValueError("expected a path in quotes")
+        return self.directory / os.path.expanduser(value)  # noqa: PTH111 - leaves ~unknown as it is
+
+    def _read_secret(self, table: object) -> Secret:
+        source = self.convert(table, _SecretSource, "") if isinstance(table, dict) else None
+        if source is None or (source.env is None) == (source.file is None):
+            raise ValueError('write text, { env = "NAME" } or { file = "PATH" }')
+        if not self.read_secrets:
+            return Secret("", in_place=False)
+        if source.env is not None:
+            if source.env not in os.environ:
+                raise ValueError(f"the environment variable {source.env} is not set")
+            return Secret(source.prefix + os.environ[source.env], in_place=False)
+        # Variables are expanded for the sake of systemd's $CREDENTIALS_DIRECTORY.
+        path = self.directory / os.path.expandvars(source.file or "")
+        try:
+            with path.open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_SECRET_BYTES + 1)
+        except OSError as error:
+            raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeError:
+            raise ValueError(f"{path} is not UTF-8 text") from None
+        if len(text) > MAX_SECRET_BYTES:
+            raise ValueError(f"{path} is longer than the limit of {MAX_SECRET_BYTES:,} characters")
+        return Secret(source.prefix + text.strip(), in_place=False)
+
+
+def describe_invalid(error: Exception, kind: object, key: str) -> str:
+    """Reword one of msgspec's messages as "key.path: what is wrong"."""
+    message, _, place = str(error).partition(" - at `$")
+    place = key + place.rstrip("`").replace("[...]", "")
+    fields = getattr(kind, "__struct_encode_fields__", ())
+    if found := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
+        place, message = f"{place}.{shorten(found[1])}", "unknown key" + suggestion(found[1], fields)
+    elif found := re.fullmatch(r"Object missing required field `(.*)`", message):
+        place, message = f"{place}.{found[1]}", "is required"
+    elif message.startswith(("Expected", "Invalid enum")):
+        message = message.replace(" | null", "").replace("Invalid enum", "unknown")
+        message = re.sub(r"`(\w+)`", lambda word: _TYPE_WORDS.get(word[1], word[1]), message)
+        message = message[0].lower() + message[1:]
+    place = place.lstrip(".")
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,239 @@
+"""Check a sender's JSON and complete it into an EventBridge envelope.
+
+`detail` is carried as raw bytes, never re-encoded, so its numbers keep their spelling.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+import orjson
+from msgspec import Meta, Raw, Struct
+
+from eventd.core.model import DEFAULT_BUS, Event, Refused
+from eventd.core.units import LAST_MS, format_time, parse_time_ms, shorten
+
+MAX_EVENT_BYTES = 1024 * 1024
+MAX_DEPTH = 1000
+BOM = b"\xef\xbb\xbf"
+
+Text = Annotated[str, Meta(min_length=1)]
+Key = Annotated[str, Meta(min_length=1, max_length=256)]
+_TYPE_WORDS = {"str": "a string", "int": "a number", "float": "a number", "bool": "a boolean"} | {
+    "array": "an array",
+    "object": "an object",
+}
+_TOO_DEEP = Refused("InvalidEvent", f"the event is nested deeper than {MAX_DEPTH:,} levels")
+
+
+class Envelope(
+    Struct, kw_only=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True, gc=False
+):
+    """Fields are in the order AWS sends them."""
+
+    version: str | None = None
+    id: Key | None = None
+    detail_type: Text
+    source: Text
+    account: str | None = None
+    time: str | None = None
+    region: str | None = None
+    replay_name: str | None = None
+    resources: list[str] | None = None
+    detail: Raw
+    bus: Key | None = None
+    dedup_key: Key | None = None
+    deliver_at: str | None = None
+
+
+class _PutEventsEntry(Struct, kw_only=True, rename="pascal", forbid_unknown_fields=True):
+    source: Text
+    detail_type: Text
+    detail: Raw
+    time: str | float | None = None
+    resources: list[str] | None = None
+    event_bus_name: Text | None = None
+    trace_header: str | None = None
+    bus: Key | None = msgspec.field(default=None, name="bus")
+    dedup_key: Key | None = msgspec.field(default=None, name="dedup-key")
+    deliver_at: str | None = msgspec.field(default=None, name="deliver-at")
+
+
+decode_envelope = msgspec.json.Decoder(Envelope).decode
+encode_envelope = msgspec.json.Encoder().encode
+_decode_entry = msgspec.json.Decoder(_PutEventsEntry).decode
+_decode_keys = msgspec.json.Decoder(dict[str, Raw]).decode
+_ENTRY_KEYS = {"Source", "DetailType", "Detail"}
+
+
+def too_large(limit_bytes: int) -> Refused:
+    return Refused("EventTooLarge", f"the event is larger than the limit of {limit_bytes:,} bytes")
+
+
+class EventReader:
+    """Fills in what a sender left out."""
+
+    def __init__(self, account: str, region: str, new_id: Callable[[], str]) -> None:
+        self._account = account
+        self._region = region
+        self._new_id = new_id
+
+    def read(self, text: bytes, time: str) -> Event | Refused:
+        """Read an envelope or a PutEvents entry. `parse_body` finishes the checking."""
+        try:
+            envelope = decode_envelope(text)
+        except (ValueError, RecursionError) as error:
+            other = _read_other_form(text, error)
+            if isinstance(other, Refused):
+                return other
+            envelope = other
+        if b"\n" in text or b"\r" in text:
+            envelope.detail = _on_one_line(envelope.detail)
+        return self.complete(envelope, time)
+
+    def complete(self, envelope: Envelope, time: str) -> Event | Refused:
+        """`envelope` is used up. Its `detail` must be on one line."""
+        if envelope.version is None:
+            envelope.version = "0"
+        if envelope.id is None:
+            envelope.id = self._new_id()
+        if envelope.account is None:
+            envelope.account = self._account
+        if envelope.region is None:
+            envelope.region = self._region
+        if envelope.resources is None:
+            envelope.resources = []
+        if envelope.time is None:
+            envelope.time = time
+        else:
+            try:
+                datetime.fromisoformat(envelope.time)
+            except ValueError:
+                if isinstance(problem := _read_time("time", envelope.time), Refused):
+                    return problem
+        if envelope.bus is envelope.dedup_key is envelope.deliver_at is None:
+            return Event(envelope.id, encode_envelope(envelope))
+
+        bus, dedup_key, deliver_at = envelope.bus, envelope.dedup_key, envelope.deliver_at
+        deliver_at_ms = None if deliver_at is None else _read_time("deliver-at", deliver_at)
+        if isinstance(deliver_at_ms, Refused):
+            return deliver_at_ms
+        envelope.bus = envelope.dedup_key = envelope.deliver_at = None
+        body = encode_envelope(envelope)
+        return Event(envelope.id, body, bus or DEFAULT_BUS, dedup_key, deliver_at_ms)
+
+
+def parse_body(body: bytes) -> dict[str, Any] | Refused:
+    """Parse a completed envelope for matching, which is when `detail` is first looked into."""
+    try:
+        fields: dict[str, Any] = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        if "depth" in error.msg or "recursion" in error.msg:
+            return _TOO_DEEP
+        return Refused("MalformedJson", f"detail is not valid JSON: {error.msg}")
+    if type(fields["detail"]) is not dict:
+        return Refused("InvalidEvent", 'detail must be a JSON object, such as {"total": 42}')
+    if len(body) > 2 * MAX_DEPTH and _is_too_deep(body, fields["detail"]):
+        return _TOO_DEEP
+    return fields
+
+
+def bus_name(name_or_arn: str) -> str:
+    return name_or_arn.rpartition(":event-bus/")[2]
+
+
+def with_replay_name(body: bytes, name: str) -> bytes:
+    envelope = decode_envelope(body)
+    envelope.replay_name = name
+    return encode_envelope(envelope)
+
+
+def _is_too_deep(body: bytes, detail: object) -> bool:
+    if body.count(b"{") + body.count(b"[") <= MAX_DEPTH:
+        return False
+    level: list[Any] = [detail]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if type(node) is dict else node)
+            if type(child) in (dict, list)
+        ]
+    return bool(level)
+
+
+def _on_one_line(detail: Raw | bytes) -> Raw:
+    # In valid JSON a raw line break can only be white space between tokens.
+    return Raw(b"".join(line.strip(b" \t") for line in bytes(detail).splitlines()))
+
+
+def _read_time(key: str, text: str) -> int | Refused:
+    try:
+        return parse_time_ms(text)
+    except ValueError as error:
+        return Refused("InvalidEvent", f"{key}: {error}")
+
+
+def _read_other_form(text: bytes, error: Exception) -> Envelope | Refused:
+    if not isinstance(error, msgspec.ValidationError):
+        return _refusal(error)
+    try:
+        if _ENTRY_KEYS.isdisjoint(_decode_keys(text)):
+            return _refusal(error)
+        return _from_entry(_decode_entry(text))
+    except (ValueError, RecursionError) as other:
+        return _refusal(other)
+
+
+def _from_entry(entry: _PutEventsEntry) -> Envelope | Refused:
+    detail = entry.detail
+    if bytes(detail).startswith(b'"'):
+        try:
+            inner = msgspec.json.decode(detail, type=str)
+            detail = _on_one_line(msgspec.json.decode(inner, type=Raw))
+        except ValueError as error:
+            return Refused("InvalidEvent", f"Detail is not JSON text: {error}")
+    time = entry.time
+    if isinstance(time, float) and not 0 <= time * 1000 <= LAST_MS:
+        return Refused("InvalidEvent", "Time must be seconds since 1970, or an RFC 3339 time")
+    if time is not None:
+        time_ms = _read_time("Time", time) if isinstance(time, str) else int(time * 1000)
+        if isinstance(time_ms, Refused):
+            return time_ms
+        time = format_time(time_ms)
+    return Envelope(
+        source=entry.source,
+        detail_type=entry.detail_type,
+        detail=detail,
+        time=time,
+        resources=entry.resources,
+        bus=bus_name(entry.event_bus_name) if entry.event_bus_name else entry.bus,
+        dedup_key=entry.dedup_key,
+        deliver_at=entry.deliver_at,
+    )
+
+
+def _refusal(error: Exception) -> Refused:
+    if isinstance(error, RecursionError):
+        return _TOO_DEEP
+    if isinstance(error, UnicodeError):
+        return Refused("MalformedJson", "the event is not valid UTF-8")
+    if not isinstance(error, msgspec.ValidationError):
+        return Refused("MalformedJson", str(error))
+    message, _, place = str(error).partition(" - at `$.")
+    place = place.rstrip("`") or "the event"
+    if found := re.fullmatch(r"Object missing required field `(.*)`", message):
+        message = f"{found[1]} is missing"
+    elif found := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
+        message = f'unknown key "{shorten(found[1])}"; your own fields go inside detail'
+    elif found := re.fullmatch(r"Expected `(\w+).*`, got `(\w+)`", message):
+        wanted, given = (_TYPE_WORDS.get(word, word) for word in found.groups())
+        message = f"{place} must be {wanted}, not {given}"
+    elif found := re.fullmatch(r"Expected `str` of length (<=|>=) (\d+)", message):
+        problem = "is empty" if found[1] == ">=" else f"is longer than {found[2]} characters"
+        message = f"{place} {problem}"
+    else:
+        message = f"{place}: {message}"
+    return Refused("InvalidEvent", message)

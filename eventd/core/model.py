@@ -1,0 +1,120 @@
+"""The values that pass between actors: events, routes, deliveries and their outcomes."""
+
+from enum import Enum, IntEnum
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+DEFAULT_BUS = "default"
+
+
+class Origin(IntEnum):
+    """How an event entered. The numbers are stored."""
+
+    PUBLISHED = 0
+    FORWARDED = 1  # By a bus target: it has used its one hop.
+    REPLAYED = 2
+    OWN = 3  # eventd's announcement about itself.
+    DELAYED = 4  # Accepted earlier with `deliver-at`, and now due.
+    DIRECT = 5  # A schedule's event for its own targets: it never passed through rules.
+
+
+class Route(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One rule's (or schedule's) link to one target. Stored with every batch that uses it."""
+
+    target: str  # A configured name or an ARN. Empty records a match by a rule with no targets.
+    rule: str = ""
+    bus: str = DEFAULT_BUS
+    id: str = ""  # Tells a rule's routes apart, and stays the same when one is edited.
+    rule_arn: str = ""  # For a schedule, the schedule's ARN.
+    input: str | None = None
+    input_path: str | None = None
+    input_paths: dict[str, str] | None = None
+    input_template: str | None = None
+    # The rest is set only through the AWS API.
+    arn: str = ""  # The target as it was named, before a configured target claimed it.
+    max_retries: int | None = None  # None, here and below, means the target's own setting.
+    max_age_ms: int | None = None
+    dead_letter_arn: str = ""
+    parameters: dict[str, Any] = {}  # HttpParameters, SqsParameters and so on, as AWS spells them.
+    from_scheduler: bool = False  # `input` is bare text holding Scheduler's placeholders.
+
+    @property
+    def has_own_policy(self) -> bool:
+        return self.max_retries is not None or self.max_age_ms is not None
+
+
+class Event(Struct, gc=False):
+    """A valid envelope on its way to the matcher."""
+
+    id: str
+    body: bytes  # One line of JSON, as targets receive it.
+    bus: str = DEFAULT_BUS
+    dedup_key: str | None = None
+    deliver_at_ms: int | None = None
+    origin: Origin = Origin.PUBLISHED
+    routes: tuple[Route, ...] | None = None  # Given, these are used instead of matching.
+
+
+class Accepted(Struct, omit_defaults=True, gc=False):
+    id: str
+    duplicate: bool = False
+
+
+class Refused(Struct, gc=False):
+    error: str  # MalformedJson, InvalidEvent, EventTooLarge, UnknownBus or StorageFull.
+    message: str
+
+
+Reply = Accepted | Refused
+
+
+class _Identified(Struct, gc=False):
+    id: str
+
+
+_decode_id = msgspec.json.Decoder(_Identified).decode
+
+
+def event_id(body: bytes) -> str:
+    return _decode_id(body).id
+
+
+class Delivery(Struct, gc=False):
+    """One event on one route."""
+
+    batch: int  # The sequence number of its batch's first event.
+    item: int  # Its place in the batch: see `core.batch`.
+    event: bytes  # The original envelope.
+    route: Route
+    accepted_ms: int
+    born_ms: int  # When its age began: at acceptance, or at its last redrive.
+    origin: int = Origin.PUBLISHED
+    attempts: int = 0  # Those already failed.
+    in_retry_table: bool = False
+    order_key: bytes | None = None
+    last_error: str = ""
+    payload: bytes = b""  # What the target gets; rendered just before each attempt.
+
+    @property
+    def id(self) -> str:
+        return event_id(self.event)
+
+
+class Verdict(Enum):
+    DELIVERED = "delivered"
+    RETRY = "retry"  # The target's fault: counts towards its breaker.
+    REFUSED = "refused"  # The event's fault, or a final answer: straight to the DLQ.
+
+
+class Outcome(Struct, frozen=True):
+    """What one attempt came to."""
+
+    verdict: Verdict
+    error: str = ""  # Short, free of secrets, cause first: "503: upstream is busy".
+    code: str = ""  # AWS's dead-letter code, such as TIMEOUT or INVALID_PARAMETER.
+    retry_after_ms: int = 0  # The target asked for at least this long a wait.
+
+
+DELIVERED = Outcome(Verdict.DELIVERED)

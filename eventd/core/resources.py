@@ -1,0 +1,118 @@
+"""What the configuration file and the AWS API define. Those the API owns are stored as they are."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from eventd.core.model import DEFAULT_BUS, Route
+
+DEFAULT_GROUP = "default"
+DELAYED_GROUP = "eventd.delayed"  # Events waiting for their `deliver-at`.
+RULES_GROUP = "eventd.rules"  # The timing of scheduled rules.
+INTERNAL_GROUPS = (DELAYED_GROUP, RULES_GROUP)
+
+Owner = Literal["file", "api"]
+Missed = Literal["once", "all", "skip"]
+
+
+class Resource(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: str
+    owner: Owner = "api"
+    aws: dict[str, Any] = {}  # What only the AWS API reads: tags, dates, members it must echo.
+
+    @property
+    def key(self) -> str:
+        """Unique among resources of its kind."""
+        return self.name
+
+
+class Bus(Resource, frozen=True, kw_only=True):
+    pass
+
+
+def rule_key(bus: str, name: str) -> str:
+    return f"{bus}/{name}"
+
+
+class Rule(Resource, frozen=True, kw_only=True):
+    bus: str = DEFAULT_BUS
+    pattern: str | None = None  # JSON text.
+    schedule: str | None = None  # A scheduled rule's expression.
+    arn: str = ""
+    enabled: bool = True
+    routes: tuple[Route, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return rule_key(self.bus, self.name)
+
+
+class Connection(Resource, frozen=True, kw_only=True):
+    arn: str
+    auth_type: Literal["BASIC", "API_KEY", "OAUTH_CLIENT_CREDENTIALS"]
+    auth: dict[str, Any] = {}  # AuthParameters as AWS spells them, secrets included.
+    authorized: bool = True
+
+    def __repr__(self) -> str:
+        return f"Connection({self.name!r})"
+
+
+class Destination(Resource, frozen=True, kw_only=True):
+    arn: str
+    connection_arn: str
+    endpoint: str
+    method: str
+    rate: int = 300
+
+
+class Archive(Resource, frozen=True, kw_only=True):
+    """Filled by a rule with a route to its ARN."""
+
+    arn: str
+    bus: str
+    retention_ms: int | None = None
+
+
+class ScheduleGroup(Resource, frozen=True, kw_only=True):
+    pass
+
+
+class Schedule(Resource, frozen=True, kw_only=True):
+    """Publishes `event` to its bus or, with `routes` or `rule`, sends it straight to targets."""
+
+    expression: str
+    event: bytes  # JSON as the events socket takes it. Each firing fills in `id` and `time`.
+    group: str = DEFAULT_GROUP
+    routes: tuple[Route, ...] = ()
+    rule: str = ""  # The key of the scheduled rule whose routes it uses.
+    timezone: str = "UTC"
+    missed: Missed = "once"
+    max_late_ms: int | None = None
+    start_ms: int | None = None
+    end_ms: int | None = None
+    window_ms: int = 0
+    enabled: bool = True
+    delete_after_completion: bool = False
+    fire_at_once: bool = False  # As on AWS: a rate with no start first fires when it is created.
+
+
+class Replay(Resource, frozen=True, kw_only=True):
+    """A replay's request and how far it has got."""
+
+    since_ms: int
+    until_ms: int
+    archive: str | None = None  # By default the source is history.
+    bus: str | None = None  # From history, only this bus's events. From an archive, its bus.
+    pattern: str | None = None
+    target: str | None = None
+    rules: tuple[str, ...] | None = None  # Only the rules with these names.
+    rate: float | None = None
+    state: Literal["running", "completed", "cancelled", "failed"] = "running"
+    reason: str = ""
+    cursor: tuple[int, int] = (0, 0)  # The time and sequence number of the last event read.
+    last_seq: int = 0  # Events accepted after the replay began are left out.
+    total: int = 0
+    scanned: int = 0
+    sent: int = 0
+    started_ms: int = 0
+    ended_ms: int | None = None

@@ -1,0 +1,87 @@
+"""When to try again, when to give up, and when to leave a failing target alone."""
+
+from dataclasses import dataclass, replace
+
+DEFAULT_MAX_RETRIES = 185
+DEFAULT_MAX_AGE_MS = 24 * 3_600_000
+FAILURES_TO_OPEN = 5
+LONGEST_PROBE_PAUSE_MS = 60_000
+MAX_PAUSES = 64
+
+
+def backoff_ms(attempts: int, first_ms: int, max_ms: int, jitter: float) -> int:
+    """The wait after `attempts` failures: anywhere up to a ceiling that doubles each time."""
+    ceiling_ms = min(max_ms, first_ms << min(attempts - 1, 48))
+    return max(1, round(ceiling_ms * jitter))
+
+
+@dataclass(frozen=True, slots=True)
+class Breaker:
+    """Opens on the fifth retryable failure in a row. While open, it lets only probes out."""
+
+    failures: int = 0
+    failing_since_ms: int | None = None
+    probe_at_ms: int | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.probe_at_ms is not None
+
+    def after_failure(self, now_ms: int, first_ms: int, max_ms: int, jitter: float) -> "Breaker":
+        """`jitter`, from 0 to 1, keeps targets on one host from probing together."""
+        failures = self.failures + 1
+        since_ms = now_ms if self.failing_since_ms is None else self.failing_since_ms
+        if failures < FAILURES_TO_OPEN:
+            return Breaker(failures, since_ms)
+        longest_ms = min(max_ms, LONGEST_PROBE_PAUSE_MS)
+        probes = failures - FAILURES_TO_OPEN + 1
+        pause_ms = backoff_ms(probes, first_ms, longest_ms, 1 - jitter / 2)
+        return Breaker(failures, since_ms, now_ms + pause_ms)
+
+    def probing_at(self, now_ms: int) -> "Breaker":
+        return replace(self, probe_at_ms=now_ms) if self.is_open else self
+
+
+Pauses = tuple[tuple[int, int], ...]
+"""When a target was paused and resumed, oldest first. Events do not age in between."""
+
+
+def expires_ms(born_ms: int, max_age_ms: int, pauses: Pauses) -> int:
+    deadline_ms = born_ms + max_age_ms
+    for start_ms, end_ms in pauses:
+        if start_ms < deadline_ms and end_ms > born_ms:
+            deadline_ms += end_ms - max(start_ms, born_ms)
+    return deadline_ms
+
+
+def with_pause(pauses: Pauses, start_ms: int, end_ms: int) -> Pauses:
+    """Past the limit, the two oldest merge, which can only make an event live longer."""
+    if len(pauses) >= MAX_PAUSES:
+        pauses = ((pauses[0][0], pauses[1][1]), *pauses[2:])
+    return (*pauses, (start_ms, max(start_ms, end_ms)))
+
+
+class Pacer:
+    """Spaces work to `rate` a second. After a lull, at most a twentieth of a second's goes at once."""
+
+    BURST_S = 0.05
+
+    def __init__(self, rate: float) -> None:
+        self.rate = rate
+        self._next_s: float | None = None
+
+    def wait_s(self, now_s: float) -> float:
+        return 0.0 if self._next_s is None else max(0.0, self._next_s - now_s)
+
+    def allowance(self, now_s: float) -> int:
+        if self._next_s is None:
+            return 1
+        if now_s < self._next_s:
+            return 0
+        return 1 + int(min(now_s - self._next_s, self.BURST_S) * self.rate)
+
+    def spend(self, count: int, now_s: float) -> None:
+        # Lateness within the burst is made up, or coarse timers would hold the rate down.
+        late = self._next_s is None or now_s - self._next_s > self.BURST_S + 1 / self.rate
+        start_s = now_s if late or self._next_s is None else self._next_s
+        self._next_s = max(start_s, now_s - self.BURST_S) + count / self.rate

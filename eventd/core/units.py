@@ -1,0 +1,70 @@
+"""Durations, sizes and times as people write them. Each parser raises ValueError with the fix."""
+
+import re
+from datetime import UTC, datetime, timedelta
+
+_DURATION_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_DURATION_PART = r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(ms|[smhdw]) ?"
+_SIZE_BYTES = {"b": 1} | {
+    f"{prefix}{infix}b": base**power
+    for power, prefix in enumerate("kmgt", start=1)
+    for infix, base in (("", 1000), ("i", 1024))
+}
+MAX_DURATION_MS = 100 * 366 * _DURATION_MS["d"]
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+LAST_MS = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
+
+
+def shorten(text: str, limit: int = 80) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def parse_duration_ms(text: str) -> int:
+    if text.strip() == "0":
+        return 0
+    if not re.fullmatch(f"(?:{_DURATION_PART}){{1,6}}", text.strip()):
+        raise ValueError(f'{shorten(text)!r} is not a duration; write "50ms", "5s" or "1h30m"')
+    parts = re.findall(_DURATION_PART, text)
+    total_ms = round(sum(float(number) * _DURATION_MS[unit] for number, unit in parts))
+    if total_ms > MAX_DURATION_MS:
+        raise ValueError(f"{text!r} is longer than the limit of 100 years")
+    return total_ms
+
+
+def format_duration(ms: int) -> str:
+    """The two largest units, as in "1h30m"."""
+    parts = []
+    for unit in ("d", "h", "m", "s", "ms"):
+        count, ms = divmod(ms, _DURATION_MS[unit])
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"
+
+
+def parse_size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([a-z]+)", text.strip().lower())
+    if not found or found[2] not in _SIZE_BYTES:
+        raise ValueError(f'{shorten(text)!r} is not a size; write "256KiB", "500MB" or "1GiB"')
+    return round(float(found[1]) * _SIZE_BYTES[found[2]])
+
+
+def parse_time_ms(text: str) -> int:
+    """An ISO 8601 time with its zone: a time without one would have to be guessed at."""
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise ValueError(
+            f"{shorten(text)!r} is not an RFC 3339 time; write it as 2027-01-05T09:05:00Z"
+        ) from None
+    if moment.tzinfo is None:
+        raise ValueError(f"{text!r} has no time zone; for UTC, write {moment.isoformat()}Z")
+    ms = (moment - _EPOCH) // _MILLISECOND
+    if not 0 <= ms <= LAST_MS:
+        raise ValueError(f"{text!r} is outside the years 1970 to 9998")
+    return ms
+
+
+def format_time(ms: int, *, milliseconds: bool = False) -> str:
+    moment = _EPOCH + ms * _MILLISECOND
+    return moment.isoformat(timespec="milliseconds" if milliseconds else "seconds")[:-6] + "Z"

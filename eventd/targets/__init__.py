@@ -1,0 +1,1 @@
+"""Sinks: each sends to one kind of target and classifies what happened."""

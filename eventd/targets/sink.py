@@ -1,0 +1,26 @@
+"""What a delivery actor needs of a target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from eventd.core.model import Delivery, Outcome
+
+MAX_ERROR_CHARS = 500
+
+
+class Sink(ABC):
+    """Making one does no I/O, so thousands of idle targets cost little."""
+
+    batch_count = 1  # The most deliveries one `send` takes...
+    batch_bytes = 1024 * 1024  # ...and the most payload, unless a single one is larger.
+
+    @abstractmethod
+    async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
+        """Attempt each `payload` once, within the timeout, and give one outcome for each.
+
+        Called concurrently, up to the target's concurrency. A target's fault is an outcome, never
+        an exception. Cancelled, it leaves no process behind; the deliveries are then sent again.
+        """
+
+    async def close(self) -> None:  # noqa: B027 - most sinks hold nothing
+        """Release connections and files. No `send` is running."""
