@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct, field
 
 Path = tuple[str, ...]
-NUMBERS = frozenset({int, float})
+NUMBERS: frozenset[type] = frozenset({int, float})
 IPV6_MARK = 1 << 129  # Keeps the two address families apart, even under a /0 mask.
 
 

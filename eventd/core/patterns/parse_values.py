@@ -28,6 +28,7 @@ from eventd.core.patterns.wording import invalid, show
 
 _WILDCARD_TOKEN = re.compile(r"[^*\\]+|\*+|\\.?", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_LARGEST = int(float_info.max)
 _MASK = re.compile("[0-9]{1,3}")
 
 
@@ -87,9 +88,6 @@ def _double(number: int | float | Decimal) -> float:
     if is_nan or not -_LARGEST <= number <= _LARGEST:
         raise PatternError(f"{show(number)} is not a finite number within the range of a double")
     return float(number)
-
-
-_LARGEST = int(float_info.max)
 
 
 def _check_unicode(text: str) -> None:
@@ -160,7 +158,9 @@ def _wildcard(argument: object) -> Operator:
 
 
 def _numeric(argument: object) -> Operator:
-    terms = argument if isinstance(argument, list) and len(argument) in (2, 4) else [None, None]
+    terms: list[Any] = [None, None]
+    if isinstance(argument, list) and len(argument) in (2, 4):
+        terms = argument
     signs, numbers = terms[::2], terms[1::2]
     allowed = [("=", "<", "<=", ">", ">=")] if len(signs) == 1 else [(">", ">="), ("<", "<=")]
     if not (all(map(tuple.__contains__, allowed, signs)) and all(map(_is_number, numbers))):

@@ -1,0 +1,160 @@
+"""Quick checks of what the index has not already shown about a clause.
+
+Conditions depend on one another only through an array that lies on the paths of several.
+So a check first looks at each *fork*, a path that two or more of the clause's conditions share.
+If none is an array, each remaining condition is tested by itself, and what the index found stands.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from eventd.core.patterns.codegen import FunctionBuilder
+from eventd.core.patterns.leaves import elements, holds_alone, spellings
+from eventd.core.patterns.model import Clause, Condition, Path
+from eventd.core.patterns.reference import holds
+
+# Larger clauses go to the reference matcher, since compiling them would be slow.
+MAX_GENERATED_CONDITIONS = 64
+MAX_GENERATED_DEPTH = 12
+
+Test = Callable[[Any, "Check"], bool]
+
+
+class Check:
+    """Whether a clause holds.
+
+    Call it as `check.test(event, check)`: checks with the same work to do share one function.
+    """
+
+    __slots__ = ("_splits", "clause", "test")
+
+    def __init__(self, clause: Clause) -> None:
+        self.clause = clause
+        self.test: Test = _by_reference
+        self._splits: dict[Path, tuple[Check, Check] | None] | None = None
+
+    def compile(self, proven: Clause = ()) -> Self:
+        """Make it quick, given that each `proven` condition accepts some leaf of the event."""
+        self.test = _test_for(self.clause, proven)
+        return self
+
+    def by_reference(self, event: Any) -> bool:
+        return holds(self.clause, event)
+
+    def with_array(self, event: Any, fork: Path, array: list[Any]) -> bool:
+        """The answer when `fork` is an array that only plain objects lead to."""
+        if self._splits is None:
+            self._splits = {}
+        if fork not in self._splits:
+            self._splits[fork] = self._split(fork)
+        split = self._splits[fork]
+        if split is None or _has_dotted_key_along(event, fork):
+            return holds(self.clause, event)
+        outside, inside = split
+        if outside.test(event, outside):
+            for element in elements(array):
+                if isinstance(element, dict) and inside.test(element, inside):
+                    return True
+        return False
+
+    def _split(self, fork: Path) -> "tuple[Check, Check] | None":
+        """Checks for the event and for an element, if the clause needs one object of the array."""
+        depth = len(fork)
+        outside = tuple(c for c in self.clause if c.path[:depth] != fork)
+        inside = tuple(
+            Condition(c.path[depth:], c.values, c.operators, c.or_absent)
+            for c in self.clause
+            if c.path[:depth] == fork
+        )
+        if all(c.or_absent for c in inside) or not all(c.path for c in inside):
+            return None
+        return Check(outside).compile(), Check(inside).compile()
+
+
+def _has_dotted_key_along(event: Any, fork: Path) -> bool:
+    """Whether a dotted key might reach under `fork` without going through its array."""
+    for depth, key in enumerate(fork):
+        if "." in "".join(event):
+            under = ".".join(fork[depth:]) + "."
+            if any(name.startswith(under) for name in event):
+                return True
+        event = event[key]
+    return False
+
+
+_tests: WeakValueDictionary[tuple[Clause, tuple[Path, ...]], Test] = WeakValueDictionary()
+
+
+def _test_for(clause: Clause, proven: Clause) -> Test:
+    if len(clause) > MAX_GENERATED_CONDITIONS or any(
+        len(condition.path) > MAX_GENERATED_DEPTH for condition in clause
+    ):
+        return _by_reference
+    passing = Counter(c.path[:end] for c in clause for end in range(1, len(c.path) + 1))
+    forks = tuple(sorted(path for path, count in passing.items() if count > 1))
+    remaining = tuple(condition for condition in clause if condition not in proven)
+    test = _tests.get((remaining, forks))
+    if test is None:
+        test = _tests[remaining, forks] = _compile(remaining, forks)
+    return test
+
+
+def _by_reference(event: Any, check: Check) -> bool:
+    return holds(check.clause, event)
+
+
+def _compile(conditions: Clause, forks: tuple[Path, ...]) -> Test:
+    code = FunctionBuilder("event", "check")
+    objects: dict[Path, str] = {(): "event"}  # The variable that holds the object at each path.
+    for fork in forks:
+        if dotted := [
+            code.has_any(objects[fork[:depth]], [".".join(fork[depth:])])
+            for depth in range(len(fork) - 1)
+        ]:
+            code.line(f"if {' or '.join(dotted)}: return check.by_reference(event)")
+        value = objects[fork] = code.assign(f"{objects[fork[:-1]]}.get({code.bind(fork[-1])})")
+        with code.block(f"if not isinstance({value}, dict)"):
+            with code.block(f"if type({value}) is list"):
+                code.line(f"return check.with_array(event, {code.bind(fork)}, {value})")
+            code.line(f"{value} = NOTHING")
+    for condition in conditions:
+        _write_condition(code, condition, objects)
+    code.line("return True")
+    return code.build()
+
+
+def _write_condition(code: FunctionBuilder, condition: Condition, objects: dict[Path, str]) -> None:
+    path = condition.path
+    start = max(depth for depth in range(len(path)) if path[:depth] in objects)
+    holders = [objects[path[:depth]] for depth in range(start + 1)]
+    value = code.assign(f"{holders[-1]}.get({code.bind(path[start])}, NOTHING)")
+    for key in path[start + 1 :]:
+        holders.append(value)
+        # An array on the way is passed along, to be noticed below.
+        value = code.assign(
+            f"{value}.get({code.bind(key)}, NOTHING) if isinstance({value}, dict) "
+            f"else {value} if type({value}) is list else NOTHING"
+        )
+
+    bound = code.bind(condition)
+    accepted = f"type({value}) is not list and not isinstance({value}, dict)"
+    accepted += f" and {bound}.accepts({value})"
+    if not condition.operators and all(type(key) is str for key in condition.values):
+        accepted = f"type({value}) is str and {value} in {code.bind(condition.values)}"
+    elif not condition.values and len(condition.operators) == 1:
+        accepted = accepted.replace(bound, code.bind(condition.operators[0]))
+
+    # One accepted leaf settles it. Otherwise an array or a dotted key may hold another.
+    elsewhere = [f"type({value}) is list"]
+    for depth, holder in enumerate(holders[:-1]):
+        has_dotted = code.has_any(holder, spellings(path[depth:])[max(1, start - depth) :])
+        elsewhere.append(
+            has_dotted if depth <= start else f"isinstance({holder}, dict) and ({has_dotted})"
+        )
+    with code.block(f"if not ({accepted})"):
+        with code.block(f"if {' or '.join(elsewhere)}"):
+            code.line(f"if not {code.bind(holds_alone)}({bound}, event): return False")
+        with code.block(f"elif not isinstance({value}, dict)" if condition.or_absent else "else"):
+            code.line("return False")

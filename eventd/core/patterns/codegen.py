@@ -1,0 +1,62 @@
+"""Builds small functions from source text in which users' text never appears.
+
+Every key and value is a parameter with a default, so the text depends only on a rule's shape,
+and rules of one shape share a code object.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from eventd.core.patterns.model import NUMBERS
+
+# NOTHING stands for a missing field: like one, an empty object holds no leaf.
+_GLOBALS = {"NOTHING": {}, "NUMBERS": NUMBERS}
+_MAX_SEPARATE_KEYS = 3  # Past this, one set operation is quicker than a look-up for each.
+
+
+class FunctionBuilder:
+    def __init__(self, *parameters: str) -> None:
+        self._parameters = list(parameters)
+        self._values: list[object] = []
+        self._lines: list[str] = []
+        self._indent = " "
+
+    def bind(self, value: object) -> str:
+        """The name by which the function's text can refer to `value`."""
+        self._values.append(value)
+        self._parameters.append(f"bound{len(self._values)}")
+        return self._parameters[-1]
+
+    def assign(self, expression: str) -> str:
+        variable = f"value{len(self._lines)}"
+        self.line(f"{variable} = {expression}")
+        return variable
+
+    def line(self, text: str) -> None:
+        self._lines.append(self._indent + text)
+
+    @contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        self.line(f"{header}:")
+        self._indent += " "
+        yield
+        self._indent = self._indent[:-1]
+
+    def has_any(self, variable: str, keys: list[str]) -> str:
+        """An expression for whether the object in `variable` has one of `keys`."""
+        if len(keys) > _MAX_SEPARATE_KEYS:
+            return f"not {variable}.keys().isdisjoint({self.bind(frozenset(keys))})"
+        return " or ".join(f"{self.bind(key)} in {variable}" for key in keys)
+
+    def build(self) -> Callable[..., Any]:
+        text = "\n".join([f"def generated({', '.join(self._parameters)}):", *self._lines])
+        return FunctionType(_compile(text), _GLOBALS, argdefs=tuple(self._values))
+
+
+@lru_cache(maxsize=512)
+def _compile(text: str) -> CodeType:
+    module = compile(text, "<eventd pattern>", "exec")
+    return next(const for const in module.co_consts if isinstance(const, CodeType))
