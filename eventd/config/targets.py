@@ -1,17 +1,35 @@
 """What a target is: the `[targets.*]` tables, and the kinds that the AWS API adds."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from eventd.config import http
 from eventd.config.values import Duration, Secret, Settings, Size
 from eventd.core.jsonpath import JsonPath
 from eventd.core.resources import Connection, Destination
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
+from eventd.core.units import shorten
+
+MAX_BATCH_BYTES = 64 * 1024 * 1024
 
 Concurrency = Annotated[int, Meta(ge=1, le=1024)]
+
+
+@contextmanager
+def _checking(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def _was_read(secret: Secret) -> bool:
+    return secret.in_place or bool(secret.value)
 
 
 class Target(Settings, frozen=True, kw_only=True):
@@ -35,10 +53,8 @@ class Target(Settings, frozen=True, kw_only=True):
             if getattr(self, f"{name}_ms") <= 0:
                 raise ValueError(f"{name} must be at least 1ms")
         if self.order_by is not None:
-            try:
+            with _checking("order_by"):
                 JsonPath(self.order_by)
-            except ValueError as error:
-                raise ValueError(f"order_by: {error}") from None
         if self.arn is not None and not re.match(r"arn:|\*", self.arn):
             raise ValueError('arn must be an ARN, such as "arn:aws:lambda:*:*:function:export"')
 
@@ -57,6 +73,43 @@ class HttpTarget(Target, frozen=True, kw_only=True):
     batch_size: Annotated[int, Meta(ge=1, le=10_000)] | None = None  # Set, a body is a JSON array.
     batch_bytes: Size = Size(1024 * 1024)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if _was_read(self.url):
+            with _checking("url"):
+                http.parse_url(self.url.value)
+        if self.signing_secret is not None and _was_read(self.signing_secret):
+            with _checking("signing_secret"):
+                http.parse_signing_keys(self.signing_secret.value)
+        if self.ca_file is not None:
+            with _checking("ca_file"):
+                http.check_ca_file(self.ca_file)
+        if not 1 <= self.batch_bytes <= MAX_BATCH_BYTES:
+            raise ValueError("batch_bytes: must be from 1B to 64MiB")
+        self._check_headers()
+
+    def _check_headers(self) -> None:
+        seen: set[str] = set()
+        for place, (name, value) in enumerate(self.headers.items(), start=1):
+            if not http.is_header_name(name):  # Not quoted: it may be a whole "Name: secret" line.
+                raise ValueError(
+                    f"headers: name number {place} is not valid; use letters, digits and '-'"
+                )
+            with _checking(f"headers.{shorten(name)}"):
+                if name.lower() in http.OWN_HEADERS:
+                    raise ValueError("eventd decides this header; remove it")
+                if name.lower() in seen:
+                    raise ValueError("is given twice; header names ignore case")
+                if not http.is_header_value(value.value):
+                    raise ValueError("the value holds a line break or control character")
+                try:
+                    path = http.header_path(value)
+                except ValueError:
+                    raise ValueError("is not a JSON path; write one like $.detail.id") from None
+                if path and self.batch_size is not None:
+                    raise ValueError("a JSON path needs one event a request; remove batch_size")
+            seen.add(name.lower())
+
 
 class ExecTarget(Target, frozen=True, kw_only=True):
     command: Annotated[list[str], Meta(min_length=1)]
@@ -64,6 +117,18 @@ class ExecTarget(Target, frozen=True, kw_only=True):
     env: dict[str, Secret] = {}
     timeout_ms: Duration = field(default=Duration(30_000), name="timeout")
     concurrency: Concurrency = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.command[0]:
+            raise ValueError('command: must start with a program, as in ["./page.sh", "--urgent"]')
+        if any("\0" in word for word in self.command):
+            raise ValueError("command: cannot hold a NUL character")
+        for place, (name, secret) in enumerate(self.env.items(), start=1):
+            if not name or "=" in name or "\0" in name:
+                raise ValueError(f"env: name number {place} is empty, or holds '=' or a NUL")
+            if "\0" in secret.value:
+                raise ValueError(f"env.{shorten(name)}: cannot hold a NUL character")
 
 
 class FileTarget(Target, frozen=True, kw_only=True):
@@ -94,6 +159,23 @@ class AwsSettings(Settings, frozen=True, kw_only=True):
     secret_access_key: Secret | None = None
     session_token: Secret | None = None
 
+    def __post_init__(self) -> None:
+        if self.endpoint_url is not None:
+            with _checking("endpoint_url"):
+                http.parse_url(self.endpoint_url)
+        if self.region is not None and not re.fullmatch(r"[a-z]+(-[a-z0-9]+)*", self.region):
+            raise ValueError('region: is not a region; write one like "eu-west-1"')
+        if (self.access_key_id is None) != (self.secret_access_key is None):
+            raise ValueError("access_key_id and secret_access_key go together")
+        if self.access_key_id is None and self.session_token is not None:
+            raise ValueError("session_token: needs access_key_id and secret_access_key")
+        if self.access_key_id is not None and self.profile is not None:
+            raise ValueError("profile: give a profile or keys, not both")
+        for name in ("access_key_id", "secret_access_key", "session_token"):
+            key = getattr(self, name)
+            if key is not None and _was_read(key) and not re.fullmatch(r"[!-~]+", key.value):
+                raise ValueError(f"{name}: must be one word of ASCII text")
+
 
 class AwsTarget(Target, frozen=True, kw_only=True):
     """SQS, SNS, Lambda, Kinesis, Firehose, Step Functions or CloudWatch Logs."""
@@ -117,6 +199,6 @@ class ArchiveTarget(Target, frozen=True, kw_only=True):
 
 
 class MissingTarget(Target, frozen=True, kw_only=True):
-    """Stands in for a deleted target or an ARN that nothing serves: all it gets is dead-lettered."""
+    """Stands in for a deleted target or an ARN that nothing serves: it dead-letters everything."""
 
     reason: str

@@ -1,0 +1,127 @@
+"""Append whole lines to a path, durably, whatever else happens to the file. It blocks."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from eventd.targets.torn_lines import WriteNote
+
+_STANDARD_STREAMS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
+
+
+class Appender:
+    """Each system call gives up the GIL, and beside a busy loop takes milliseconds to get it
+    back. So the usual append makes four, however many lines it has: stat, note, write and sync.
+    """
+
+    def __init__(self, path: Path, state_dir: Path) -> None:
+        self._path = path
+        self._note = WriteNote(path, state_dir)
+        self._fd: int | None = None
+        self._identity = (0, 0)  # The open file's device and inode.
+        self._size = -1  # Where our last write ended.
+        self._stream_torn = False
+
+    def append(self, data: bytes) -> None:
+        try:
+            found = self._path.stat()
+        except FileNotFoundError:
+            found = None
+        try:
+            if self._path in _STANDARD_STREAMS or (found and not stat.S_ISREG(found.st_mode)):
+                self._append_to_stream(data, found)
+            else:
+                self._append_to_file(data, found)
+        except OSError:
+            self._close_file()  # After an error, nothing known about it can be trusted.
+            raise
+
+    def close(self) -> None:
+        self._note.close(keep=self._fd is None)
+        self._close_file()
+
+    def _append_to_file(self, data: bytes, found: os.stat_result | None) -> None:
+        if self._fd is not None and found and self._identity == (found.st_dev, found.st_ino):
+            fd, start = self._fd, found.st_size
+        else:  # The first write, or the file was rotated or deleted.
+            fd = self._open_file()
+            start = os.fstat(fd).st_size
+        if start and start != self._size and os.pread(fd, 1, start - 1) != b"\n":
+            data = b"\n" + data  # Someone else's unfinished line stays, on a line of its own.
+        self._note.record(self._identity[1], start, data)
+        try:
+            _write_all(fd, data)
+            os.fdatasync(fd)
+        except OSError:
+            with suppress(OSError):
+                _take_back(fd, start, data)
+            raise
+        self._size = start + len(data)
+
+    def _open_file(self) -> int:
+        self._close_file()
+        fd = self._keep(os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640))
+        # Whoever made the file, its lines are safe only once its name is.
+        directory = os.open(self._path.resolve().parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(directory)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # Some file systems have nothing to sync.
+                raise
+        finally:
+            os.close(directory)
+        if (torn_at := self._note.find_torn_line(fd)) is not None:
+            with suppress(PermissionError):  # An append-only file keeps it.
+                os.ftruncate(fd, torn_at)
+        return fd
+
+    def _append_to_stream(self, data: bytes, found: os.stat_result | None) -> None:
+        fd = self._fd
+        if fd is None or (found and self._identity != (found.st_dev, found.st_ino)):
+            self._close_file()
+            fd = self._keep(self._open_stream(found))
+        torn, self._stream_torn = self._stream_torn, True
+        _write_all(fd, b"\n" + data if torn else data)
+        self._stream_torn = False
+        if found and stat.S_ISREG(found.st_mode):  # Standard output, sent to a file.
+            os.fdatasync(fd)
+
+    def _open_stream(self, found: os.stat_result | None) -> int:
+        if self._path in _STANDARD_STREAMS:
+            return os.dup(_STANDARD_STREAMS[self._path])  # The journal's socket cannot be opened.
+        try:
+            fd = os.open(self._path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
+        except OSError as error:
+            if error.errno == errno.ENXIO and found and stat.S_ISFIFO(found.st_mode):
+                raise OSError("nothing is reading the pipe") from None
+            raise
+        os.set_blocking(fd, True)
+        self._stream_torn = False
+        return fd
+
+    def _keep(self, fd: int) -> int:
+        self._fd = fd
+        opened = os.fstat(fd)
+        self._identity = (opened.st_dev, opened.st_ino)
+        return fd
+
+    def _close_file(self) -> None:
+        fd, self._fd, self._size = self._fd, None, -1
+        if fd is not None:
+            with suppress(OSError):
+                os.close(fd)
+
+
+def _write_all(fd: int, data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(fd, rest) :]
+
+
+def _take_back(fd: int, start: int, data: bytes) -> None:
+    """Undo a failed write, unless anyone else's text has followed it."""
+    written = os.pread(fd, len(data) + 1, start)
+    if written and data.startswith(written):
+        os.ftruncate(fd, start)

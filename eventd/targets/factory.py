@@ -1,0 +1,21 @@
+"""Choose the sink for a target's settings."""
+
+from pathlib import Path
+
+from eventd.config.targets import ExecTarget, FileTarget, HttpTarget, Target
+from eventd.targets.exec import ExecSink
+from eventd.targets.file import FileSink
+from eventd.targets.http import HttpSink
+from eventd.targets.sink import Sink
+
+
+def open_sink(name: str, target: Target, state_dir: Path) -> Sink:
+    """Does no I/O. `state_dir` is the daemon's data directory."""
+    match target:
+        case HttpTarget():
+            return HttpSink(name, target)
+        case ExecTarget():
+            return ExecSink(name, target)
+        case FileTarget():
+            return FileSink(name, target, state_dir)
+    raise TypeError(f"a {type(target).__name__} has no sink")

@@ -1,0 +1,95 @@
+"""The `http` target: one request for each event, or for each batch as a JSON array."""
+
+import base64
+import hashlib
+import hmac
+import time
+from collections.abc import Sequence
+
+from multidict import CIMultiDict
+
+from eventd.config.http import header_path, parse_signing_keys, parse_url
+from eventd.config.targets import HttpTarget
+from eventd.core.jsonpath import JsonPath
+from eventd.core.model import Delivery, Outcome
+from eventd.targets.failures import Redactor, Unsendable, secret_values
+from eventd.targets.http_answers import judge_answer, judge_error
+from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
+from eventd.targets.http_requests import basic_credentials, header_value, id_headers, url_secrets
+from eventd.targets.payloads import as_json
+from eventd.targets.sink import Sink
+
+_DEFAULT_HEADERS = {
+    "Content-Type": "application/json",
+    "User-Agent": "eventd",
+    "Accept-Encoding": "identity",
+}
+
+
+class HttpSink(Sink):
+    def __init__(self, name: str, target: HttpTarget) -> None:
+        self._target = target
+        self._client = HttpClient(name, target.timeout_ms, ca_file=target.ca_file)
+        url = parse_url(target.url.value)
+        self._url = url.with_user(None)
+        self._headers = CIMultiDict(_DEFAULT_HEADERS)
+        self._paths: dict[str, JsonPath] = {}
+        secrets = url_secrets(url)
+        if url.user or url.password:
+            self._headers["Authorization"] = basic_credentials(url.user or "", url.password or "")
+            secrets.append(self._headers["Authorization"])
+        for header, value in target.headers.items():
+            if path := header_path(value):
+                self._paths[header] = path
+            else:
+                self._headers[header] = value.value.strip(" \t")
+                secrets += secret_values([value])
+        signing_secret = target.signing_secret.value if target.signing_secret else ""
+        self._keys = parse_signing_keys(signing_secret) if signing_secret else []
+        self._redactor = Redactor([*secrets, signing_secret.replace("whsec_", "")])
+        if target.batch_size is not None:
+            self.batch_count = target.batch_size
+            self.batch_bytes = max(1, target.batch_bytes - target.batch_size - 1)  # Punctuation.
+
+    async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
+        target = self._target
+        headers = self._headers.copy()
+        if target.batch_size is None:
+            (delivery,) = deliveries
+            body = delivery.payload
+            headers.extend(id_headers(delivery.id))
+            try:
+                for header, path in self._paths.items():
+                    if (text := path.select_text(delivery.event)) is not None:
+                        headers[header] = header_value(header, text)
+            except Unsendable as error:
+                return [error.outcome]
+        else:
+            body = b"[%b]" % b",".join(map(as_json, deliveries))
+            headers.extend(id_headers(_batch_id(deliveries, body)))
+        if self._keys:
+            self._sign(headers, body)
+        try:
+            answer = await self._client.request(target.method, self._url, headers, body)
+        except NETWORK_ERRORS as error:
+            return [judge_error(error, target.timeout_ms)] * len(deliveries)
+        return [judge_answer(answer, self._redactor)] * len(deliveries)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _sign(self, headers: CIMultiDict[str], body: bytes) -> None:
+        """Standard Webhooks. Receivers check the time against theirs, so it is the real one."""
+        headers["webhook-timestamp"] = timestamp = str(int(time.time()))
+        signed = f"{headers['webhook-id']}.{timestamp}.".encode() + body
+        # hmac.digest is quicker alone, but gives up the GIL even for a short message.
+        digests = (hmac.new(key, signed, "sha256").digest() for key in self._keys)
+        headers["webhook-signature"] = " ".join(
+            "v1," + base64.b64encode(digest).decode() for digest in digests
+        )
+
+
+def _batch_id(deliveries: Sequence[Delivery], body: bytes) -> str:
+    """The same only for the same batch, so a receiver that drops repeats loses nothing."""
+    members = [(delivery.id, delivery.batch, delivery.item) for delivery in deliveries]
+    return "batch_" + hashlib.sha256(repr(members).encode() + body).hexdigest()[:32]

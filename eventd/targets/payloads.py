@@ -1,0 +1,38 @@
+"""Fit a payload, which may be any text, into a line or a JSON array."""
+
+import msgspec
+import orjson
+
+from eventd.core.model import Delivery
+from eventd.core.rawjson import compact
+
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def is_json(payload: bytes) -> bool:
+    """Whether it is exactly one JSON value."""
+    try:
+        try:
+            _skim(payload)  # Unlike orjson, this takes numbers of any size...
+        except RecursionError:
+            orjson.loads(payload)  # ...but not the deepest events.
+    except (msgspec.DecodeError, ValueError):
+        return False
+    return True
+
+
+def as_json(delivery: Delivery) -> bytes:
+    """The payload if it is one JSON value, or else a JSON string that holds it."""
+    payload = delivery.payload
+    return payload if payload is delivery.event or is_json(payload) else _quoted(payload)
+
+
+def as_line(payload: bytes) -> bytes:
+    """JSON loses only its layout; other text of several lines becomes a JSON string."""
+    if b"\n" not in payload and b"\r" not in payload:
+        return payload
+    return compact(payload.strip()) if is_json(payload) else _quoted(payload)
+
+
+def _quoted(payload: bytes) -> bytes:
+    return orjson.dumps(payload.decode(errors="replace"))
