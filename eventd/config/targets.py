@@ -67,7 +67,7 @@ class Target(Settings, frozen=True, kw_only=True):
 class HttpTarget(Target, frozen=True, kw_only=True):
     url: Secret  # Chat webhooks keep their token in the URL.
     method: Literal["POST", "PUT", "PATCH", "DELETE", "GET"] = "POST"
-    headers: dict[str, Secret] = {}  # A value given in place may be a JSON path into the event.
+    headers: dict[str, Secret] = field(default_factory=dict)  # In place, it may be a JSON path.
     ca_file: Path | None = None
     signing_secret: Secret | None = None  # Several, during a rotation, are separated by spaces.
     batch_size: Annotated[int, Meta(ge=1, le=10_000)] | None = None  # Set, a body is a JSON array.
@@ -114,7 +114,7 @@ class HttpTarget(Target, frozen=True, kw_only=True):
 class ExecTarget(Target, frozen=True, kw_only=True):
     command: Annotated[list[str], Meta(min_length=1)]
     directory: Path | None = None  # The loader fills in the configuration's directory.
-    env: dict[str, Secret] = {}
+    env: dict[str, Secret] = field(default_factory=dict)
     timeout_ms: Duration = field(default=Duration(30_000), name="timeout")
     concurrency: Concurrency = 4
 

@@ -24,14 +24,21 @@ class AwsResource(NamedTuple):
     name: str
 
 
-def parse_arn(arn: str) -> AwsResource | None:
-    """None unless it is a queue, topic, function, stream, state machine or log group."""
+def parse_arn(arn: str, region: str | None = None) -> AwsResource | None:
+    """None unless it is a queue, topic, function, stream, state machine or log group.
+
+    A `region` takes the place of the ARN's own.
+    """
     parts = _ARN.fullmatch(arn)
     if parts is None or parts[1] not in _RESOURCES:
         return None
     service, pattern = _RESOURCES[parts[1]]
     resource = re.fullmatch(pattern, parts[4])
-    return AwsResource(arn, service, parts[2], parts[3], resource[1]) if resource else None
+    if resource is None:
+        return None
+    region = region or parts[2]
+    arn = arn[: parts.start(2)] + region + arn[parts.end(2) :]
+    return AwsResource(arn, service, region, parts[3], resource[1])
 
 
 def is_callable(arn: str) -> bool:

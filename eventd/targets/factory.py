@@ -2,7 +2,16 @@
 
 from pathlib import Path
 
-from eventd.config.targets import ExecTarget, FileTarget, HttpTarget, Target
+from eventd.config.targets import (
+    AwsTarget,
+    DestinationTarget,
+    ExecTarget,
+    FileTarget,
+    HttpTarget,
+    Target,
+)
+from eventd.targets.aws import AwsSink
+from eventd.targets.destination import DestinationSink
 from eventd.targets.exec import ExecSink
 from eventd.targets.file import FileSink
 from eventd.targets.http import HttpSink
@@ -18,4 +27,8 @@ def open_sink(name: str, target: Target, state_dir: Path) -> Sink:
             return ExecSink(name, target)
         case FileTarget():
             return FileSink(name, target, state_dir)
+        case DestinationTarget():
+            return DestinationSink(name, target)
+        case AwsTarget():
+            return AwsSink(name, target)
     raise TypeError(f"a {type(target).__name__} has no sink")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import aiohttp
 
 from eventd.core.model import DELIVERED, Outcome, Verdict
+from eventd.targets.address_guard import AddressRefused
 from eventd.targets.failures import Redactor, failure, os_reason, timed_out
 
 MAX_RETRY_AFTER_MS = 24 * 3_600_000
@@ -73,6 +74,8 @@ def judge_error(error: Exception, timeout_ms: int) -> Outcome:
     """aiohttp's own messages are never used: they quote the URL and the server's bytes."""
     if isinstance(error, TimeoutError):
         return timed_out(timeout_ms)
+    if isinstance(refusal := getattr(error, "os_error", None), AddressRefused):
+        return failure(Verdict.REFUSED, str(refusal.strerror), "NO_PERMISSIONS")
     return failure(Verdict.RETRY, _cause(error), "CONNECTION_FAILURE")
 
 

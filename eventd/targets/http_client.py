@@ -14,6 +14,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
+from eventd.targets.address_guard import AddressGuard, AddressRefused
 from eventd.targets.http_answers import Answer
 from eventd.targets.workers import Workers
 
@@ -31,11 +32,11 @@ class HttpClient:
         timeout_ms: int,
         *,
         ca_file: Path | None = None,
-        socket_factory: aiohttp.SocketFactoryType | None = None,
+        guard: AddressGuard | None = None,
     ) -> None:
         self._timeout_s = timeout_ms / 1000
         self._ca_file = ca_file
-        self._socket_factory = socket_factory
+        self._guard = guard
         self._workers = Workers(name, 2)
         self._session: aiohttp.ClientSession | None = None
 
@@ -47,11 +48,13 @@ class HttpClient:
         body: bytes | None,
         *,
         need_body: bool = False,
+        timeout_s: float | None = None,
     ) -> Answer:
         """Raises one of NETWORK_ERRORS only if no status arrived."""
         session = self._session or await self._open()
+        timeout = session.timeout if timeout_s is None else _total_timeout(timeout_s)
         response = await session.request(
-            method, url, headers=headers, data=body, allow_redirects=False
+            method, url, headers=headers, data=body, allow_redirects=False, timeout=timeout
         )
         try:
             if 200 <= response.status < 300 and not need_body and response.content.is_eof():
@@ -76,11 +79,10 @@ class HttpClient:
                 connector=aiohttp.TCPConnector(
                     limit=0,  # The target's concurrency is the limit.
                     ssl=tls,
-                    resolver=_Resolver(self._workers),
-                    socket_factory=self._socket_factory,
+                    resolver=_Resolver(self._workers, self._guard),
+                    socket_factory=partial(_guarded_socket, self._guard) if self._guard else None,
                 ),
-                # By default aiohttp rounds a longer timeout up to a whole second.
-                timeout=aiohttp.ClientTimeout(total=self._timeout_s, ceil_threshold=math.inf),
+                timeout=_total_timeout(self._timeout_s),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
                 read_bufsize=MAX_ANSWER_BYTES,
@@ -88,6 +90,19 @@ class HttpClient:
             # Otherwise a PUT, GET or DELETE that is cut off goes out twice in one attempt.
             self._session._retry_connection = False
         return self._session
+
+
+def _total_timeout(timeout_s: float) -> aiohttp.ClientTimeout:
+    # By default aiohttp rounds a longer timeout up to a whole second.
+    return aiohttp.ClientTimeout(total=timeout_s, ceil_threshold=math.inf)
+
+
+def _guarded_socket(guard: AddressGuard, address: aiohttp.AddrInfoType) -> socket.socket:
+    """Every connection starts here, even to an IP literal, which skips the resolver."""
+    family, kind, protocol, _, (host, *_) = address
+    if not guard.permits(str(host)):
+        raise AddressRefused
+    return socket.socket(family, kind, protocol)
 
 
 async def _read_answer(response: aiohttp.ClientResponse) -> Answer:
@@ -128,8 +143,9 @@ def _shared_context(ca_file: Path, _modified_ns: int) -> ssl.SSLContext:
 class _Resolver(AbstractResolver):
     """The loop's look-ups share a few threads, which one dead name server would fill."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workers: Workers, guard: AddressGuard | None) -> None:
         self._workers = workers
+        self._guard = guard
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
@@ -139,6 +155,9 @@ class _Resolver(AbstractResolver):
             found = await self._workers.run(look_up)
         except UnicodeError:
             raise socket.gaierror(socket.EAI_NONAME, "not a valid name") from None
+        if self._guard is not None:
+            # So that a permitted address being down is not reported as another one's refusal.
+            found = [info for info in found if self._guard.permits(str(info[4][0]))] or found
         return [
             ResolveResult(
                 hostname=host,

@@ -1,0 +1,213 @@
+"""For each AWS service: the entry that a delivery becomes, and the call that takes entries."""
+
+import re
+import uuid
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+
+from eventd.core.model import Delivery
+from eventd.core.units import parse_time_ms
+from eventd.targets.aws_arn import AwsResource
+from eventd.targets.failures import Unsendable
+from eventd.targets.parameters import resolve
+
+Entry: TypeAlias = dict[str, Any]
+
+
+class Fault(NamedTuple):
+    """A service's error for a call or for one of its entries."""
+
+    code: str
+    message: str
+    status: int
+
+
+Faults: TypeAlias = dict[int, Fault]  # By the entry's place in the call.
+
+
+class Service(ABC):
+    batch_count = 1
+    batch_bytes = 1024 * 1024
+
+    def __init__(self, resource: AwsResource) -> None:
+        self.resource = resource
+
+    @abstractmethod
+    def entry(self, delivery: Delivery) -> Entry:
+        """Raises Unsendable."""
+
+    @abstractmethod
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        """Blocks, and raises botocore's errors."""
+
+
+class Sqs(Service):
+    batch_count = 10
+    batch_bytes = 192 * 1024  # With attributes, under the 256 KiB that any SQS look-alike takes.
+
+    def entry(self, delivery: Delivery) -> Entry:
+        entry: Entry = {"MessageBody": _text(delivery)} | _message_group(delivery)
+        if attributes := delivery.route.parameters.get("MessageAttributes"):
+            entry["MessageAttributes"] = {
+                name: {"DataType": "String", "StringValue": text}
+                for name, text in attributes.items()
+                if text  # SQS refuses an empty one.
+            }
+        return entry
+
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        # Made, not looked up, so that sqs:SendMessage is the only permission needed.
+        url = f"{client.meta.endpoint_url.rstrip('/')}/{self.resource.account}/{self.resource.name}"
+        answer = client.send_message_batch(
+            QueueUrl=url, Entries=[entry | {"Id": str(n)} for n, entry in enumerate(entries)]
+        )
+        faults = dict.fromkeys(range(len(entries)), _UNANSWERED)
+        for sent in answer.get("Successful", ()):
+            del faults[int(sent["Id"])]
+        for failed in answer.get("Failed", ()):
+            status = 400 if failed["SenderFault"] else 500
+            faults[int(failed["Id"])] = Fault(failed["Code"], failed.get("Message", ""), status)
+        return faults
+
+
+class Sns(Service):
+    def entry(self, delivery: Delivery) -> Entry:
+        return {"Message": _text(delivery)} | _message_group(delivery)
+
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        answer = client.publish(TopicArn=self.resource.arn, **entries[0])
+        return {} if "MessageId" in answer else {0: _UNANSWERED}
+
+
+class Lambda(Service):
+    def entry(self, delivery: Delivery) -> Entry:
+        return {"Payload": delivery.payload}
+
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        answer = client.invoke(FunctionName=self.resource.arn, InvocationType="Event", **entries[0])
+        answer["Payload"].close()
+        return {}
+
+
+class Kinesis(Service):
+    batch_count = 100
+
+    def entry(self, delivery: Delivery) -> Entry:
+        given = delivery.route.parameters.get("KinesisParameters") or {}
+        key = given.get("PartitionKey") or resolve(
+            given.get("PartitionKeyPath", ""), delivery.event
+        )
+        if key and len(key) > 256:
+            raise Unsendable("the partition key is over Kinesis's limit of 256 characters")
+        return {"Data": delivery.payload, "PartitionKey": key or delivery.id}
+
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        answer = client.put_records(StreamARN=self.resource.arn, Records=entries)
+        return _record_faults(answer["Records"], len(entries))
+
+
+class Firehose(Service):
+    batch_count = 100
+
+    def entry(self, delivery: Delivery) -> Entry:
+        return {"Data": delivery.payload}
+
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        answer = client.put_record_batch(DeliveryStreamName=self.resource.name, Records=entries)
+        return _record_faults(answer["RequestResponses"], len(entries))
+
+
+class StepFunctions(Service):
+    def entry(self, delivery: Delivery) -> Entry:
+        # A name has at most 80 characters, from a small set.
+        event_id = re.sub(r"[^A-Za-z0-9_-]", "-", delivery.id[:43])
+        return {"name": f"{event_id}_{uuid.uuid4()}", "input": _text(delivery)}
+
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        answer = client.start_execution(stateMachineArn=self.resource.arn, **entries[0])
+        return {} if "executionArn" in answer else {0: _UNANSWERED}
+
+
+class _LogLine(msgspec.Struct):
+    timestamp: int | str
+    message: msgspec.Raw
+
+
+class Logs(Service):
+    batch_count = 100
+    batch_bytes = 1000 * 1000  # The limit is 1 MiB, counting 26 bytes for each event.
+
+    def __init__(self, resource: AwsResource) -> None:
+        super().__init__(resource)
+        self._stream = {"logGroupName": resource.name, "logStreamName": str(uuid.uuid4())}
+
+    def entry(self, delivery: Delivery) -> Entry:
+        try:
+            if delivery.payload == delivery.event:
+                moment: int | str = resolve("$.time", delivery.event) or delivery.accepted_ms
+                message = _text(delivery)
+            else:
+                line = msgspec.json.decode(delivery.payload, type=_LogLine)
+                moment, message = line.timestamp, resolve("$", bytes(line.message)) or ""
+            if isinstance(moment, str):
+                moment = int(moment) if moment.isdecimal() else parse_time_ms(moment)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise Unsendable(
+                'CloudWatch Logs needs {"timestamp": <RFC 3339 or milliseconds>, "message": <text>}'
+            ) from None
+        return {"timestamp": moment, "message": message}
+
+    def put(self, client: Any, entries: list[Entry]) -> Faults:
+        order = sorted(range(len(entries)), key=lambda place: entries[place]["timestamp"])
+        events = [entries[place] for place in order]
+        try:
+            answer = client.put_log_events(**self._stream, logEvents=events)
+        except client.exceptions.ResourceNotFoundException:
+            with suppress(client.exceptions.ResourceAlreadyExistsException):  # By another thread.
+                client.create_log_stream(**self._stream)
+            answer = client.put_log_events(**self._stream, logEvents=events)
+        rejected = answer.get("rejectedLogEventsInfo", {})
+        # Either end index, when present, rejects at least the oldest event.
+        old = ("tooOldLogEventEndIndex", "expiredLogEventEndIndex")
+        kept_from = max((max(rejected[key], 1) for key in old if key in rejected), default=0)
+        kept_until = rejected.get("tooNewLogEventStartIndex", len(order))
+        fault = Fault("RejectedLogEvent", "its time is too old or too far ahead for the group", 400)
+        return dict.fromkeys(order[:kept_from] + order[kept_until:], fault)
+
+
+SERVICES: dict[str, type[Service]] = {
+    "sqs": Sqs,
+    "sns": Sns,
+    "lambda": Lambda,
+    "kinesis": Kinesis,
+    "firehose": Firehose,
+    "stepfunctions": StepFunctions,
+    "logs": Logs,
+}
+_UNANSWERED = Fault("InvalidAnswer", "the service did not confirm the entry", 500)
+
+
+def _text(delivery: Delivery) -> str:
+    return delivery.payload.decode(errors="replace")
+
+
+def _message_group(delivery: Delivery) -> dict[str, str]:
+    given = (delivery.route.parameters.get("SqsParameters") or {}).get("MessageGroupId")
+    if not given:
+        return {}
+    group = given if delivery.route.from_scheduler else resolve(given, delivery.event)
+    if not group:
+        raise Unsendable(f"MessageGroupId {given} is missing or empty")
+    return {"MessageGroupId": group}
+
+
+def _record_faults(records: list[dict[str, str]], count: int) -> Faults:
+    """A record fails alone only through throttling or the service's own trouble."""
+    return dict.fromkeys(range(len(records), count), _UNANSWERED) | {
+        place: Fault(record["ErrorCode"], record.get("ErrorMessage", ""), 500)
+        for place, record in enumerate(records[:count])
+        if record.get("ErrorCode")
+    }

@@ -1,0 +1,100 @@
+"""A connection's OAuth token: fetched with client credentials, shared, and renewed."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+import msgspec
+from multidict import CIMultiDict
+
+from eventd.core.model import Outcome, Verdict
+from eventd.targets.destination_requests import ConnectionParameters, Endpoint, add_headers
+from eventd.targets.failures import Redactor, failure
+from eventd.targets.http_answers import judge_answer, judge_error
+from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
+
+RENEW_WITHIN_S = 60
+
+
+class _Grant(msgspec.Struct):
+    access_token: str
+    expires_in: float | None = None
+
+
+class TokenSource:
+    def __init__(self, parameters: Mapping[str, Any], client: HttpClient, timeout_ms: int) -> None:
+        """`parameters` are OAuthParameters. Raises Unsendable if they make no request."""
+        self._client = client
+        self._timeout_ms = timeout_ms
+        headers, query, body = (
+            ConnectionParameters(parameters.get("OAuthHttpParameters"), f"{kind}Parameters")
+            for kind in ("Header", "QueryString", "Body")
+        )
+        credentials = parameters.get("ClientParameters") or {}
+        endpoint = Endpoint(parameters.get("AuthorizationEndpoint", ""))
+        self._method = parameters.get("HttpMethod", "POST")
+        self._url = endpoint.url(query.values)
+        self._headers = CIMultiDict({"Content-Type": "application/x-www-form-urlencoded"})
+        self._headers["Accept"] = "application/json"
+        add_headers(self._headers, headers.values)
+        form = {} if "grant_type" in query.values else {"grant_type": "client_credentials"}
+        form["client_id"] = credentials.get("ClientID", "")
+        form["client_secret"] = secret = credentials.get("ClientSecret", "")
+        if "json" in self._headers["Content-Type"]:
+            self._body = msgspec.json.encode(form | body.values)
+        else:
+            self._body = urlencode(form | body.values).encode()
+        self.secrets = [secret, *endpoint.secrets, *headers.secrets, *query.secrets, *body.secrets]
+        self._fetching = asyncio.Lock()
+        self._fetches = 0
+        self._latest: str | Outcome = ""
+        self._renew_at_s = -math.inf
+
+    async def token(self) -> str | Outcome:
+        """Those who ask during a fetch share its result, a failure included."""
+        if time.monotonic() < self._renew_at_s:
+            return self._latest
+        fetches = self._fetches
+        async with self._fetching:
+            if fetches == self._fetches:
+                self._latest = await self._fetch()
+                self._fetches += 1
+            return self._latest
+
+    def discard(self, token: str) -> None:
+        if token == self._latest:  # A late refusal of an older token says nothing of this one.
+            self._renew_at_s = -math.inf
+
+    async def _fetch(self) -> str | Outcome:
+        asked_s = time.monotonic()
+        try:
+            answer = await self._client.request(
+                self._method, self._url, self._headers, self._body, need_body=True
+            )
+        except NETWORK_ERRORS as error:
+            failed = judge_error(error, self._timeout_ms)
+            return _no_token(failed.error, failed.code, failed.verdict)
+        if not 200 <= answer.status < 300:
+            # Never final: the fault is not the event's, and mending the connection cures it.
+            failed = judge_answer(answer, Redactor(self.secrets))
+            code = failed.code if answer.status >= 429 else "NO_PERMISSIONS"
+            return _no_token(failed.error, code, retry_after_ms=failed.retry_after_ms)
+        try:
+            grant = msgspec.json.decode(answer.body, type=_Grant, strict=False)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            grant = _Grant("")
+        if not re.fullmatch(r"[!-~]+", grant.access_token):
+            return _no_token("the answer holds no usable access_token", "NO_PERMISSIONS")
+        lifetime_s = math.inf if grant.expires_in is None else grant.expires_in
+        self._renew_at_s = asked_s + lifetime_s - RENEW_WITHIN_S
+        return grant.access_token
+
+
+def _no_token(
+    cause: str, code: str, verdict: Verdict = Verdict.RETRY, retry_after_ms: int = 0
+) -> Outcome:
+    return failure(verdict, f"no OAuth token: {cause}", code, retry_after_ms)
