@@ -88,8 +88,7 @@ class Lambda(Service):
 
     def put(self, client: Any, entries: list[Entry]) -> Faults:
         answer = client.invoke(FunctionName=self.resource.arn, InvocationType="Event", **entries[0])
-        answer["Payload"].close()
-        return {}
+        return {} if answer["StatusCode"] == 202 else {0: _UNANSWERED}
 
 
 class Kinesis(Service):
@@ -169,8 +168,12 @@ class Logs(Service):
             with suppress(client.exceptions.ResourceAlreadyExistsException):  # By another thread.
                 client.create_log_stream(**self._stream)
             answer = client.put_log_events(**self._stream, logEvents=events)
+        # A success may have no members, and botocore reads any page at all as one.
+        content_type = answer["ResponseMetadata"]["HTTPHeaders"].get("content-type", "")
+        if "nextSequenceToken" not in answer and "json" not in content_type:
+            return dict.fromkeys(order, _UNANSWERED)
         rejected = answer.get("rejectedLogEventsInfo", {})
-        # Either end index, when present, rejects at least the oldest event.
+        # An end index is exclusive; one that is present still rejects at least the oldest event.
         old = ("tooOldLogEventEndIndex", "expiredLogEventEndIndex")
         kept_from = max((max(rejected[key], 1) for key in old if key in rejected), default=0)
         kept_until = rejected.get("tooNewLogEventStartIndex", len(order))

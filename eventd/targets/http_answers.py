@@ -35,6 +35,10 @@ class Answer(NamedTuple):
     whole: bool = True  # False if the body was too long, too slow or broken off.
 
 
+class CaFileUnreadable(OSError):
+    """It was good when the configuration was loaded, but is no longer."""
+
+
 def retry_after_ms(value: str, now_s: float) -> int | None:
     """The wait that a Retry-After header asks for: 0 if unreadable, None for "never again"."""
     if re.fullmatch(r"[+-]?[0-9]+(\.[0-9]+)?", value.strip()):
@@ -80,6 +84,8 @@ def judge_error(error: Exception, timeout_ms: int) -> Outcome:
 
 
 def _cause(error: BaseException) -> str:
+    if isinstance(error, CaFileUnreadable):
+        return "cannot read ca_file"
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         error = error.certificate_error
     elif isinstance(error, aiohttp.ClientConnectorError):

@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from eventd.targets.address_guard import AddressGuard, AddressRefused
-from eventd.targets.http_answers import Answer
+from eventd.targets.http_answers import Answer, CaFileUnreadable
 from eventd.targets.workers import Workers
 
 MAX_ANSWER_BYTES = 64 * 1024
@@ -130,9 +130,7 @@ def _trusting(ca_file: Path) -> ssl.SSLContext:
     try:
         return _shared_context(ca_file, ca_file.stat().st_mtime_ns)
     except OSError as error:
-        unreadable = ssl.SSLError()
-        unreadable.reason = "cannot read ca_file"
-        raise unreadable from error
+        raise CaFileUnreadable from error
 
 
 @lru_cache(maxsize=64)
