@@ -39,7 +39,7 @@ class _File(Settings, frozen=True):
 class _RuleSettings(Settings, frozen=True):
     pattern: str | dict[str, Any]
     bus: str = DEFAULT_BUS
-    targets: list[object] = []
+    targets: list[Any] = []
     enabled: bool = True
     description: str | None = None
 

@@ -36,7 +36,7 @@ class _ScheduleSettings(Settings, frozen=True, kw_only=True):
     delete_after_completion: bool = False
     event: Any = None
     bus: str | None = None
-    targets: list[object] = []
+    targets: list[Any] = []
 
 
 @dataclass(frozen=True)

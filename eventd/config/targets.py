@@ -59,6 +59,12 @@ class Target(Settings, frozen=True, kw_only=True):
             raise ValueError('arn must be an ARN, such as "arn:aws:lambda:*:*:function:export"')
 
     @property
+    def summary(self) -> dict[str, str]:
+        """Its kind, and where a bus target leads. Nothing here can be a secret."""
+        kind = {"type": type(self).__name__.removesuffix("Target").lower()}
+        return kind | {"bus": self.bus} if isinstance(self, BusTarget) else kind
+
+    @property
     def order_path(self) -> str | None:
         """The path of the ordering key: "" for one key over all events, None for no order."""
         return self.order_by or ("" if self.ordered else None)

@@ -151,7 +151,10 @@ def describe_invalid(error: Exception, kind: object, key: str) -> str:
     place = key + place.rstrip("`").replace("[...]", "")
     fields = getattr(kind, "__struct_encode_fields__", ())
     if found := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        place, message = f"{place}.{shorten(found[1])}", "unknown key" + suggestion(found[1], fields)
+        place, message = (
+            f"{place}.{shorten(found[1])}",
+            "unknown key" + suggestion(found[1], fields),
+        )
     elif found := re.fullmatch(r"Object missing required field `(.*)`", message):
         place, message = f"{place}.{found[1]}", "is required"
     elif message.startswith(("Expected", "Invalid enum")):

@@ -17,6 +17,7 @@ from eventd.core.units import LAST_MS, format_time, parse_time_ms, shorten
 
 MAX_EVENT_BYTES = 1024 * 1024
 MAX_DEPTH = 1000
+OWN_SOURCE = "eventd"
 BOM = b"\xef\xbb\xbf"
 
 Text = Annotated[str, Meta(min_length=1)]
@@ -80,8 +81,11 @@ class EventReader:
         self._region = region
         self._new_id = new_id
 
-    def read(self, text: bytes, time: str) -> Event | Refused:
-        """Read an envelope or a PutEvents entry. `parse_body` finishes the checking."""
+    def read(self, text: bytes, time: str, *, afresh: bool = False) -> Event | Refused:
+        """Read an envelope or a PutEvents entry. `parse_body` finishes the checking.
+
+        `afresh` replaces any `id` and `time` in it, as each firing of a schedule must.
+        """
         try:
             envelope = decode_envelope(text)
         except (ValueError, RecursionError) as error:
@@ -91,6 +95,8 @@ class EventReader:
             envelope = other
         if b"\n" in text or b"\r" in text:
             envelope.detail = _on_one_line(envelope.detail)
+        if afresh:
+            envelope.id = envelope.time = None
         return self.complete(envelope, time)
 
     def complete(self, envelope: Envelope, time: str) -> Event | Refused:
@@ -142,6 +148,17 @@ def parse_body(body: bytes) -> dict[str, Any] | Refused:
 
 def bus_name(name_or_arn: str) -> str:
     return name_or_arn.rpartition(":event-bus/")[2]
+
+
+def event_time_ms(body: bytes, default_ms: int) -> int:
+    try:
+        return parse_time_ms(decode_envelope(body).time or "")
+    except ValueError:  # A sender's own `time` may lack a zone.
+        return default_ms
+
+
+def is_own_event(body: bytes) -> bool:
+    return decode_envelope(body).source == OWN_SOURCE
 
 
 def with_replay_name(body: bytes, name: str) -> bytes:

@@ -1,5 +1,6 @@
 """The values that pass between actors: events, routes, deliveries and their outcomes."""
 
+import re
 from enum import Enum, IntEnum
 from typing import Any
 
@@ -7,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 DEFAULT_BUS = "default"
+TO_BUS = "bus:"  # Starts the name of a target that holds events whose bus has gone.
 
 
 class Origin(IntEnum):
@@ -70,15 +72,18 @@ class Refused(Struct, gc=False):
 Reply = Accepted | Refused
 
 
+# Every completed envelope starts this way, so its id is found without reading `detail`.
+_find_id = re.compile(rb'\{"version":"(?:[^"\\]|\\.)*+","id":("(?:[^"\\]++|\\.)*+")').match
+
+
 class _Identified(Struct, gc=False):
     id: str
 
 
-_decode_id = msgspec.json.Decoder(_Identified).decode
-
-
 def event_id(body: bytes) -> str:
-    return _decode_id(body).id
+    if found := _find_id(body):
+        return msgspec.json.decode(found[1], type=str)
+    return msgspec.json.decode(body, type=_Identified).id
 
 
 class Delivery(Struct, gc=False):
@@ -100,6 +105,11 @@ class Delivery(Struct, gc=False):
     @property
     def id(self) -> str:
         return event_id(self.event)
+
+    @property
+    def was_redriven(self) -> bool:
+        """A redrive starts the age again, and keeps the last error while clearing the attempts."""
+        return self.born_ms != self.accepted_ms or (not self.attempts and bool(self.last_error))
 
 
 class Verdict(Enum):

@@ -93,7 +93,11 @@ class Schedule(Resource, frozen=True, kw_only=True):
     window_ms: int = 0
     enabled: bool = True
     delete_after_completion: bool = False
-    fire_at_once: bool = False  # As on AWS: a rate with no start first fires when it is created.
+    delayed_bus: str = ""  # Set only for a delayed event, whose `event` is already complete.
+
+    @property
+    def key(self) -> str:
+        return f"{self.group}/{self.name}"
 
 
 class Replay(Resource, frozen=True, kw_only=True):

@@ -62,7 +62,7 @@ def with_pause(pauses: Pauses, start_ms: int, end_ms: int) -> Pauses:
 
 
 class Pacer:
-    """Spaces work to `rate` a second. After a lull, at most a twentieth of a second's goes at once."""
+    """Spaces work to `rate` a second. No burst is more than a twentieth of a second's worth."""
 
     BURST_S = 0.05
 

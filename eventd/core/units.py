@@ -34,7 +34,7 @@ def parse_duration_ms(text: str) -> int:
 
 def format_duration(ms: int) -> str:
     """The two largest units, as in "1h30m"."""
-    parts = []
+    parts: list[str] = []
     for unit in ("d", "h", "m", "s", "ms"):
         count, ms = divmod(ms, _DURATION_MS[unit])
         if count or parts:

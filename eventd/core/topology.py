@@ -1,0 +1,46 @@
+"""Buses, rules, schedules and targets as plain data, for drawing."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from eventd.core.envelope import EventReader
+from eventd.core.model import DEFAULT_BUS, Event, Route
+from eventd.core.resources import Rule, Schedule
+
+
+def describe_routes(
+    buses: Iterable[str],
+    rules: Iterable[Rule],
+    schedules: Iterable[Schedule],
+    targets: Iterable[str],
+    target_for: Callable[[str], str],
+    summary_of: Callable[[str], dict[str, str]],
+) -> dict[str, Any]:
+    names = dict.fromkeys(targets)
+
+    def ends(routes: Iterable[Route]) -> list[str]:
+        found = dict.fromkeys(target_for(route.target) for route in routes)
+        names.update(found)
+        return list(found)
+
+    def bus_of(schedule: Schedule) -> str | None:
+        event = EventReader("", "", lambda: "-").read(schedule.event, "")
+        return event.bus if isinstance(event, Event) and not schedule.routes else None
+
+    return {
+        "buses": list(dict.fromkeys([DEFAULT_BUS, *buses])),
+        "rules": [
+            {"name": r.name, "bus": r.bus, "enabled": r.enabled, "targets": ends(r.routes)}
+            for r in rules
+        ],
+        "schedules": [
+            {
+                "name": s.name,
+                "expression": s.expression,
+                "bus": bus_of(s),
+                "targets": ends(s.routes),
+            }
+            for s in schedules
+        ],
+        "targets": {name: summary_of(name) for name in names},
+    }
