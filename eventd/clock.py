@@ -1,0 +1,39 @@
+"""The daemon's sense of time. Timeouts and rate limits do not use it: they are always real."""
+
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+
+class Clock:
+    def now_ms(self) -> int:
+        """UTC, as the disk holds it."""
+        return time.time_ns() // 1_000_000
+
+    def monotonic_ms(self) -> int:
+        """What the timing wheel runs on."""
+        return time.monotonic_ns() // 1_000_000
+
+
+class ManualClock(Clock):
+    """Stands still until it is set."""
+
+    def __init__(self, now_ms: int) -> None:
+        self._now_ms = now_ms
+
+    def now_ms(self) -> int:
+        return self._now_ms
+
+    def monotonic_ms(self) -> int:
+        return self._now_ms
+
+    def set(self, now_ms: int) -> None:
+        self._now_ms = max(self._now_ms, now_ms)
+
+
+class Timers(Protocol):
+    def set(self, callback: Callable[[], None], due_ms: int | None) -> None:
+        """Call back at a UTC time, instead of any set before; None cancels. It must not wait."""
+
+    def check_clock(self) -> None:
+        """Notice any step of the system clock now, and tell those who listen for one."""

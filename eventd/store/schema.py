@@ -1,0 +1,213 @@
+"""The database's format: making a new one, recognising ours, and migrating an older one."""
+
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+DATABASE_NAME = "eventd.db"
+APPLICATION_ID = b"evtd"
+_SQLITE_MAGIC = b"SQLite format 3\0"
+
+_VERSION_1 = """
+-- One row of JSON: see Counters.
+CREATE TABLE meta (counters BLOB NOT NULL);
+
+-- Kept apart from `body`, so that looking for an id or a time reads only small rows.
+CREATE TABLE batch (
+    first_seq INTEGER PRIMARY KEY,
+    count INTEGER NOT NULL,
+    kept INTEGER NOT NULL,      -- Events not yet swept.
+    at_ms INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    id_hashes BLOB NOT NULL     -- A little-endian CRC-32 of each event's id.
+);
+CREATE TABLE body (
+    first_seq INTEGER PRIMARY KEY,
+    checksum INTEGER NOT NULL,  -- CRC-32 of both blobs: SQLite does not check what rows hold.
+    routing BLOB NOT NULL,      -- MessagePack: buses, origins, routes, offsets.
+    events BLOB NOT NULL        -- One envelope a line.
+);
+
+-- Deliveries not yet attempted.
+CREATE TABLE pending (
+    target TEXT NOT NULL,
+    batch INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    items BLOB NOT NULL,
+    PRIMARY KEY (target, batch)
+) WITHOUT ROWID;
+CREATE INDEX pending_by_batch ON pending (batch);
+
+-- Deliveries with a state of their own: failed, redriven, ordered, or under their route's policy.
+CREATE TABLE retry (
+    batch INTEGER NOT NULL,
+    item INTEGER NOT NULL,
+    target TEXT NOT NULL,
+    own_policy INTEGER NOT NULL,  -- These get exactly their attempts, whatever the breaker says.
+    attempts INTEGER NOT NULL,
+    born_ms INTEGER NOT NULL,
+    due_ms INTEGER,               -- NULL while an earlier delivery has the same order_key.
+    hold_ms INTEGER NOT NULL,     -- Retry-After: not even a recovery brings it before this.
+    order_key BLOB,
+    error TEXT NOT NULL,
+    tried_ms INTEGER,
+    PRIMARY KEY (batch, item)
+) WITHOUT ROWID;
+CREATE INDEX retry_by_due ON retry (target, own_policy, due_ms) WHERE due_ms IS NOT NULL;
+CREATE INDEX retry_by_age ON retry (target, own_policy, born_ms);
+CREATE INDEX retry_by_key ON retry (target, order_key) WHERE order_key IS NOT NULL;
+
+CREATE TABLE dead (
+    number INTEGER PRIMARY KEY AUTOINCREMENT,
+    target TEXT NOT NULL,
+    batch INTEGER NOT NULL,
+    item INTEGER NOT NULL,
+    event_id TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    code TEXT NOT NULL,
+    reason TEXT NOT NULL,
+    exhausted TEXT NOT NULL,
+    dead_ms INTEGER NOT NULL,
+    forward_arn TEXT              -- The dead-letter queue it has yet to be offered to.
+);
+CREATE INDEX dead_by_target ON dead (target);
+CREATE INDEX dead_by_batch ON dead (batch, item);
+CREATE INDEX dead_by_id ON dead (event_id);
+CREATE INDEX dead_to_forward ON dead (number) WHERE forward_arn IS NOT NULL;
+
+-- How a delivery ended, unless it was delivered at its first attempt.
+CREATE TABLE outcome (
+    batch INTEGER NOT NULL,
+    item INTEGER NOT NULL,
+    state TEXT NOT NULL,
+    attempts INTEGER NOT NULL,
+    error TEXT NOT NULL,
+    at_ms INTEGER NOT NULL,
+    PRIMARY KEY (batch, item)
+) WITHOUT ROWID;
+
+-- Batches older than history that have lost a reference since the sweep last saw them.
+CREATE TABLE loose (batch INTEGER PRIMARY KEY);
+
+CREATE TABLE target (name TEXT PRIMARY KEY, totals BLOB, state BLOB) WITHOUT ROWID;
+
+CREATE TABLE dedup (
+    key TEXT PRIMARY KEY,
+    event_id TEXT NOT NULL,
+    expires_ms INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX dedup_by_expiry ON dedup (expires_ms);
+
+CREATE TABLE resource (kind TEXT, key TEXT, document BLOB NOT NULL, PRIMARY KEY (kind, key));
+
+CREATE TABLE schedule (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    group_name TEXT NOT NULL,
+    name TEXT NOT NULL,
+    from_file INTEGER NOT NULL,
+    occurrence_ms INTEGER,
+    due_ms INTEGER,
+    document BLOB NOT NULL
+);
+CREATE UNIQUE INDEX schedule_by_name ON schedule (group_name, name);
+CREATE INDEX schedule_by_due ON schedule (due_ms) WHERE due_ms IS NOT NULL;
+CREATE INDEX schedule_from_file ON schedule (id) WHERE from_file;
+
+CREATE TABLE archived (
+    archive TEXT NOT NULL,
+    time_ms INTEGER NOT NULL,     -- The event's own `time`.
+    seq INTEGER NOT NULL,
+    at_ms INTEGER NOT NULL,
+    bytes INTEGER NOT NULL,
+    event BLOB NOT NULL
+);
+CREATE UNIQUE INDEX archived_by_time ON archived (archive, time_ms, seq);
+CREATE INDEX archived_by_age ON archived (archive, at_ms, bytes);
+"""
+
+MIGRATIONS: Sequence[str] = (_VERSION_1,)
+"""Script N turns format N into N + 1. A released script is never edited: add one."""
+
+
+class StoreError(Exception):
+    """The data directory cannot be used. The message says why."""
+
+
+def open_for_writing(path: Path, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Connection:
+    """A file that is not ours, or is from a newer release, is refused before anything writes."""
+    if not path.exists():
+        _create(path, migrations)
+    version = _recognise(path, len(migrations))
+    connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    connection.executescript("""
+        PRAGMA journal_mode = WAL;
+        PRAGMA synchronous = FULL;
+        PRAGMA secure_delete = OFF;  -- Some builds default to rewriting every freed page.
+        PRAGMA cache_size = -16384;
+        PRAGMA temp_store = MEMORY;
+        PRAGMA journal_size_limit = 16777216;
+    """)
+    _migrate(connection, version, migrations)
+    return connection
+
+
+def open_for_reading(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
+
+
+def sync_directory(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _create(path: Path, migrations: Sequence[str]) -> None:
+    """Built aside and renamed, so that a crash cannot leave half a database under the real name."""
+    draft = path.with_suffix(".new")
+    for leftover in path.parent.glob(f"{draft.name}*"):
+        leftover.unlink()
+    draft.touch(mode=0o600)
+    with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+        connection.executescript(f"""
+            PRAGMA page_size = 8192;
+            PRAGMA auto_vacuum = INCREMENTAL;
+            PRAGMA application_id = {int.from_bytes(APPLICATION_ID)};
+        """)
+        _migrate(connection, 0, migrations)
+    draft.rename(path)
+    sync_directory(path.parent)
+    sync_directory(path.absolute().parent.parent)
+
+
+def _recognise(path: Path, newest: int) -> int:
+    with path.open("rb") as file:
+        header = file.read(100)
+    if not header.startswith(_SQLITE_MAGIC) or header[68:72] != APPLICATION_ID:
+        raise StoreError(
+            f"{path} is not an eventd database, and was left untouched; "
+            "move it away, or choose another --data-dir"
+        )
+    with closing(open_for_reading(path)) as connection:
+        version: int = connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > newest:
+            raise StoreError(
+                f"{path} has format {version}, from a newer eventd; this one reads up to "
+                f"format {newest}. It was left untouched: upgrade eventd"
+            )
+        connection.execute("SELECT count(*) FROM sqlite_schema")
+    return version
+
+
+def _migrate(connection: sqlite3.Connection, version: int, migrations: Sequence[str]) -> None:
+    if version == len(migrations):
+        return
+    steps = ";".join(migrations[version:])
+    try:
+        connection.executescript(f"BEGIN; {steps}; PRAGMA user_version = {len(migrations)}; COMMIT")
+    except sqlite3.Error:
+        connection.rollback()
+        raise
