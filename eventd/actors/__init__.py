@@ -1,0 +1,1 @@
+"""The actors. Each gets its channels from the daemon, and none imports another."""

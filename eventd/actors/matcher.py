@@ -1,0 +1,282 @@
+"""The matcher actor: finds each event's routes, commits batches, and then tells everyone."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import cast
+
+import anyio
+import msgspec
+from anyio.streams.memory import MemoryObjectReceiveStream
+
+from eventd.clock import Clock
+from eventd.config.daemon import DaemonSettings
+from eventd.core.batch import Batch
+from eventd.core.envelope import parse_body
+from eventd.core.model import TO_BUS, Accepted, Event, Origin, Refused, Reply, Route
+from eventd.core.routing import RoutingTable
+from eventd.core.units import format_time, shorten
+from eventd.mailbox import Submission
+from eventd.stats import Stats
+from eventd.store import batches, schedules
+from eventd.store.batches import Batches, NewBatch
+from eventd.store.database import Database, Transaction
+
+BATCH_BYTES = 256 * 1024
+BATCH_MATCHES = 8192
+_COUNTED = (Origin.PUBLISHED, Origin.DELAYED)
+
+
+@dataclass(slots=True)
+class _Draft:
+    """A batch being filled."""
+
+    events: list[Event] = field(default_factory=list)
+    by_rule: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
+    direct: dict[int, tuple[Route, list[int]]] = field(default_factory=dict)  # By route identity.
+    size_bytes: int = 0
+    matches: int = 0
+
+
+@dataclass(slots=True)
+class _Commit:
+    """What one or more submissions come to."""
+
+    now_ms: int
+    draft: _Draft = field(default_factory=_Draft)
+    batches: list[NewBatch] = field(default_factory=list)
+    answers: list[tuple[Submission, list[Reply]]] = field(default_factory=list)
+    delayed: list[Event] = field(default_factory=list)
+    keys: dict[str, str] = field(default_factory=dict)
+    reserved: Counter[str] = field(default_factory=Counter)  # Of targets with a max_backlog.
+    accepted: int = 0
+    unmatched: int = 0
+
+
+class MatcherActor:
+    """It never awaits within a commit's events, so they all meet one version of the rules."""
+
+    def __init__(
+        self,
+        settings: DaemonSettings,
+        mailbox: MemoryObjectReceiveStream[Submission],
+        routing: RoutingTable,
+        target_for: Callable[[str], str],
+        database: Database,
+        stored: Batches,
+        clock: Clock,
+        stats: Stats,
+    ) -> None:
+        self.settings = settings
+        self.backlog_limits: dict[str, int] = {}  # Of targets that refuse events when full.
+        self.listeners: list[Callable[[NewBatch], None]] = []  # They must not wait.
+        self.on_delayed: Callable[[], None] = lambda: None
+        self._mailbox = mailbox
+        self._routing = routing
+        self._target_for = target_for
+        self._database = database
+        self._stored = stored
+        self._clock = clock
+        self._stats = stats
+        self._uncommitted_keys: dict[str, str] = {}
+        self._reserved: Counter[str] = Counter()
+
+    @property
+    def mailbox_depth(self) -> int:
+        return self._mailbox.statistics().current_buffer_used
+
+    async def run(self) -> None:
+        with self._mailbox:
+            async for first in self._mailbox:
+                commit = _Commit(self._clock.now_ms())
+                self._add(commit, first)
+                try:
+                    while not commit.batches and len(commit.answers) < 64:
+                        self._add(commit, self._mailbox.receive_nowait())
+                except (anyio.WouldBlock, anyio.EndOfStream):
+                    pass
+                self._submit(commit)
+                if commit.batches and commit.batches[0].batch.size_bytes > BATCH_BYTES // 4:
+                    await asyncio.sleep(0)  # Start the sync before matching more.
+
+    def _add(self, commit: _Commit, submission: Submission) -> None:
+        entries = cast(list[Event | Refused], submission.entries)
+        replies: list[Reply]
+        if submission.refusal is not None:
+            replies = _without_room(entries, submission.refusal)
+        else:
+            route, internal = self._route, submission.internal
+            replies = [route(commit, e, internal) if type(e) is Event else e for e in entries]  # type: ignore[misc]
+            if internal:
+                assert all(type(reply) is Accepted for reply in replies), replies
+        commit.answers.append((submission, replies))
+
+    def _route(self, commit: _Commit, event: Event, internal: bool) -> Reply:
+        draft, routes = commit.draft, event.routes
+        keys: list[str] = []
+        if routes is None:
+            fields = parse_body(event.body)
+            if type(fields) is Refused:
+                return fields
+            rules = self._routing.buses.get(event.bus)
+            if rules is not None:
+                keys = rules.match(fields)
+            elif internal:  # Nobody is there to refuse: it goes to the DLQ, to wait for its bus.
+                routes = (Route(target=TO_BUS + event.bus, bus=event.bus),)
+            else:
+                return Refused("UnknownBus", f"there is no bus {shorten(event.bus)!r}")
+        if not internal:
+            unusual = event.dedup_key is not None or event.deliver_at_ms is not None
+            if (unusual or self.backlog_limits) and (reply := self._admit(commit, event, keys)):
+                return reply
+            commit.accepted += 1
+
+        offset = len(draft.events)
+        draft.events.append(event)
+        for key in keys:
+            draft.by_rule[key].append(offset)
+        if routes:
+            for route in routes:
+                draft.direct.setdefault(id(route), (route, []))[1].append(offset)
+            draft.matches += len(routes)
+        elif not keys and event.origin in _COUNTED:
+            commit.unmatched += 1
+        draft.matches += len(keys)
+        draft.size_bytes += len(event.body)
+        if draft.size_bytes >= BATCH_BYTES or draft.matches >= BATCH_MATCHES:
+            self._seal(commit)
+        return Accepted(event.id)
+
+    def _admit(self, commit: _Commit, event: Event, keys: list[str]) -> Reply | None:
+        """The reply to a sender's event, if it is not to be routed now."""
+        key, now_ms = event.dedup_key, commit.now_ms
+        if key is not None:
+            first_id = self._uncommitted_keys.get(key) or self._stored.first_id_for(key, now_ms)
+            if first_id is not None:
+                return Accepted(first_id, duplicate=True)
+        delayed = event.deliver_at_ms is not None and event.deliver_at_ms > now_ms
+        if self.backlog_limits and not delayed and (refusal := self._reserve(commit, keys)):
+            return refusal
+        if key is not None:
+            self._uncommitted_keys[key] = commit.keys[key] = event.id
+        if not delayed:
+            return None
+        commit.delayed.append(event)
+        commit.accepted += 1
+        return Accepted(event.id)
+
+    def _reserve(self, commit: _Commit, keys: list[str]) -> Refused | None:
+        targets = [self._resolved(r).target for key in keys for r in self._routing.routes[key]]
+        limited = [target for target in targets if target in self.backlog_limits]
+        for target in limited:
+            waiting = self._database.tally.targets[target].backlog + self._reserved[target]
+            if waiting >= self.backlog_limits[target]:
+                message = (
+                    f"target {target} has {waiting:,} events waiting, which is its max_backlog"
+                )
+                return Refused("StorageFull", message)
+        self._reserved.update(limited)
+        commit.reserved.update(limited)
+        return None
+
+    def _resolved(self, route: Route) -> Route:
+        if route.arn and (target := self._target_for(route.arn)) != route.target:
+            return msgspec.structs.replace(route, target=target)
+        return route
+
+    def _seal(self, commit: _Commit) -> None:
+        draft, commit.draft = commit.draft, _Draft()
+        routes, offsets = [], []
+        for key, taken in draft.by_rule.items():
+            for route in self._routing.routes[key]:
+                routes.append(self._resolved(route) if route.arn else route)
+                offsets.append(taken)
+        for route, taken in draft.direct.values():
+            routes.append(self._resolved(route))
+            offsets.append(taken)
+        events = draft.events
+        batch = Batch(
+            commit.now_ms,
+            [event.body for event in events],
+            [event.bus for event in events],
+            bytes([event.origin for event in events]),
+            routes,
+            offsets,
+            draft.size_bytes,
+        )
+        commit.batches.append(NewBatch(batch, [event.id for event in events], *batch.work()))
+
+    def _submit(self, commit: _Commit) -> None:
+        if commit.draft.events:
+            self._seal(commit)
+        self._database.submit(
+            lambda transaction: self._write(transaction, commit),
+            lambda _: self._committed(commit),
+            lambda: self._refused(commit),
+        )
+
+    def _write(self, transaction: Transaction, commit: _Commit) -> None:
+        self._release(commit)
+        for new in commit.batches:
+            batches.append(transaction, new)
+        for event in commit.delayed:
+            schedules.delay(transaction, event.id, event.body, event.bus, event.deliver_at_ms or 0)
+        if commit.keys:
+            expires_ms = commit.now_ms + self.settings.dedup_window_ms
+            batches.remember_keys(transaction, commit.keys, expires_ms)
+        transaction.tally.counters.accepted += commit.accepted
+        transaction.tally.counters.unmatched += commit.unmatched
+        for submission, _ in commit.answers:
+            if submission.also is not None and submission.refusal is None:
+                submission.also(transaction)
+
+    def _release(self, commit: _Commit) -> None:
+        if commit.reserved:
+            self._reserved -= commit.reserved
+            commit.reserved.clear()
+
+    def _committed(self, commit: _Commit) -> None:
+        for new in commit.batches:
+            for listener in self.listeners:
+                listener(new)
+        if commit.delayed:
+            self.on_delayed()
+        self._answer(commit)
+        self._log(commit)
+
+    def _refused(self, commit: _Commit) -> None:
+        self._release(commit)
+        for submission, replies in commit.answers:
+            submission.refusal = "the disk is full"
+            replies[:] = _without_room(replies, submission.refusal)
+        self._answer(commit)
+
+    def _answer(self, commit: _Commit) -> None:
+        for key in commit.keys:
+            del self._uncommitted_keys[key]
+        for submission, replies in commit.answers:
+            submission.answer(replies)
+            if not submission.internal and Refused in map(type, replies):
+                for reply in replies:
+                    if isinstance(reply, Refused):
+                        self._stats.count_refusal(reply.error, reply.message)
+
+    def _log(self, commit: _Commit) -> None:
+        lines = self._stats.accepted_lines
+        for batch, ids, _, _ in commit.batches:
+            if lines.has_room(len(ids), "events"):
+                matched = batch.routes_by_offset()
+                for event_id, bus, routes in zip(ids, batch.buses, matched, strict=True):
+                    rules = list(dict.fromkeys(route.rule for route in routes))
+                    lines.line(id=event_id, bus=bus, rules=rules[:100])
+        if commit.delayed and lines.has_room(len(commit.delayed), "delayed events"):
+            for event in commit.delayed:
+                at = format_time(event.deliver_at_ms or 0)
+                lines.line(id=event.id, bus=event.bus, deliver_at=at)
+
+
+def _without_room(entries: list[Event | Refused] | list[Reply], why: str) -> list[Reply]:
+    """What is wrong with an event matters more to its sender than that it would not have fitted."""
+    full = Refused("StorageFull", why)
+    return [entry if isinstance(entry, Refused) else full for entry in entries]

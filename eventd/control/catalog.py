@@ -1,0 +1,124 @@
+"""Everything that is defined, and what each target's name leads to. Only `Control` changes it."""
+
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from eventd.config.load import Config
+from eventd.config.targets import (
+    ArchiveTarget,
+    AwsTarget,
+    BusTarget,
+    DestinationTarget,
+    MissingTarget,
+    Target,
+)
+from eventd.core.envelope import bus_name
+from eventd.core.model import DEFAULT_BUS, TO_BUS
+from eventd.core.resources import (
+    DEFAULT_GROUP,
+    Archive,
+    Bus,
+    Connection,
+    Destination,
+    Resource,
+    Rule,
+    ScheduleGroup,
+)
+from eventd.store import resources
+from eventd.store.database import Database
+from eventd.targets.aws_arn import is_callable
+
+R = TypeVar("R", bound=Resource)
+
+
+class Catalog:
+    def __init__(self, database: Database) -> None:
+        self.buses = {DEFAULT_BUS: Bus(name=DEFAULT_BUS)} | resources.load(database, Bus)
+        self.rules = resources.load(database, Rule)  # By `rule_key`.
+        self.connections = resources.load(database, Connection)
+        self.destinations = resources.load(database, Destination)
+        self.archives = resources.load(database, Archive)
+        self.groups = {DEFAULT_GROUP: ScheduleGroup(name=DEFAULT_GROUP)}
+        self.groups |= resources.load(database, ScheduleGroup)
+        self.configure(Config())
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self._globs = [(target.arn, name) for name, target in config.targets.items() if target.arn]
+        self._claim = lru_cache(65_536)(self._first_claim)
+
+    def table(self, kind: type[R]) -> dict[str, R]:
+        tables: dict[type[Resource], Any] = {
+            Bus: self.buses,
+            Rule: self.rules,
+            Connection: self.connections,
+            Destination: self.destinations,
+            Archive: self.archives,
+            ScheduleGroup: self.groups,
+        }
+        table: dict[str, R] = tables[kind]
+        return table
+
+    def target_for(self, name: str) -> str:
+        """The name of the queue that serves a target: for an ARN, perhaps a configured target."""
+        return self._claim(name) if name.startswith("arn:") else name
+
+    def settings_for(self, name: str) -> Target:
+        if name in self.config.targets:
+            return self.config.targets[name]
+        if name.startswith(TO_BUS):
+            return BusTarget(bus=name.removeprefix(TO_BUS))
+        if not name.startswith("arn:"):
+            return MissingTarget(reason=f"the target was deleted; add [targets.{name}] and redrive")
+        if (claimed := self.target_for(name)) != name:
+            return MissingTarget(
+                reason=f"targets.{claimed} now serves this ARN; redrive to send it"
+            )
+        if own := self._own_resource(name):
+            return own
+        hint = f'add a target with arn = "{name}"'
+        if not is_callable(name):
+            return MissingTarget(reason=f"nothing serves this ARN; {hint}, then redrive")
+        if self.config.aws is None:
+            reason = f"nothing serves this ARN; {hint}, or an [aws] section, then redrive"
+            return MissingTarget(reason=reason)
+        return AwsTarget(resource_arn=name, aws=self.config.aws)
+
+    def _first_claim(self, arn: str) -> str:
+        if _events_resource(arn).startswith("archive/"):  # A catch-all glob must not empty those.
+            return arn
+        return next((name for glob, name in self._globs if fnmatchcase(arn, glob)), arn)
+
+    def _own_resource(self, arn: str) -> Target | None:
+        kind, _, path = _events_resource(arn).partition("/")
+        name = path.partition("/")[0]
+        if kind == "event-bus":
+            return BusTarget(bus=bus_name(arn))
+        if kind == "archive":
+            if name not in self.archives:
+                return MissingTarget(reason=f"the archive {name} was deleted")
+            return ArchiveTarget(archive=name)
+        if kind != "api-destination":
+            return None
+        destination = self.destinations.get(name)
+        if destination is None:
+            return MissingTarget(
+                reason=f"there is no API destination {name}; create it and redrive"
+            )
+        connection_name = _events_resource(destination.connection_arn).split("/")[1:2]
+        connection = self.connections.get("".join(connection_name))
+        if connection is None or not connection.authorized:
+            return MissingTarget(reason=f"the connection of {name} is deleted or deauthorized")
+        return DestinationTarget(
+            destination=destination,
+            connection=connection,
+            rate=destination.rate,
+            allow_networks=self.config.api.allow_networks,
+            deny_networks=self.config.api.deny_networks,
+        )
+
+
+def _events_resource(arn: str) -> str:
+    parts = arn.split(":", 5)
+    return parts[5] if len(parts) == 6 and parts[2] == "events" else ""
