@@ -1,0 +1,1 @@
+"""The ways in: the events socket, the control socket and the AWS API."""

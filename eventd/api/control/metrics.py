@@ -1,0 +1,93 @@
+"""Prometheus metrics. They are read off existing counts at each scrape, so events pay nothing."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from eventd.api.control.status import snapshot
+from eventd.engine import Engine
+
+_ERRORS = ("MalformedJson", "InvalidEvent", "EventTooLarge", "UnknownBus", "StorageFull")
+_TARGET_COUNTERS = {
+    "delivered": ("delivered", "Deliveries that succeeded."),
+    "retried": ("retried", "Attempts that failed and will be made again."),
+    "dead": ("dead_lettered", "Deliveries moved to the dead-letter queue."),
+    "dropped": ("dropped", "Deliveries dropped as the oldest past max_backlog."),
+}
+_TARGET_GAUGES = {
+    "backlog": ("backlog", "Deliveries waiting, in flight or to be retried."),
+    "dead_letters": ("dead", "Deliveries now in the dead-letter queue."),
+    "oldest_age_seconds": ("oldest_age_s", "Age of the oldest delivery in the backlog."),
+    "mailbox_depth": ("mailbox", "Batches in the target's mailbox."),
+}
+
+
+def registry_for(engine: Engine) -> CollectorRegistry:
+    registry = CollectorRegistry()
+    registry.register(_EngineCollector(engine))
+    ProcessCollector(registry=registry)
+    return registry
+
+
+class _EngineCollector(Collector):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def collect(self) -> Iterator[Metric]:
+        status, stats = snapshot(self._engine), self._engine.stats
+        schedules, storage = status["schedules"], status["storage"]
+        for name, text, value in (
+            ("accepted", "Events acknowledged to senders.", status["accepted"]),
+            ("unmatched", "Events that matched no rule.", status["unmatched"]),
+            ("schedules_fired", "Occurrences and delayed events fired.", schedules["fired"]),
+            ("schedules_skipped", "Occurrences missed or too late.", schedules["skipped"]),
+        ):
+            yield CounterMetricFamily(f"eventd_{name}", text, value)
+        refused = CounterMetricFamily("eventd_refused", "Events refused.", labels=["error"])
+        for error in _ERRORS:
+            refused.add_metric([error], stats.refused[error])
+        yield refused
+        for name, text, value in (
+            ("used_bytes", "Bytes that count towards max_storage.", storage["used_bytes"]),
+            ("max_bytes", "The max_storage setting.", storage["max_bytes"]),
+            ("history_bytes", "Bytes of history, which gives way first.", storage["history_bytes"]),
+            ("full", "1 while events are refused for want of room.", storage["state"] == "full"),
+        ):
+            yield GaugeMetricFamily(f"eventd_storage_{name}", text, value)
+
+        targets = status["targets"].items()
+        for family, table in (
+            (CounterMetricFamily, _TARGET_COUNTERS),
+            (GaugeMetricFamily, _TARGET_GAUGES),
+        ):
+            for name, (key, text) in table.items():
+                metric = family(f"eventd_{name}", text, labels=["target"])
+                for target, facts in targets:
+                    metric.add_metric([target], facts[key] or 0)
+                yield metric
+        for state in ("down", "paused"):
+            gauge = GaugeMetricFamily(f"eventd_target_{state}", f"1 if {state}.", labels=["target"])
+            for target, facts in targets:
+                gauge.add_metric([target], facts["state"] == state)
+            yield gauge
+
+        for name, text, histogram in (
+            ("ack_latency", "From reading an event to acknowledging it.", stats.ack_latency),
+            (
+                "delivery_latency",
+                "From accepting an event to delivering it.",
+                stats.delivery_latency,
+            ),
+            ("attempt_duration", "How long targets take to answer.", stats.attempt_latency),
+            ("schedule_lateness", "From a due time to its synced firing.", stats.schedule_lateness),
+        ):
+            yield HistogramMetricFamily(
+                f"eventd_{name}_seconds", text, histogram.buckets(), histogram.sum_s
+            )

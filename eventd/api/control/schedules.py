@@ -1,0 +1,122 @@
+"""Operations on schedules."""
+
+from typing import Any
+
+import msgspec
+
+from eventd.api.control.operation import Arguments, Lines, time_or_none
+from eventd.config.schedules import ScheduleReader, warning_for
+from eventd.config.targets import BusTarget
+from eventd.config.values import ConfigError
+from eventd.control.errors import ControlError, ReadOnly
+from eventd.control.schedules import PAGE_ROWS
+from eventd.core.resources import DEFAULT_GROUP, RULES_GROUP, Schedule
+from eventd.core.units import format_duration, format_time
+from eventd.engine import Engine
+from eventd.store.schedules import ScheduleFilter, StoredSchedule
+
+
+class ByName(Arguments, frozen=True):
+    name: str
+    group: str = DEFAULT_GROUP
+    dry_run: bool = False
+
+
+class Selection(ScheduleFilter, frozen=True, kw_only=True):
+    dry_run: bool = False
+
+
+class Import(Arguments, frozen=True):
+    lines: list[str]  # Each the JSON text of one schedule.
+
+
+async def import_lines(engine: Engine, given: Import) -> Lines:
+    """`{"index", "refused"}` or `{"index", "warning"}` for a line; `{"saved": n}` for a page."""
+    config = engine.catalog.config
+    bus_targets = {name for name, target in config.targets.items() if isinstance(target, BusTarget)}
+    reader = ScheduleReader(config.daemon, engine.catalog.buses, config.targets, bus_targets)
+    from_file = {schedule.key for schedule in config.schedules.values()}
+    for start in range(0, len(given.lines), PAGE_ROWS):
+        page: list[Schedule] = []
+        notes: list[dict[str, Any]] = []
+        now_ms = engine.clock.now_ms()
+        for index, line in enumerate(given.lines[start : start + PAGE_ROWS], start):
+            try:
+                schedule = reader.read_line(line.encode())
+                if from_file and schedule.key in from_file:
+                    engine.schedules.check_editable(schedule.group, schedule.name)
+            except (ConfigError, ReadOnly) as error:
+                notes.append({"index": index, "refused": str(error)})
+                continue
+            page.append(schedule)
+            if warning := warning_for(schedule, now_ms):
+                notes.append({"index": index, "warning": warning})
+        await engine.schedules.save(page)
+        yield [*notes, {"saved": len(page)}]
+
+
+async def list_schedules(engine: Engine, wanted: Selection) -> Lines:
+    async for page in engine.schedules.pages(wanted):
+        yield [_describe(row) for row in page]
+
+
+async def count(engine: Engine, wanted: Selection) -> Lines:
+    yield {"count": await engine.stored_schedules.count(wanted)}
+
+
+async def show(engine: Engine, given: ByName) -> Lines:
+    yield _describe(engine.schedules.get(given.group, given.name))
+
+
+async def run(engine: Engine, given: ByName) -> Lines:
+    schedule = engine.schedules.get(given.group, given.name).schedule
+    if schedule.delayed_bus:
+        raise ControlError("that is a delayed event, not a schedule; it can only be deleted")
+    yield {"id": await engine.scheduler.fire_now(schedule)}
+
+
+async def delete(engine: Engine, given: ByName) -> Lines:
+    _check_not_a_rule(given.group)
+    engine.schedules.get(given.group, given.name)
+    engine.schedules.check_editable(given.group, given.name)
+    if not given.dry_run:
+        await engine.schedules.delete(given.group, given.name)
+    yield {"deleted": 1, "from_file": 0}
+
+
+async def delete_matching(engine: Engine, wanted: Selection) -> Lines:
+    """For each page, how many went, and how many stay because the file owns them."""
+    _check_not_a_rule(wanted.group)
+    async for deleted, kept in engine.schedules.delete_matching(wanted, dry_run=wanted.dry_run):
+        yield {"deleted": deleted, "from_file": kept}
+
+
+def _check_not_a_rule(group: str | None) -> None:
+    if group == RULES_GROUP:
+        raise ReadOnly("those belong to scheduled rules; disable or delete the rule instead")
+
+
+def _describe(row: StoredSchedule) -> dict[str, Any]:
+    schedule, due_ms = row.schedule, row.timing.due_ms
+    max_late_ms = schedule.max_late_ms
+    return {
+        "name": schedule.name,
+        "group": schedule.group,
+        "expression": schedule.expression,
+        "timezone": schedule.timezone,
+        "state": "disabled"
+        if not schedule.enabled
+        else "finished"
+        if due_ms is None
+        else "enabled",
+        "next": None if due_ms is None else format_time(due_ms),
+        "owner": schedule.owner,
+        "missed": schedule.missed,
+        "max_late": None if max_late_ms is None else format_duration(max_late_ms),
+        "start": time_or_none(schedule.start_ms),
+        "end": time_or_none(schedule.end_ms),
+        "window": format_duration(schedule.window_ms),
+        "delete_after_completion": schedule.delete_after_completion,
+        "targets": [route.target for route in schedule.routes],
+        "event": msgspec.Raw(msgspec.json.format(schedule.event, indent=-1)),
+    }

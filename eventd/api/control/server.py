@@ -1,0 +1,140 @@
+"""Serves the operations on the control socket, and health and metrics there or on a port."""
+
+import socket
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from typing import cast, get_type_hints
+
+import msgspec
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from eventd.api.control import dlq, events, replays, schedules, status, steering, tail
+from eventd.api.control.metrics import registry_for
+from eventd.api.control.operation import Arguments, Lines, Operation
+from eventd.config.values import Address
+from eventd.control.errors import ControlError
+from eventd.engine import Engine
+from eventd.store.database import StorageFull
+from eventd.store.schema import StoreError
+
+MAX_REQUEST_BYTES = 64 * 1024**2
+
+OPERATIONS: dict[str, Operation] = {
+    "status": status.status,
+    "trace": events.trace,
+    "explain": events.explain,
+    "routes": events.routes,
+    "tail": tail.tail,
+    "dlq/list": dlq.list_letters,
+    "dlq/redrive": dlq.redrive,
+    "dlq/purge": dlq.purge,
+    "target/pause": steering.pause,
+    "target/resume": steering.resume,
+    "wait": steering.wait,
+    "clock/now": steering.now,
+    "clock/advance": steering.advance,
+    "backup": steering.backup,
+    "replay/start": replays.start,
+    "replay/show": replays.show,
+    "replay/list": replays.list_replays,
+    "replay/cancel": replays.cancel,
+    "schedule/import": schedules.import_lines,
+    "schedule/list": schedules.list_schedules,
+    "schedule/count": schedules.count,
+    "schedule/show": schedules.show,
+    "schedule/run": schedules.run,
+    "schedule/delete": schedules.delete,
+    "schedule/delete-matching": schedules.delete_matching,
+}
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+@asynccontextmanager
+async def serve_control(
+    listener: socket.socket, engine: Engine, reload: Callable[[], Awaitable[list[str]]]
+) -> AsyncIterator[None]:
+    async def reload_file(_engine: Engine, _given: Arguments) -> Lines:
+        yield {"warnings": await reload()}
+
+    application = _monitoring(engine)
+    for name, operation in (OPERATIONS | {"reload": reload_file}).items():
+        application.router.add_post(f"/v1/{name}", _handler(engine, operation))
+    async with _running(application) as runner:
+        # A copy, since the loop closes what it is given and systemd may own the original.
+        await web.SockSite(runner, listener.dup()).start()
+        yield
+
+
+@asynccontextmanager
+async def serve_metrics(address: Address, engine: Engine) -> AsyncIterator[str]:
+    async with _running(_monitoring(engine)) as runner:
+        await web.TCPSite(runner, address.host, address.port).start()
+        yield f"{address.host}:{runner.addresses[0][1]}"
+
+
+@asynccontextmanager
+async def _running(application: web.Application) -> AsyncIterator[web.AppRunner]:
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        handler_cancellation=True,
+        keepalive_timeout=75,
+        shutdown_timeout=0.1,
+    )
+    await runner.setup()
+    try:
+        yield runner
+    finally:
+        await runner.cleanup()
+
+
+def _monitoring(engine: Engine) -> web.Application:
+    registry = registry_for(engine)
+
+    async def health(_: web.Request) -> web.Response:
+        """Healthy means accepting events. A target that is down is that target's trouble."""
+        engine.database.measure_space()
+        space = engine.database.space
+        if space.is_full:
+            return web.Response(status=503, text=f"refusing events: {space.why_full()}\n")
+        return web.Response(text="ok\n")
+
+    async def metrics(_: web.Request) -> web.Response:
+        body = generate_latest(registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    application = web.Application(client_max_size=MAX_REQUEST_BYTES)
+    application.add_routes([web.get("/healthz", health), web.get("/metrics", metrics)])
+    return application
+
+
+def _handler(
+    engine: Engine, operation: Operation
+) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+    """A reply ends with `{"done": true}` or `{"error": text}`, so one cut short is noticed."""
+    _, arguments_type, _ = get_type_hints(operation).values()
+    decode = msgspec.json.Decoder(arguments_type).decode
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        body = await request.read()
+        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        await response.prepare(request)
+        ending: dict[str, object] = {"done": True}
+        try:
+            lines = operation(engine, decode(body or b"{}"))
+            async with aclosing(cast(AsyncGenerator[object], lines)):
+                async for part in lines:
+                    page = [part] if isinstance(part, dict) else part
+                    await response.write(page if isinstance(page, bytes) else _encode_lines(page))
+        except ConnectionError:
+            return response
+        except (ControlError, StorageFull, StoreError, OSError, msgspec.DecodeError) as error:
+            ending = {"error": str(error)}
+        except OverflowError:
+            ending = {"error": "a number is too large"}
+        await response.write_eof(_encode_lines([ending]))
+        return response
+
+    return handle

@@ -1,0 +1,267 @@
+"""The process: its lock, listeners, signals and shutdown order."""
+
+import asyncio
+import fcntl
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import anyio
+import anyio.to_thread
+import structlog
+
+from eventd import log as logging
+from eventd import paths
+from eventd.api.control.server import serve_control, serve_metrics
+from eventd.api.events_socket import EventsSocket
+from eventd.api.listeners import ListenError, unix_listener
+from eventd.config.load import Config, load_config
+from eventd.config.values import ConfigError, parse_address
+from eventd.control.errors import ControlError
+from eventd.engine import Engine
+from eventd.store.database import StorageFull
+from eventd.store.schema import StoreError
+from eventd.systemd import Systemd
+
+DRAIN_S = 5.0
+SPARE_DESCRIPTORS = 256  # Kept from senders, for the store, targets and commands.
+MAX_DESCRIPTORS = 65_536
+MAX_WARNINGS = 20
+_FIXED_AT_START = (
+    *("data_dir", "socket", "socket_mode", "socket_group"),
+    *("http", "metrics", "max_connections", "log_level"),
+)
+_EXPLAINED = (ConfigError, ControlError, ListenError, StoreError, StorageFull)
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of `eventd run`, which beat the file."""
+
+    config: Path | None = None
+    data_dir: Path | None = None
+    socket: Path | None = None
+    http: str | None = None
+    manual_clock: bool = False
+
+
+def run(options: Options) -> int:
+    """Serve until told to stop, and return the exit status."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during the start must not kill it.
+    _tune_interpreter()
+    writer = None
+    try:
+        daemon = _Daemon(options)
+        writer = logging.configure(daemon.config.daemon.log_level)
+        with _locked(daemon.data_dir):
+            anyio.run(daemon.serve, backend_options={"use_uvloop": True})
+    except Exception as error:
+        cause = _first_cause(error)
+        if writer is not None:
+            explained = isinstance(cause, _EXPLAINED)
+            log.critical("stopped", error=str(cause), exc_info=None if explained else cause)
+            writer.close()
+        if writer is None or not (os.isatty(1) or "JOURNAL_STREAM" in os.environ):
+            print(f"eventd: {cause}", file=sys.stderr, flush=True)
+        # Without the usual clean-up, which would have SQLite write to a file it cannot trust.
+        os._exit(1)
+    log.info("stopped")
+    writer.close()
+    os._exit(0)  # A thread stuck on a hung target must not hold the exit up.
+
+
+class _Daemon:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._systemd = Systemd()
+        self._config_path = options.config
+        if options.config is None and paths.default_config().is_file():
+            self._config_path = paths.default_config()
+        self.config = self._read_config()
+        self.data_dir = options.data_dir or self.config.daemon.data_dir or paths.default_data_dir()
+        self._reloading = asyncio.Lock()
+        self._broken: asyncio.Future[None]
+
+    async def serve(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._broken = loop.create_future()
+        loop.set_exception_handler(self._on_unhandled)
+        settings = self.config.daemon
+        async with AsyncExitStack() as stack:
+            signals = stack.enter_context(
+                anyio.open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+            )
+            engine = Engine(self.data_dir, self.config, manual_clock=self._options.manual_clock)
+            await stack.enter_async_context(engine.running())
+            addresses = await self._serve_tcp(engine, stack)
+            events, control = self._unix_listeners(stack.enter_context(ExitStack()))
+            await stack.enter_async_context(
+                serve_control(control, engine, lambda: self._reload(engine))
+            )
+            descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            spare = min(SPARE_DESCRIPTORS, descriptors // 2)
+            server = EventsSocket(
+                events, engine, min(settings.max_connections, descriptors - spare)
+            )
+            async with anyio.create_task_group() as tasks:
+                for task in (server.run, self._systemd.feed_watchdog, self._watch):
+                    tasks.start_soon(task)
+                gc.freeze()  # The rules are here to stay: spare the collector from walking them.
+                self._warn(self.config, engine)
+                log.info(
+                    "ready",
+                    socket=events.getsockname(),
+                    data_dir=str(self.data_dir),
+                    rules=len(engine.catalog.rules),
+                    targets=len(self.config.targets),
+                    **addresses,
+                )
+                self._systemd.notify("READY=1", "STATUS=Routing events")
+                async for number in signals:
+                    if number != signal.SIGHUP:
+                        break
+                    tasks.start_soon(self._reload_on_signal, engine)
+                self._systemd.notify("STOPPING=1")
+                log.info("stopping")
+                with anyio.move_on_after(DRAIN_S / 2):
+                    await server.drain()
+                with anyio.move_on_after(DRAIN_S):
+                    await engine.drain()
+                tasks.cancel_scope.cancel()
+
+    async def _serve_tcp(self, engine: Engine, stack: AsyncExitStack) -> dict[str, str]:
+        addresses = {}
+        wanted = {"http": self._options.http or self.config.daemon.http}
+        wanted["metrics"] = self.config.daemon.metrics
+        for name, text in wanted.items():
+            if text is None:
+                continue
+            serve = serve_metrics
+            if name == "http":
+                from eventd.api.aws.server import serve_aws  # botocore is slow to import.
+
+                serve = serve_aws
+            try:
+                addresses[name] = await stack.enter_async_context(
+                    serve(parse_address(text), engine)
+                )
+            except (OSError, ValueError) as error:
+                raise ListenError(f"cannot listen on {text}: {error}") from None
+        return addresses
+
+    def _unix_listeners(self, stack: ExitStack) -> tuple[socket.socket, socket.socket]:
+        """The events and control sockets. Those that systemd passed are used as they are."""
+        settings = self.config.daemon
+        passed = {
+            Path(os.fsdecode(given.getsockname())).name == paths.CONTROL_NAME: given
+            for given in self._systemd.sockets
+            if given.family == socket.AF_UNIX
+        }
+        events = passed.get(False)
+        if events is None:
+            path = self._options.socket or settings.socket or paths.default_socket()
+            mode = int(settings.socket_mode, 8)
+        else:
+            path = Path(os.fsdecode(events.getsockname()))
+        control = passed.get(True) or stack.enter_context(
+            unix_listener(paths.control_socket(path), 0o600)
+        )
+        return events or stack.enter_context(
+            unix_listener(path, mode, settings.socket_group)
+        ), control
+
+    def _read_config(self) -> Config:
+        return Config() if self._config_path is None else load_config(self._config_path)
+
+    async def _reload_on_signal(self, engine: Engine) -> None:
+        try:
+            await self._reload(engine)
+        except (ControlError, StorageFull):
+            return  # It has been logged, and there is nobody else to tell.
+
+    async def _reload(self, engine: Engine) -> list[str]:
+        """All of the file takes effect or none of it does. Returns its warnings."""
+        async with self._reloading:
+            self._systemd.reloading()
+            try:
+                config = await anyio.to_thread.run_sync(self._read_config, abandon_on_cancel=True)
+                await engine.control.apply_config(config)
+            except (ConfigError, ControlError, StorageFull) as error:
+                log.error("reload failed: nothing changed", error=str(error))
+                raise ControlError(f"nothing changed: {error}") from None
+            finally:
+                self._systemd.notify("READY=1")
+        warnings = self._warn(config, engine)
+        log.info("reloaded", rules=len(engine.catalog.rules), targets=len(config.targets))
+        return warnings
+
+    def _warn(self, config: Config, engine: Engine) -> list[str]:
+        warnings = [
+            f"daemon.{key} changes only at a restart"
+            for key in _FIXED_AT_START
+            if getattr(config.daemon, key) != getattr(self.config.daemon, key)
+        ]
+        warnings += config.warnings(engine.clock.now_ms())
+        if len(warnings) > MAX_WARNINGS:
+            warnings[MAX_WARNINGS:] = [
+                f"and {len(warnings) - MAX_WARNINGS:,} more; see eventd check"
+            ]
+        for warning in warnings:
+            log.warning("configuration", warning=warning)
+        return warnings
+
+    def _on_unhandled(self, loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        """A callback that raised has left its work half done, so the process must start afresh."""
+        error = context.get("exception")
+        if "handle" in context and error and not isinstance(error, OSError):
+            if not self._broken.done():
+                self._broken.set_exception(error)
+        else:
+            log.warning(context["message"], error=repr(error))
+
+    async def _watch(self) -> None:
+        await self._broken
+
+
+def _tune_interpreter() -> None:
+    # The commit thread needs the GIL for an instant; by default it would wait 5 ms for it.
+    sys.setswitchinterval(0.0002)
+    sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
+    gc.set_threshold(50_000, 20, 100)  # Events make no cycles, so collecting often finds nothing.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_DESCRIPTORS)), hard))
+
+
+@contextmanager
+def _locked(directory: Path) -> Iterator[None]:
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        os.fchmod(descriptor, 0o700)
+    except BlockingIOError:
+        raise StoreError(f"another eventd is already running on {directory}") from None
+    except OSError as error:
+        raise StoreError(f"cannot use the data directory {directory}: {error.strerror}") from None
+    try:
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    """Of several tasks that failed together, prefer one that says why."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    causes = [_first_cause(inner) for inner in error.exceptions]
+    return next((cause for cause in causes if isinstance(cause, _EXPLAINED)), causes[0])
