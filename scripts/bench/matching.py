@@ -86,7 +86,7 @@ def _on_key(operator):
     return {"detail": {"key": [operator]}}
 
 
-# Rule number i of each set. Events carry what `_awkward_fields` gives for a random i.
+# Rule number i of each set. Events carry what `awkward_fields` gives for a random i.
 AWKWARD = {
     "one field, exact": lambda i: _on_key(f"logs/eu/job-{i}/part.gz"),
     "one field, prefixes": lambda i: _on_key({"prefix": f"logs/eu/job-{i}/"}),
@@ -99,7 +99,7 @@ AWKWARD = {
 }
 
 
-def _awkward_fields(i):
+def awkward_fields(i):
     parts = [{"id": i + step, "ok": step == 1} for step in range(3)]
     return {"key": f"logs/eu/job-{i}/part.gz", "n": i, f"flag-{i}": True, "parts": parts}
 
@@ -108,7 +108,7 @@ def awkward_sets(workload, n_rules=5_000, n_events=1_000, seed=1, rounds=3):
     """Rule sets that give an index little to hold on to, on the workload's events."""
     rng = Random(seed)
     lines = [
-        orjson.dumps(event | {"detail": event["detail"] | _awkward_fields(rng.randrange(n_rules))})
+        orjson.dumps(event | {"detail": event["detail"] | awkward_fields(rng.randrange(n_rules))})
         for event in workload.events(n_events, n_rules, seed)
     ]
     results = {}

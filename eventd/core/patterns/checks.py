@@ -7,6 +7,7 @@ If none is an array, each remaining condition is tested by itself, and what the 
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -18,14 +19,16 @@ from eventd.core.patterns.reference import holds
 # Larger clauses go to the reference matcher, since compiling them would be slow.
 MAX_GENERATED_CONDITIONS = 64
 MAX_GENERATED_DEPTH = 12
+MAX_COMPARED_STRINGS = 3  # Comparing with this many is quicker than hashing.
 
-Test = Callable[[Any, "Check"], bool]
+# Given the event, the check itself, and a list for any further checks that the event calls for.
+Test = Callable[[Any, "Check", list[Any]], bool | None]
 
 
 class Check:
     """Whether a clause holds.
 
-    Call it as `check.test(event, check)`: checks with the same work to do share one function.
+    Call it as `check.test(event, check, [])`: checks with the same work to do share one function.
     """
 
     __slots__ = ("_splits", "clause", "test")
@@ -53,9 +56,9 @@ class Check:
         if split is None or _has_dotted_key_along(event, fork):
             return holds(self.clause, event)
         outside, inside = split
-        if outside.test(event, outside):
+        if outside.test(event, outside, []):
             for element in elements(array):
-                if isinstance(element, dict) and inside.test(element, inside):
+                if isinstance(element, dict) and inside.test(element, inside, []):
                     return True
         return False
 
@@ -94,19 +97,19 @@ def _test_for(clause: Clause, proven: Clause) -> Test:
         return _by_reference
     passing = Counter(c.path[:end] for c in clause for end in range(1, len(c.path) + 1))
     forks = tuple(sorted(path for path, count in passing.items() if count > 1))
-    remaining = tuple(condition for condition in clause if condition not in proven)
+    remaining = tuple(sorted((c for c in clause if c not in proven), key=lambda c: c.path))
     test = _tests.get((remaining, forks))
     if test is None:
         test = _tests[remaining, forks] = _compile(remaining, forks)
     return test
 
 
-def _by_reference(event: Any, check: Check) -> bool:
+def _by_reference(event: Any, check: Check, found: list[Any]) -> bool:
     return holds(check.clause, event)
 
 
 def _compile(conditions: Clause, forks: tuple[Path, ...]) -> Test:
-    code = FunctionBuilder("event", "check")
+    code = FunctionBuilder("event", "check", "found")
     objects: dict[Path, str] = {(): "event"}  # The variable that holds the object at each path.
     for fork in forks:
         if dotted := [
@@ -117,7 +120,7 @@ def _compile(conditions: Clause, forks: tuple[Path, ...]) -> Test:
         value = objects[fork] = code.assign(f"{objects[fork[:-1]]}.get({code.bind(fork[-1])})")
         with code.block(f"if not isinstance({value}, dict)"):
             with code.block(f"if type({value}) is list"):
-                code.line(f"return check.with_array(event, {code.bind(fork)}, {value})")
+                code.line(f"return check.with_array(event, {code.bind_rare(fork)}, {value})")
             code.line(f"{value} = NOTHING")
     for condition in conditions:
         _write_condition(code, condition, objects)
@@ -138,13 +141,14 @@ def _write_condition(code: FunctionBuilder, condition: Condition, objects: dict[
             f"else {value} if type({value}) is list else NOTHING"
         )
 
-    bound = code.bind(condition)
-    accepted = f"type({value}) is not list and not isinstance({value}, dict)"
-    accepted += f" and {bound}.accepts({value})"
     if not condition.operators and all(type(key) is str for key in condition.values):
         accepted = f"type({value}) is str and {value} in {code.bind(condition.values)}"
-    elif not condition.values and len(condition.operators) == 1:
-        accepted = accepted.replace(bound, code.bind(condition.operators[0]))
+        if len(condition.values) <= MAX_COMPARED_STRINGS:
+            accepted = f"{value} in {code.bind(tuple(sorted(condition.values)))}"
+    else:
+        lone = not condition.values and len(condition.operators) == 1
+        judge = code.bind(condition.operators[0] if lone else condition)
+        accepted = f"type({value}) in LEAF_TYPES and {judge}.accepts({value})"
 
     # One accepted leaf settles it. Otherwise an array or a dotted key may hold another.
     elsewhere = [f"type({value}) is list"]
@@ -155,6 +159,7 @@ def _write_condition(code: FunctionBuilder, condition: Condition, objects: dict[
         )
     with code.block(f"if not ({accepted})"):
         with code.block(f"if {' or '.join(elsewhere)}"):
-            code.line(f"if not {code.bind(holds_alone)}({bound}, event): return False")
+            alone = code.bind_rare(partial(holds_alone, condition))
+            code.line(f"if not {alone}(event): return False")
         with code.block(f"elif not isinstance({value}, dict)" if condition.or_absent else "else"):
             code.line("return False")

@@ -9,26 +9,34 @@ from contextlib import contextmanager
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
+from weakref import WeakValueDictionary
 
-from eventd.core.patterns.model import NUMBERS
+from eventd.core.patterns.model import LEAF_TYPES, NUMBERS
 
 # NOTHING stands for a missing field: like one, an empty object holds no leaf.
-_GLOBALS = {"NOTHING": {}, "NUMBERS": NUMBERS}
+_GLOBALS = {"NOTHING": {}, "NUMBERS": NUMBERS, "LEAF_TYPES": LEAF_TYPES}
 _MAX_SEPARATE_KEYS = 3  # Past this, one set operation is quicker than a look-up for each.
+_key_sets: WeakValueDictionary[tuple[str, ...], frozenset[str]] = WeakValueDictionary()
 
 
 class FunctionBuilder:
     def __init__(self, *parameters: str) -> None:
         self._parameters = list(parameters)
         self._values: list[object] = []
+        self._rare: list[object] = []
         self._lines: list[str] = []
         self._indent = " "
 
     def bind(self, value: object) -> str:
         """The name by which the function's text can refer to `value`."""
-        self._values.append(value)
+        self._values.append(_shared(value) if type(value) is str else value)
         self._parameters.append(f"bound{len(self._values)}")
         return self._parameters[-1]
+
+    def bind_rare(self, value: object) -> str:
+        """The same for a value that most calls never use, and so should not pay to load."""
+        self._rare.append(value)
+        return f"rare[{len(self._rare) - 1}]"
 
     def assign(self, expression: str) -> str:
         variable = f"value{len(self._lines)}"
@@ -48,12 +56,19 @@ class FunctionBuilder:
     def has_any(self, variable: str, keys: list[str]) -> str:
         """An expression for whether the object in `variable` has one of `keys`."""
         if len(keys) > _MAX_SEPARATE_KEYS:
-            return f"not {variable}.keys().isdisjoint({self.bind(frozenset(keys))})"
+            shared = _key_sets.setdefault(tuple(sorted(keys)), frozenset(keys))
+            return f"not {self.bind(shared)}.isdisjoint({variable})"
         return " or ".join(f"{self.bind(key)} in {variable}" for key in keys)
 
     def build(self) -> Callable[..., Any]:
-        text = "\n".join([f"def generated({', '.join(self._parameters)}):", *self._lines])
-        return FunctionType(_compile(text), _GLOBALS, argdefs=tuple(self._values))
+        text = "\n".join([f"def generated({', '.join(self._parameters)}, rare):", *self._lines])
+        return FunctionType(_compile(text), _GLOBALS, argdefs=(*self._values, tuple(self._rare)))
+
+
+@lru_cache(maxsize=1024)
+def _shared(key: str) -> str:
+    """One copy of each common key, which then stays in the processor's cache."""
+    return key
 
 
 @lru_cache(maxsize=512)

@@ -1,15 +1,15 @@
 """The fields that one node of the index looks at, as a tree with tables at its paths."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from eventd.core.patterns.checks import Test
 from eventd.core.patterns.codegen import FunctionBuilder
 from eventd.core.patterns.filing import filings
 from eventd.core.patterns.leaves import elements
 from eventd.core.patterns.model import Condition, Path, exact_key
-from eventd.core.patterns.tables import ExactTable, Found, Table
-
-Probe = Callable[[Any, Found], None]
+from eventd.core.patterns.tables import Items, Table
 
 # Past these, walking the event is as quick, and generating code would slow each addition.
 MAX_GENERATED_FIELDS = 48
@@ -20,33 +20,36 @@ MAX_GENERATED_ELEMENTS = 32
 class Field:
     """One path: the tables for its leaves, and the paths below it."""
 
-    __slots__ = ("children", "size", "tables")
+    __slots__ = ("children", "overlapping", "size", "tables")
 
     def __init__(self) -> None:
         self.children: dict[str, Field] = {}
         self.tables: dict[type[Table], Table] = {}
+        self.overlapping = 0  # How many conditions here could find one leaf twice.
         self.size = 0  # How many fields lie below this one.
 
     def add(self, condition: Condition, item: object) -> bool:
-        """File `item` under a condition, and say whether that took a new table."""
-        trail = self._trail(condition.path)
-        tables = trail[-1].tables
-        before = len(tables)
+        """File `item` under a condition, and say whether a probe must be compiled again."""
+        field = self._trail(condition.path)[-1]
+        before = field._shape()
         for kind, key in filings(condition):
-            if kind not in tables:
-                tables[kind] = kind()
-            tables[kind].add(key, item)
-        return len(tables) != before
+            if kind not in field.tables:
+                field.tables[kind] = kind()
+            field.tables[kind].add(key, item)
+        field.overlapping += _may_overlap(condition)
+        return field._shape() != before
 
     def remove(self, condition: Condition, item: object) -> bool:
-        """Undo `add`, and say whether that freed a table."""
+        """Undo `add`, and say whether a probe must be compiled again."""
         trail = self._trail(condition.path)
-        tables = trail[-1].tables
-        before = len(tables)
+        field = trail[-1]
+        before = field._shape()
         for kind, key in filings(condition):
-            tables[kind].remove(key, item)
-            if not tables[kind]:
-                del tables[kind]
+            field.tables[kind].remove(key, item)
+            if not field.tables[kind]:
+                del field.tables[kind]
+        field.overlapping -= _may_overlap(condition)
+        changed = field._shape() != before
         for key in reversed(condition.path):
             field = trail.pop()
             if field.tables or field.children:
@@ -54,7 +57,10 @@ class Field:
             del trail[-1].children[key]
             for above in trail:
                 above.size -= 1
-        return len(tables) != before
+        return changed
+
+    def _shape(self) -> object:
+        return [table.shape() for table in self.tables.values()], self.overlapping > 0
 
     def _trail(self, path: Path) -> list["Field"]:
         trail = [self]
@@ -66,13 +72,18 @@ class Field:
             trail.append(trail[-1].children[key])
         return trail
 
-    def walk(self, value: Any, found: Found) -> None:
-        """Find the items whose conditions accept a leaf in `value`, whatever its shape."""
+    def walk(self, value: Any, found: Items) -> None:
+        """Append, once each, the items whose conditions accept a leaf in `value`."""
+        items: set[Any] = set()
+        self._gather(value, items)
+        found += items
+
+    def _gather(self, value: Any, found: set[Any]) -> None:
         if type(value) is list:
             leaves = {}
             for element in elements(value):
                 if isinstance(element, dict):
-                    self.walk(element, found)
+                    self._gather(element, found)
                 elif self.tables:
                     leaves[exact_key(element)] = element
             for table in self.tables.values():
@@ -80,13 +91,13 @@ class Field:
         elif not isinstance(value, dict):
             for table in self.tables.values():
                 if type(value) in table.leaf_types:
-                    table.find(value, found)
+                    table.find_each([value], found)
         elif children := self.children:
             for key in value:
                 if key in children:
-                    children[key].walk(value[key], found)
+                    children[key]._gather(value[key], found)
                 elif "." in key and (field := self._descend(key)):
-                    field.walk(value[key], found)
+                    field._gather(value[key], found)
 
     def _descend(self, dotted_key: str) -> "Field | None":
         field = self
@@ -102,7 +113,11 @@ class Field:
             yield from (f"{key}.{rest}" for rest in child.paths_below())
 
 
-def compile_probe(root: Field) -> Probe:
+def _may_overlap(condition: Condition) -> bool:
+    return bool(condition.operators) and len(condition.operators) + len(condition.values) > 1
+
+
+def compile_probe(root: Field) -> Test:
     """A quicker `root.walk`, which handles the usual shapes and hands `walk` the rest.
 
     With an exact table on a.b, and calling the bound values by what they hold, it is:
@@ -115,14 +130,14 @@ def compile_probe(root: Field) -> Probe:
                 b = a.get("b", NOTHING)
                 if type(b) is str:
                     if b in buckets:
-                        found |= buckets[b]
+                        found += buckets[b]
                 elif ...
 
     It holds the tables themselves, so it needs replacing only when one comes or goes.
     """
     if root.size > MAX_GENERATED_FIELDS:
-        return root.walk
-    code = FunctionBuilder("event", "found")
+        return lambda event, _, found: root.walk(event, found)
+    code = FunctionBuilder("event", "check", "found")
     _write_object(code, root, "event", depth=0)
     return code.build()
 
@@ -133,15 +148,15 @@ def _write_object(code: FunctionBuilder, field: Field, variable: str, depth: int
         _write_members(code, field, variable, depth)
         return
     with code.block(f"if {code.has_any(variable, dotted)}"):
-        code.line(f"{code.bind(field)}.walk({variable}, found)")
+        code.line(f"{code.bind_rare(field)}.walk({variable}, found)")
     with code.block("else"):
         _write_members(code, field, variable, depth)
 
 
 def _write_members(code: FunctionBuilder, field: Field, variable: str, depth: int) -> None:
-    for key, child in field.children.items():
+    for key, child in sorted(field.children.items()):
         value = code.assign(f"{variable}.get({code.bind(key)}, NOTHING)")
-        walk = f"{code.bind(child)}.walk({{}}, found)".format
+        walk = f"{code.bind_rare(child)}.walk({{}}, found)".format
         if depth == MAX_GENERATED_DEPTH or (child.tables and child.children):
             code.line(walk(value))
             continue
@@ -152,7 +167,11 @@ def _write_members(code: FunctionBuilder, field: Field, variable: str, depth: in
                 _write_object(code, child, value, depth + 1)
             if child.size == len(child.children):  # Only here, or each level would double the code.
                 short = f"type({value}) is list and len({value}) <= {MAX_GENERATED_ELEMENTS}"
-                with code.block(f"elif {short}"), code.block(f"for element in {value}"):
+                with (
+                    code.block(f"elif {short}"),
+                    _without_repeats(code),
+                    code.block(f"for element in {value}"),
+                ):
                     with code.block("if isinstance(element, dict)"):
                         _write_members(code, child, "element", depth + 1)
                     code.line(f"else: {walk('element')}")
@@ -165,11 +184,17 @@ def _write_leaf(code: FunctionBuilder, field: Field, value: str) -> None:
         tables = [table for table in field.tables.values() if leaf_type in table.leaf_types]
         if not tables:
             continue
-        with code.block(f"{keyword} type({value}) {test}"):
-            for table in tables:
-                if isinstance(table, ExactTable):
-                    buckets = code.bind(table.buckets)
-                    code.line(f"if {value} in {buckets}: found |= {buckets}[{value}]")
-                else:
-                    code.line(f"{code.bind(table.find)}({value}, found)")
+        with (
+            code.block(f"{keyword} type({value}) {test}"),
+            _without_repeats(code) if field.overlapping else nullcontext(),
+        ):
+            for table in sorted(tables, key=lambda table: type(table).__name__):
+                table.write_find(code, value)
         keyword = "elif"
+
+
+@contextmanager
+def _without_repeats(code: FunctionBuilder) -> Iterator[None]:
+    start = code.assign("len(found)")
+    yield
+    code.line(f"if len(found) > {start} + 1: found[{start}:] = set(found[{start}:])")

@@ -24,6 +24,7 @@ from eventd.core.patterns.text_tables import (
     FoldedExactTable,
     FoldedPrefixTable,
     FoldedSuffixTable,
+    OctetsTable,
     PrefixTable,
     SuffixTable,
     WildcardTable,
@@ -58,6 +59,8 @@ def _filing(operator: Operator) -> Filing:
             return _FOLDED[type(inner)], inner.text
         case Wildcard(head, _, tail):
             return (ExactTable, head) if tail is None else (WildcardTable, operator)
+        case Cidr(host_bits, network, written) if host_bits in (8, 16, 24) and ":" not in written:
+            return OctetsTable, (host_bits // 8, written.rsplit(".", host_bits // 8)[0])
         case Cidr(host_bits, network):
             return CidrTable, (host_bits, network)
         case Numeric(low, high) if low == high:
@@ -103,12 +106,22 @@ class Census:
             grouping = [c for c in options if len(c.path) == len(c.values) == 1 and not c.operators]
             if grouping:
                 return max(grouping, key=lambda condition: condition.path)
-        return min(options, key=self._commonness, default=None)
+        step = min(options, key=self._commonness, default=None)
+        head = step and _head_of_wildcard(step)
+        return head if head and head not in taken else step
 
     def _commonness(self, condition: Condition) -> tuple[bool, int]:
         broad = any(_filing(operator)[0] in _BROAD for operator in condition.operators)
         sharing = sum(map(self._conditions_by_value.__getitem__, _named_values(condition)))
         return broad, sharing * self._uses[condition]
+
+
+def _head_of_wildcard(condition: Condition) -> Condition | None:
+    """The prefix that a lone wildcard implies. Going by that first lets the two share a table."""
+    match condition.operators:
+        case [Wildcard(head, _, tail)] if head and tail is not None and not condition.values:
+            return Condition(condition.path, frozenset(), (Prefix(head),), or_absent=False)
+    return None
 
 
 def _named_values(condition: Condition) -> list[tuple[Path, Any]]:

@@ -14,7 +14,10 @@ from msgspec import Struct, field
 
 Path = tuple[str, ...]
 NUMBERS: frozenset[type] = frozenset({int, float})
+LEAF_TYPES: frozenset[type] = frozenset({str, int, float, bool, type(None)})
 IPV6_MARK = 1 << 129  # Keeps the two address families apart, even under a /0 mask.
+
+_from_bytes = int.from_bytes  # Looking it up costs as much as calling it.
 
 
 class PatternError(ValueError):
@@ -30,8 +33,8 @@ def address_number(text: str) -> int | None:
     """An IP address as a number, or None. `ipaddress` is ten times slower at this."""
     try:
         if ":" in text:
-            return int.from_bytes(inet_pton(AF_INET6, text)) | IPV6_MARK
-        return int.from_bytes(inet_pton(AF_INET, text))
+            return _from_bytes(inet_pton(AF_INET6, text)) | IPV6_MARK
+        return _from_bytes(inet_pton(AF_INET, text))
     except (OSError, ValueError):
         return None
 
@@ -117,11 +120,15 @@ class Exists(Part, frozen=True):
 
 
 class AnythingBut(Part, frozen=True):
+    """Strings or numbers, or else operators; never both."""
+
     values: frozenset[Any] = field(default_factory=frozenset)
     operators: tuple["Operator", ...] = ()
 
     def accepts(self, leaf: Any) -> bool:
-        return not _any_accepts(self.values, self.operators, leaf)
+        if self.operators:
+            return not _any_accepts(self.values, self.operators, leaf)
+        return type(leaf) is bool or leaf not in self.values
 
 
 Operator = Prefix | Suffix | IgnoreCase | Wildcard | Numeric | Cidr | Exists | AnythingBut

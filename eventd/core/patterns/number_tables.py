@@ -1,12 +1,14 @@
 """The tables for `numeric`."""
 
+import heapq
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any
 
+from eventd.core.patterns.codegen import FunctionBuilder
 from eventd.core.patterns.model import NUMBERS, Numeric
-from eventd.core.patterns.tables import Found, SizedTable, Table
+from eventd.core.patterns.tables import Items, SizedTable, Table
 
 
 class RangeTable(SizedTable):
@@ -18,9 +20,6 @@ class RangeTable(SizedTable):
 
     leaf_types = NUMBERS
     MAX_BOUND = 1e300  # Keeps widths and cell sizes finite.
-
-    def _size(self, key: tuple[float, float]) -> float:
-        return key[0]
 
     def add(self, key: Numeric, item: Any) -> None:
         for cell in self._cells(key):
@@ -35,17 +34,28 @@ class RangeTable(SizedTable):
         # No finer than 2**-40 of the bounds, so that dividing by the size is exact.
         width = max(span.high - span.low, abs(span.low) * 2.0**-40)
         exponent = math.frexp(width)[1]
-        size = 2.0 ** (exponent + exponent % 2)  # Powers of four: half as many grids.
-        return {(size, span.low // size), (size, span.high // size)}
+        size = 2 ** (exponent + exponent % 2)  # Powers of four: half as many grids.
+        return {(size, int(span.low // size)), (size, int(span.high // size))}
 
-    def find(self, leaf: float, found: Found) -> None:
+    def find(self, leaf: float, found: Items) -> None:
         try:
-            for size in self.sizes:
-                for low, high, item in self.buckets.get((size, leaf // size), ()):
-                    if low <= leaf <= high:
-                        found.add(item)
+            for size, cells in self.shelves:
+                if (cell := leaf // size) in cells:
+                    for low, high, item in cells[cell]:
+                        if low <= leaf <= high:
+                            found.append(item)
         except OverflowError:
             pass  # An integer too large for a double lies in no range.
+
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        with code.block("try"):
+            for size, cells in self.each_shelf(code):
+                with (
+                    code.block(f"if (cell := {leaf} // {size}) in {cells}"),
+                    code.block(f"for low, high, item in {cells}[cell]"),
+                ):
+                    code.line(f"if low <= {leaf} <= high: found.append(item)")
+        code.line("except OverflowError: pass")
 
 
 class AtLeastTable(Table):
@@ -57,29 +67,33 @@ class AtLeastTable(Table):
         super().__init__()
         self._bounds: list[float] = []
 
-    def _key_added(self, key: float) -> None:
-        self._bounds.insert(bisect_left(self._bounds, key), key)
+    def add(self, key: float, item: Any) -> None:
+        if key not in self.buckets:
+            self._bounds.insert(bisect_left(self._bounds, key), key)
+        super().add(key, item)
 
-    def _key_removed(self, key: float) -> None:
-        del self._bounds[bisect_left(self._bounds, key)]
+    def remove(self, key: float, item: Any) -> None:
+        super().remove(key, item)
+        if key not in self.buckets:
+            del self._bounds[bisect_left(self._bounds, key)]
 
-    def find(self, leaf: float, found: Found) -> None:
+    def find(self, leaf: float, found: Items) -> None:
         if leaf >= self._bounds[0]:  # Also false for NaN, which bisection would misplace.
             for bound in self._bounds[: bisect_right(self._bounds, leaf)]:
-                found |= self.buckets[bound]
+                found += self.buckets[bound]
 
-    def find_each(self, leaves: list[float], found: Found) -> None:
-        self.find(max(_without_nan(leaves), default=math.nan), found)
+    def find_each(self, leaves: list[float], found: set[Any]) -> None:
+        super().find_each(heapq.nlargest(1, _without_nan(leaves)), found)
 
 
 class AtMostTable(AtLeastTable):
     """Keyed by the highest number accepted, negated."""
 
-    def find(self, leaf: float, found: Found) -> None:
+    def find(self, leaf: float, found: Items) -> None:
         super().find(-leaf, found)
 
-    def find_each(self, leaves: list[float], found: Found) -> None:
-        self.find(min(_without_nan(leaves), default=math.nan), found)
+    def find_each(self, leaves: list[float], found: set[Any]) -> None:
+        super().find_each(heapq.nsmallest(1, _without_nan(leaves)), found)
 
 
 def _without_nan(numbers: list[float]) -> Iterator[float]:

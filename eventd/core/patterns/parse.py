@@ -6,7 +6,16 @@ from decimal import Decimal, InvalidOperation
 from itertools import chain, product
 from typing import Any
 
-from eventd.core.patterns.model import Clause, Path, Pattern, PatternError
+from eventd.core.patterns.model import (
+    AnythingBut,
+    Clause,
+    Condition,
+    Operator,
+    Path,
+    Pattern,
+    PatternError,
+    Wildcard,
+)
 from eventd.core.patterns.parse_values import OPERATOR_NAMES, JsonObject, parse_condition
 from eventd.core.patterns.wording import invalid, show
 
@@ -159,7 +168,13 @@ def _join(path: Path, parts: Iterable[Clause]) -> Clause:
 
 
 def _count_values(clauses: list[Clause]) -> int:
-    return sum(len(c.values) + len(c.operators) + c.or_absent for cs in clauses for c in cs)
+    return sum(_weight(c) + c.or_absent for clause in clauses for c in clause)
+
+
+def _weight(part: Condition | Operator) -> int:
+    if isinstance(part, Condition | AnythingBut):
+        return len(part.values) + sum(map(_weight, part.operators))
+    return 1 + len(part.middles) if isinstance(part, Wildcard) else 1
 
 
 def _check_expansion(path: Path, combinations: int, values: int) -> None:

@@ -13,7 +13,7 @@ crowded, and then moves down by one more of its conditions, so no change touches
 from typing import Any
 
 from eventd.core.patterns.checks import Check
-from eventd.core.patterns.fields import Field, Probe, compile_probe
+from eventd.core.patterns.fields import Field, compile_probe
 from eventd.core.patterns.filing import Census
 from eventd.core.patterns.model import Clause, Condition
 from eventd.core.patterns.parse import PatternSource, parse_pattern
@@ -22,44 +22,66 @@ CROWD = 4  # Checking this many clauses costs about as much as another look-up.
 MAX_LEVELS = 8
 
 
-class _Candidate(Check):
-    """One clause of a rule, as it waits at a node."""
+class _Entry(Check):
+    """What a look-up finds: a clause of a rule, or the probe that looks up a node's children.
 
-    __slots__ = ("name", "node")
-    name: str
+    A probe is a test that never passes, but adds the entries it finds to those still to be tried.
+    """
+
+    __slots__ = ("is_branch", "name", "node")
     node: "_Node"
+
+    def __init__(self, name: str = "", clause: Clause = (), is_branch: bool = False) -> None:
+        super().__init__(clause)
+        self.name = name
+        self.is_branch = is_branch  # Of an `$or`, so other entries may give the same name.
 
 
 class _Node:
-    __slots__ = ("candidates", "children", "fields", "parent", "probe", "taken")
+    """A place in the tree. Matching never sees one: its entries are in its parent's tables."""
+
+    __slots__ = ("children", "entries", "fields", "parent", "probe", "taken")
 
     def __init__(self, parent: "_Node | None", taken: Clause) -> None:
         self.parent = parent
         self.taken = taken  # The conditions on the way here from the root.
-        self.candidates: dict[_Candidate, None] = {}
+        self.entries: list[_Entry] = []
         self.children: dict[Condition, _Node] = {}
         self.fields: Field | None = None
-        self.probe: Probe | None = None
+        self.probe: _Entry | None = None
 
     def child(self, condition: Condition) -> "_Node":
         if condition not in self.children:
-            child = self.children[condition] = _Node(self, (*self.taken, condition))
-            self.fields = self.fields or Field()
-            if self.fields.add(condition, child):
-                self.probe = compile_probe(self.fields)
+            self.children[condition] = _Node(self, (*self.taken, condition))
         return self.children[condition]
 
-    def prune(self) -> None:
-        """Drop this node if it is empty, and then any above that it leaves empty."""
-        parent = self.parent
-        if parent is None or parent.fields is None or self.candidates or self.children:
-            return
-        del parent.children[self.taken[-1]]
-        if not parent.children:
-            parent.children, parent.fields, parent.probe = {}, None, None
-            parent.prune()
-        elif parent.fields.remove(self.taken[-1], self):
-            parent.probe = compile_probe(parent.fields)
+    def enter(self, entry: _Entry) -> None:
+        self.entries.append(entry)
+        if self.parent:
+            self.parent._file(self.taken[-1], entry)
+
+    def withdraw(self, entry: _Entry) -> None:
+        self.entries.remove(entry)
+        if self.parent:
+            if not self.entries:
+                del self.parent.children[self.taken[-1]]
+            self.parent._unfile(self.taken[-1], entry)
+
+    def _file(self, condition: Condition, entry: _Entry) -> None:
+        if not self.fields or not self.probe:
+            self.fields, self.probe = Field(), _Entry()
+            self.enter(self.probe)
+        if self.fields.add(condition, entry):
+            self.probe.test = compile_probe(self.fields)
+
+    def _unfile(self, condition: Condition, entry: _Entry) -> None:
+        assert self.fields
+        assert self.probe
+        if not self.children:
+            self.withdraw(self.probe)
+            self.children, self.fields, self.probe = {}, None, None
+        elif self.fields.remove(condition, entry):
+            self.probe.test = compile_probe(self.fields)
 
 
 class RuleSet:
@@ -70,11 +92,11 @@ class RuleSet:
     >>> rules.match({"detail": {"total": 250}})
     ['big']
 
-    Do not add or remove while another thread is using the same set.
+    Several threads may match at once, but do not add or remove while another is.
     """
 
     def __init__(self) -> None:
-        self._rules: dict[str, list[_Candidate]] = {}
+        self._rules: dict[str, list[_Entry]] = {}
         self._census = Census()
         self._root = _Node(None, ())
 
@@ -88,36 +110,38 @@ class RuleSet:
         clauses = parse_pattern(pattern).clauses
         if name in self._rules:
             self.remove(name)
-        candidates = [_Candidate(tuple(map(self._census.enter, clause))) for clause in clauses]
-        self._rules[name] = candidates
-        for candidate in candidates:
-            candidate.name = name
-            self._place(candidate, self._root)
+        self._rules[name] = [
+            _Entry(name, tuple(map(self._census.enter, clause)), is_branch=len(clauses) > 1)
+            for clause in clauses
+        ]
+        for entry in self._rules[name]:
+            self._place(entry, self._root)
 
     def remove(self, name: str) -> None:
         """Remove a rule, or raise KeyError if there is none of that name."""
-        for candidate in self._rules.pop(name):
-            del candidate.node.candidates[candidate]
-            candidate.node.prune()
-            for condition in candidate.clause:
+        for entry in self._rules.pop(name):
+            entry.node.withdraw(entry)
+            for condition in entry.clause:
                 self._census.leave(condition)
 
     def match(self, event: Any) -> list[str]:
         """The names, sorted, of the rules that a parsed JSON object matches."""
         if not isinstance(event, dict):
             return []
-        names = set()
-        reached = {self._root}
-        while reached:
-            node = reached.pop()
-            if probe := node.probe:
-                probe(event, reached)
-            if node.candidates:
-                for candidate in node.candidates:
-                    test = candidate.test
-                    if test(event, candidate):
-                        names.add(candidate.name)
-        return sorted(names)
+        names = []
+        branches = False
+        found = self._root.entries.copy()
+        for entry in found:
+            test = entry.test
+            if test(event, entry, found):
+                names.append(entry.name)
+                if entry.is_branch:
+                    branches = True
+        if branches:
+            names = list(dict.fromkeys(names))
+        if len(names) > 1:
+            names.sort()
+        return names
 
     def __len__(self) -> int:
         return len(self._rules)
@@ -125,22 +149,21 @@ class RuleSet:
     def __contains__(self, name: object) -> bool:
         return name in self._rules
 
-    def _place(self, candidate: _Candidate, node: _Node) -> None:
-        while node.children and (step := self._next_step(candidate, node)):
+    def _place(self, entry: _Entry, node: _Node) -> None:
+        while node.children and (step := self._next_step(entry, node)):
             node = node.child(step)
-        candidate.node = node
-        candidate.compile(proven=node.taken)
-        node.candidates[candidate] = None
-        if len(node.candidates) > CROWD and self._next_step(candidate, node):
+        entry.node = node
+        node.enter(entry.compile(proven=node.taken))
+        if len(node.entries) > CROWD and self._next_step(entry, node):
             self._thin_out(node)
 
     def _thin_out(self, node: _Node) -> None:
-        for candidate in list(node.candidates):
-            if step := self._next_step(candidate, node):
-                del node.candidates[candidate]
-                self._place(candidate, node.child(step))
+        for entry in node.entries.copy():
+            if step := self._next_step(entry, node):
+                self._place(entry, node.child(step))
+                node.withdraw(entry)  # Only now, or the node might be dropped as empty.
 
-    def _next_step(self, candidate: _Candidate, node: _Node) -> Condition | None:
+    def _next_step(self, entry: _Entry, node: _Node) -> Condition | None:
         if len(node.taken) == MAX_LEVELS:
             return None
-        return self._census.next_step(candidate.clause, node.taken)
+        return self._census.next_step(entry.clause, node.taken)

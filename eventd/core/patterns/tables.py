@@ -5,58 +5,84 @@ Filing or withdrawing an item leaves the others as they are.
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections import Counter
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from eventd.core.patterns.model import exact_key
+from eventd.core.patterns.codegen import FunctionBuilder
+from eventd.core.patterns.model import LEAF_TYPES, exact_key
 
-Found = set[Any]
-LEAF_TYPES: frozenset[type] = frozenset({str, int, float, bool, type(None)})
+Items = list[Any]
+Buckets = dict[Any, tuple[Any, ...] | Items]
+MAX_TUPLE_ITEMS = 16  # A tuple is one fetch from memory fewer than a list, but is copied to grow.
+MAX_UNROLLED_SHELVES = 3
+
+
+def _put(buckets: Buckets, key: Any, item: Any) -> None:
+    bucket = buckets.get(key, ())
+    if isinstance(bucket, list):
+        bucket.append(item)
+    else:
+        buckets[key] = (*bucket, item) if len(bucket) < MAX_TUPLE_ITEMS else [*bucket, item]
+
+
+def _take(buckets: Buckets, key: Any, item: Any) -> None:
+    bucket = buckets[key]
+    rest = bucket if isinstance(bucket, list) else list(bucket)
+    rest.remove(item)
+    if rest:
+        buckets[key] = rest if len(rest) > MAX_TUPLE_ITEMS else tuple(rest)
+    else:
+        del buckets[key]
 
 
 class Table(ABC):
-    """Sets of items by key. An empty table is false."""
+    """Items by key. An empty table is false."""
 
     leaf_types: ClassVar[frozenset[type]] = frozenset({str})  # All that `find` may be given.
 
     def __init__(self) -> None:
-        self.buckets: dict[Any, Found] = {}
+        self.buckets: Buckets = {}
 
     def __bool__(self) -> bool:
         return bool(self.buckets)
 
     def add(self, key: Any, item: Any) -> None:
-        if key not in self.buckets:
-            self.buckets[key] = set()
-            self._key_added(key)
-        self.buckets[key].add(item)
+        _put(self.buckets, key, item)
 
     def remove(self, key: Any, item: Any) -> None:
-        self.buckets[key].remove(item)
-        if not self.buckets[key]:
-            del self.buckets[key]
-            self._key_removed(key)
+        _take(self.buckets, key, item)
+
+    def count(self, key: Any) -> int:
+        return len(self.buckets.get(key, ()))
 
     @abstractmethod
-    def find(self, leaf: Any, found: Found) -> None: ...
+    def find(self, leaf: Any, found: Items) -> None:
+        """Append the items of every key that accepts `leaf`."""
 
-    def find_each(self, leaves: list[Any], found: Found) -> None:
+    def find_each(self, leaves: list[Any], found: set[Any]) -> None:
         for leaf in leaves:
-            self.find(leaf, found)
+            items: Items = []
+            self.find(leaf, items)
+            found.update(items)
 
-    def _key_added(self, key: Any) -> None:  # noqa: B027 (optional)
-        pass
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        """`find` as generated code, for a string or number. Short ones are written out in full."""
+        code.line(f"{code.bind(self.find)}({leaf}, found)")
 
-    def _key_removed(self, key: Any) -> None:  # noqa: B027 (optional)
-        pass
+    def shape(self) -> object:
+        """Whatever `write_find` depends on. When this changes, the code is written again."""
+        return None
 
 
 class ExactTable(Table):
     leaf_types = LEAF_TYPES
 
-    def find(self, leaf: Any, found: Found) -> None:
-        if bucket := self.buckets.get(exact_key(leaf)):
-            found |= bucket
+    def find(self, leaf: Any, found: Items) -> None:
+        found += self.buckets.get(exact_key(leaf), ())
+
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        buckets = code.bind(self.buckets)
+        code.line(f"if {leaf} in {buckets}: found += {buckets}[{leaf}]")
 
 
 class ScanTable(Table):
@@ -64,15 +90,15 @@ class ScanTable(Table):
 
     leaf_types = LEAF_TYPES
 
-    def find(self, leaf: Any, found: Found) -> None:
+    def find(self, leaf: Any, found: Items) -> None:
         for operator, bucket in self.buckets.items():
             if operator.accepts(leaf):
-                found |= bucket
+                found += bucket
 
-    def find_each(self, leaves: list[Any], found: Found) -> None:
+    def find_each(self, leaves: list[Any], found: set[Any]) -> None:
         for operator, bucket in self.buckets.items():
             if any(map(operator.accepts, leaves)):
-                found |= bucket
+                found.update(bucket)
 
 
 class SizedTable(Table):
@@ -80,20 +106,53 @@ class SizedTable(Table):
 
     def __init__(self) -> None:
         super().__init__()
-        self._keys_by_size: Counter[float] = Counter()
-        self.sizes: list[Any] = []
+        self._sizes: list[float] = []
+        self.shelves: list[
+            tuple[Any, Buckets]
+        ] = []  # For each size: the cut, and buckets by piece.
 
-    def _size(self, key: Any) -> float:
-        return len(key)
+    def shape(self) -> object:
+        return self._sizes[: MAX_UNROLLED_SHELVES + 1]
 
-    def _key_added(self, key: Any) -> None:
-        size = self._size(key)
-        self._keys_by_size[size] += 1
-        if self._keys_by_size[size] == 1:
-            self.sizes.insert(bisect_left(self.sizes, size), size)
+    def each_shelf(self, code: FunctionBuilder) -> Iterator[tuple[str, str]]:
+        """Names for a cut and its buckets, for each time that a look-up is to be written out."""
+        if len(self.shelves) <= MAX_UNROLLED_SHELVES:
+            yield from ((code.bind(cut), code.bind(buckets)) for cut, buckets in self.shelves)
+        else:
+            with code.block(f"for cut, buckets in {code.bind(self.shelves)}"):
+                yield "cut", "buckets"
 
-    def _key_removed(self, key: Any) -> None:
-        size = self._size(key)
-        self._keys_by_size[size] -= 1
-        if not self._keys_by_size[size]:
-            del self._keys_by_size[size], self.sizes[bisect_left(self.sizes, size)]
+    def _split(self, key: Any) -> tuple[float, Any]:
+        """A key's size, and the piece of a leaf that finds it. By default it is that pair."""
+        size, piece = key
+        return size, piece
+
+    def _cut(self, size: Any) -> Any:
+        return size
+
+    def __bool__(self) -> bool:
+        return bool(self.shelves)
+
+    def _shelf(self, size: float) -> int | None:
+        place = bisect_left(self._sizes, size)
+        return place if self._sizes[place : place + 1] == [size] else None
+
+    def add(self, key: Any, item: Any) -> None:
+        size, piece = self._split(key)
+        if (place := self._shelf(size)) is None:
+            place = bisect_left(self._sizes, size)
+            self._sizes.insert(place, size)
+            self.shelves.insert(place, (self._cut(size), {}))
+        _put(self.shelves[place][1], piece, item)
+
+    def remove(self, key: Any, item: Any) -> None:
+        size, piece = self._split(key)
+        place = bisect_left(self._sizes, size)
+        _take(self.shelves[place][1], piece, item)
+        if not self.shelves[place][1]:
+            del self._sizes[place], self.shelves[place]
+
+    def count(self, key: Any) -> int:
+        size, piece = self._split(key)
+        place = self._shelf(size)
+        return 0 if place is None else len(self.shelves[place][1].get(piece, ()))

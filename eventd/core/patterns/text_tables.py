@@ -1,58 +1,72 @@
 """The tables for operators on strings."""
 
+from functools import lru_cache
+from typing import Any
+
+from eventd.core.patterns.codegen import FunctionBuilder
 from eventd.core.patterns.model import Wildcard, address_number
-from eventd.core.patterns.tables import Found, SizedTable, Table
+from eventd.core.patterns.tables import Items, SizedTable, Table
+
+_slice = lru_cache(maxsize=256)(slice)  # Shared by all tables, so seldom fetched from memory.
 
 
 class PrefixTable(SizedTable):
-    def find(self, leaf: str, found: Found) -> None:
-        for size in self.sizes:
-            if size > len(leaf):
-                break
-            if bucket := self.buckets.get(leaf[:size]):
-                found |= bucket
+    def _split(self, key: str) -> tuple[float, Any]:
+        return len(key), key
+
+    def _cut(self, size: int) -> slice:
+        return _slice(None, size)
+
+    def find(self, leaf: str, found: Items) -> None:
+        for cut, buckets in self.shelves:
+            if (piece := leaf[cut]) in buckets:
+                found += buckets[piece]
+
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        for cut, buckets in self.each_shelf(code):
+            code.line(f"if (piece := {leaf}[{cut}]) in {buckets}: found += {buckets}[piece]")
 
 
-class SuffixTable(SizedTable):
-    def find(self, leaf: str, found: Found) -> None:
-        for size in self.sizes:
-            if size > len(leaf):
-                break
-            if bucket := self.buckets.get(leaf[len(leaf) - size :]):
-                found |= bucket
+class SuffixTable(PrefixTable):
+    def _cut(self, size: int) -> slice:
+        return _slice(-size, None) if size else _slice(0, 0)
 
 
 class InfixTable(SizedTable):
-    def find(self, leaf: str, found: Found) -> None:
-        buckets = self.buckets
-        # Searching for one key costs about as much as one slice, plus one per 100 characters.
-        if len(buckets) * (1 + len(leaf) // 100) <= len(self.sizes) * len(leaf):
-            keys = {key for key in buckets if key in leaf}
-        else:
-            keys = {
-                key
-                for size in self.sizes
-                for start in range(len(leaf) - size + 1)
-                if (key := leaf[start : start + size]) in buckets
-            }
-        for key in keys:
-            found |= buckets[key]
+    def _split(self, key: str) -> tuple[float, Any]:
+        return len(key), key
+
+    def find(self, leaf: str, found: Items) -> None:
+        for size, buckets in self.shelves:
+            # Searching for a key costs about a third of a slice, and more in a long leaf.
+            if len(buckets) * (1 + len(leaf) // 50) <= 3 * len(leaf):
+                pieces = {piece for piece in buckets if piece in leaf}
+            else:
+                starts = range(len(leaf) - size + 1)
+                pieces = {p for start in starts if (p := leaf[start : start + size]) in buckets}
+            for piece in pieces:
+                found += buckets[piece]
 
 
 class FoldedExactTable(Table):
-    def find(self, leaf: str, found: Found) -> None:
-        if bucket := self.buckets.get(leaf.casefold()):
-            found |= bucket
+    def find(self, leaf: str, found: Items) -> None:
+        found += self.buckets.get(leaf.casefold(), ())
+
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        buckets = code.bind(self.buckets)
+        code.line(f"if (folded := {leaf}.casefold()) in {buckets}: found += {buckets}[folded]")
 
 
 class FoldedPrefixTable(PrefixTable):
-    def find(self, leaf: str, found: Found) -> None:
+    def find(self, leaf: str, found: Items) -> None:
         super().find(leaf.casefold(), found)
 
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        super().write_find(code, code.assign(f"{leaf}.casefold()"))
 
-class FoldedSuffixTable(SuffixTable):
-    def find(self, leaf: str, found: Found) -> None:
-        super().find(leaf.casefold(), found)
+
+class FoldedSuffixTable(FoldedPrefixTable, SuffixTable):
+    pass
 
 
 class WildcardTable(Table):
@@ -66,47 +80,73 @@ class WildcardTable(Table):
         self._pieces: dict[type[Table], Table] = {}
         self._filed: dict[Wildcard, tuple[type[Table], str]] = {}
 
-    def _key_added(self, key: Wildcard) -> None:
-        ends: list[tuple[type[Table], str]] = [(PrefixTable, key.head)]
-        ends.append((SuffixTable, key.tail or ""))
-        size = self.MAX_INFIX_CHARS
-        middles: list[tuple[type[Table], str]] = [
-            (InfixTable, middle[max(0, min(start, len(middle) - size)) :][:size])
-            for middle in key.middles
-            for start in range(0, min(len(middle), 20 * size), size)
+    def add(self, key: Wildcard, item: Any) -> None:
+        super().add(key, item)
+        if key not in self._filed:
+            kind, piece = self._filed[key] = min(self._options(key), key=self._cost)
+            self._pieces.setdefault(kind, kind()).add(piece, key)
+
+    def remove(self, key: Wildcard, item: Any) -> None:
+        super().remove(key, item)
+        if key not in self.buckets:
+            kind, piece = self._filed.pop(key)
+            self._pieces[kind].remove(piece, key)
+            if not self._pieces[kind]:
+                del self._pieces[kind]
+
+    def _options(self, wildcard: Wildcard) -> list[tuple[type[Table], str]]:
+        options: list[tuple[type[Table], str]] = [
+            (PrefixTable, wildcard.head),
+            (SuffixTable, wildcard.tail or ""),
         ]
-        options = [option for option in (*ends, *middles) if option[1]] or ends
-        kind, piece = self._filed[key] = min(options, key=self._cost)
-        self._pieces.setdefault(kind, kind()).add(piece, key)
+        size = self.MAX_INFIX_CHARS
+        for middle in wildcard.middles:
+            ends = range(size, len(middle) + size, size)
+            options += [
+                (InfixTable, middle[max(0, min(end, len(middle)) - size) : end]) for end in ends
+            ]
+        return [option for option in options if option[1]] or options
 
     def _cost(self, option: tuple[type[Table], str]) -> tuple[int, bool, int]:
         kind, piece = option
-        sharing = len(self._pieces[kind].buckets.get(piece, ())) if kind in self._pieces else 0
+        sharing = self._pieces[kind].count(piece) if kind in self._pieces else 0
         return sharing // self.CROWD, kind is InfixTable, -len(piece)
 
-    def _key_removed(self, key: Wildcard) -> None:
-        kind, piece = self._filed.pop(key)
-        self._pieces[kind].remove(piece, key)
-        if not self._pieces[kind]:
-            del self._pieces[kind]
-
-    def find(self, leaf: str, found: Found) -> None:
-        wildcards: set[Wildcard] = set()
+    def find(self, leaf: str, found: Items) -> None:
+        wildcards: list[Wildcard] = []
         for table in self._pieces.values():
             table.find(leaf, wildcards)
         for wildcard in wildcards:
             if wildcard.accepts(leaf):
-                found |= self.buckets[wildcard]
+                found += self.buckets[wildcard]
 
 
 class CidrTable(SizedTable):
     """Keyed by (host bits, network)."""
 
-    def _size(self, key: tuple[int, int]) -> float:
-        return key[0]
-
-    def find(self, leaf: str, found: Found) -> None:
+    def find(self, leaf: str, found: Items) -> None:
         if (address := address_number(leaf)) is not None:
-            for host_bits in self.sizes:
-                if bucket := self.buckets.get((host_bits, address >> host_bits)):
-                    found |= bucket
+            for host_bits, buckets in self.shelves:
+                if (network := address >> host_bits) in buckets:
+                    found += buckets[network]
+
+
+class OctetsTable(SizedTable):
+    """IPv4 blocks of whole octets, keyed by (host octets, the text before them).
+
+    An IPv4 address has only one spelling, so a leaf is parsed only once its text is found.
+    """
+
+    def find(self, leaf: str, found: Items) -> None:
+        for octets, buckets in self.shelves:
+            if (stem := leaf.rsplit(".", octets)[0]) in buckets and _is_ipv4(leaf):
+                found += buckets[stem]
+
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        for octets, buckets in self.each_shelf(code):
+            with code.block(f"if (stem := {leaf}.rsplit('.', {octets})[0]) in {buckets}"):
+                code.line(f"if {code.bind_rare(_is_ipv4)}({leaf}): found += {buckets}[stem]")
+
+
+def _is_ipv4(text: str) -> bool:
+    return ":" not in text and address_number(text) is not None

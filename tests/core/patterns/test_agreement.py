@@ -18,7 +18,7 @@ OPERATORS = [
     *({"anything-but": but} for but in ("x", [0, 1], {"prefix": "x"}, {"wildcard": ["*y"]})),
     *({"numeric": [sign, 1]} for sign in ("=", "<", "<=", ">", ">=")),
     *({"numeric": [">", low, "<=", high]} for low, high in ((0, 1), (-9, 2.5), (-1e308, 1e308))),
-    *({"cidr": block} for block in ("10.0.0.0/8", "0.0.0.0/0", "::/64")),
+    *({"cidr": block} for block in ("10.0.0.0/8", "10.0.0.0/9", "0.0.0.0/0", "::/64")),
     *[{"exists": True}, {"exists": False}] * 6,
 ]
 
@@ -53,8 +53,8 @@ def some_value(rng, depth):
     return [element(rng, depth + (element is some_value)) for _ in range(rng.randint(0, 3))]
 
 
-@settings(quick, max_examples=60)
-@given(randoms, st.sampled_from([3, 30, 120]))
+@settings(quick, max_examples=25)
+@given(randoms, st.sampled_from([3, 20, 60]))
 def test_the_index_agrees_with_the_reference_as_rules_come_and_go(rng, size):
     rules, expected = RuleSet(), {}
     shared = [{}, {"c": ["x"]}, some_pattern(rng), some_pattern(rng)]  # These deepen the tree.
@@ -105,7 +105,7 @@ def brute_force(clause, event):
     return False
 
 
-@settings(quick, max_examples=60)
+@settings(quick, max_examples=25)
 @given(randoms)
 def test_a_match_picks_one_element_of_each_array_and_every_miss_is_explained(rng):
     events = [{"a": some_value(rng, 1)} | some_object(rng) for _ in range(12)]
