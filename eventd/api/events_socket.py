@@ -1,14 +1,17 @@
 """The events socket: a line in, and a line out once that event is on disk.
 
-It drives the sockets itself. An asyncio transport closes at the first failed write, which would
-throw away the unread events of a sender that writes and leaves.
+It drives the sockets itself, for the sake of a sender that writes and leaves, whose unread events
+must still be read. An asyncio transport closes at the first failed write, and uvloop stops watching
+a descriptor once it reports an error; so connections sit in a selector, which the loop watches.
 """
 
 import asyncio
 import errno
+import selectors
 import socket
 from collections import deque
 from contextlib import suppress
+from selectors import EVENT_READ, EVENT_WRITE
 
 import anyio
 import msgspec
@@ -39,6 +42,7 @@ class EventsSocket:
         self.engine = engine
         self.connections: set[_Connection] = set()
         self.held_bytes = 0
+        self.selector = selectors.DefaultSelector()
         self._listener = listener
         self._max_connections = max_connections
         self._loop = asyncio.get_running_loop()
@@ -51,6 +55,7 @@ class EventsSocket:
         """Accept connections, and let those that were held back read again in turn."""
         self._listener.setblocking(False)
         self._listen()
+        self._loop.add_reader(self.selector.fileno(), self._serve_ready)
         try:
             while True:
                 await self._has_stalled.wait()
@@ -62,6 +67,8 @@ class EventsSocket:
             self._stop_accepting()
             for connection in list(self.connections):
                 connection.close()
+            self._loop.remove_reader(self.selector.fileno())
+            self.selector.close()
 
     async def drain(self) -> None:
         """Take in what senders have already written, answer it, and hang up."""
@@ -74,6 +81,10 @@ class EventsSocket:
     def stall(self, connection: "_Connection") -> None:
         self._stalled.append(connection)
         self._has_stalled.set()
+
+    def _serve_ready(self) -> None:
+        for key, events in self.selector.select(0):
+            key.data.serve(events)
 
     def _listen(self) -> None:
         if self._accepting:
@@ -109,19 +120,24 @@ class _Connection:
     def __init__(self, peer: socket.socket, server: EventsSocket) -> None:
         peer.setblocking(False)
         self._peer = peer
-        self._descriptor = peer.fileno()
         self._server = server
         self._ingest = server.engine.ingest
-        self._loop = asyncio.get_running_loop()
         self._framer = LineFramer(server.engine.catalog.config.daemon.max_event_bytes)
         self._lines: list[bytes | Refused] = []  # Read, and waiting for room.
         self._unsent = bytearray()
-        self._unanswered = self._held_bytes = 0
-        self._reading = self._writing = self._ended = self._muted = self._closed = False
+        self._unanswered = self._held_bytes = self._watched = 0
+        self._ended = self._muted = self._closed = False
 
     def resume(self) -> None:
         if not self._closed:
             self._submit() if self._lines else self._read()
+
+    def serve(self, events: int) -> None:
+        if events & self._watched & EVENT_WRITE:
+            self._write()
+            self._settle()
+        if events & self._watched & EVENT_READ:
+            self._read()
 
     def refuse_more(self) -> None:
         """The sender's next write fails, and what it already wrote can still be read."""
@@ -129,7 +145,7 @@ class _Connection:
             self._peer.shutdown(socket.SHUT_RD)
 
     def close(self) -> None:
-        self._watch_reading(False)
+        self._watch(EVENT_READ, False)
         self._mute()
         self._closed = True
         self._server.held_bytes -= self._held_bytes
@@ -143,7 +159,7 @@ class _Connection:
         try:
             data = self._peer.recv(READ_BYTES)
         except BlockingIOError:
-            self._watch_reading(True)
+            self._watch(EVENT_READ, True)
             return
         except OSError:  # A reset is reported only after all that was sent has been read.
             data = b""
@@ -162,18 +178,18 @@ class _Connection:
             size_bytes = sum([len(line) for line in lines if type(line) is bytes])
             self._unanswered += 1
             self._ingest.submit(Submission(lines, size_bytes, self._answer))
-        self._watch_reading(not self._ended)
+        self._watch(EVENT_READ, not self._ended)
         self._settle()
 
     def _stall(self) -> None:
-        self._watch_reading(False)
+        self._watch(EVENT_READ, False)
         self._server.stall(self)
 
     def _answer(self, replies: list[Reply]) -> None:
         self._unanswered -= 1
         if not self._muted:
             self._unsent += _encode_replies(replies)
-            if not self._writing:
+            if not self._watched & EVENT_WRITE:
                 self._write()
             if len(self._unsent) > MAX_UNREAD_REPLY_BYTES or self._is_crowding(len(self._unsent)):
                 log.warning("a sender reads no replies: it gets no more, but its events count")
@@ -187,16 +203,12 @@ class _Connection:
             pass
         except OSError:
             self._mute()
-        self._watch_writing(bool(self._unsent))
-
-    def _writable(self) -> None:
-        self._write()
-        self._settle()
+        self._watch(EVENT_WRITE, bool(self._unsent))
 
     def _mute(self) -> None:
         self._muted = True
         self._unsent.clear()
-        self._watch_writing(False)
+        self._watch(EVENT_WRITE, False)
         with suppress(OSError):  # So that a sender that does come to read is not left waiting.
             self._peer.shutdown(socket.SHUT_WR)
 
@@ -213,16 +225,14 @@ class _Connection:
         if self._ended and not (self._lines or self._unanswered or self._unsent):
             self.close()
 
-    def _watch_reading(self, wanted: bool) -> None:
-        if wanted and not self._reading:
-            self._loop.add_reader(self._descriptor, self._read)
-        elif self._reading and not wanted:
-            self._loop.remove_reader(self._descriptor)
-        self._reading = wanted
-
-    def _watch_writing(self, wanted: bool) -> None:
-        if wanted and not self._writing:
-            self._loop.add_writer(self._descriptor, self._writable)
-        elif self._writing and not wanted:
-            self._loop.remove_writer(self._descriptor)
-        self._writing = wanted
+    def _watch(self, event: int, wanted: bool) -> None:
+        before = self._watched
+        self._watched = before | event if wanted else before & ~event
+        if self._watched == before:
+            return
+        if not before:
+            self._server.selector.register(self._peer, self._watched, self)
+        elif self._watched:
+            self._server.selector.modify(self._peer, self._watched, self)
+        else:
+            self._server.selector.unregister(self._peer)

@@ -238,7 +238,9 @@ def _refusal(error: Exception) -> Refused:
     if isinstance(error, UnicodeError):
         return Refused("MalformedJson", "the event is not valid UTF-8")
     if not isinstance(error, msgspec.ValidationError):
-        return Refused("MalformedJson", str(error))
+        # The decoder's words for half a surrogate pair do not say what it is.
+        message = str(error).replace("end of hex escape", r"end of a \u escape or surrogate pair")
+        return Refused("MalformedJson", message)
     message, _, place = str(error).partition(" - at `$.")
     place = place.rstrip("`") or "the event"
     if found := re.fullmatch(r"Object missing required field `(.*)`", message):
