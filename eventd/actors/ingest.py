@@ -93,12 +93,13 @@ class IngestActor:
 
     def submit(self, submission: Submission) -> None:
         """From here on nothing cancels it: it is answered once, after those before it."""
-        answer, started_s = submission.answer, time.perf_counter()
+        # `answered` must not refer to the submission: a cycle would keep every event in memory.
+        answer, internal, started_s = submission.answer, submission.internal, time.perf_counter()
         weight = submission.size_bytes + _ENTRY_OVERHEAD_BYTES * len(submission.entries)
 
         def answered(replies: list[Reply]) -> None:
             answer(replies)
-            if not submission.internal:
+            if not internal:
                 self._stats.ack_latency.observe(time.perf_counter() - started_s, len(replies))
             self.in_flight_bytes -= weight
             self._in_flight -= 1
