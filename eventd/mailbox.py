@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from eventd.store.database import Transaction
 
 EVERYTHING = 2**63
-MAX_HINTS = 256
-MAX_HINT_BYTES = 2 * 1024**2
+MAX_HINTS = 1024
+MAX_HINT_BYTES = 8 * 1024**2  # Of whole batches, which targets share.
 
 
 @dataclass(slots=True, eq=False)

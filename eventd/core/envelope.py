@@ -26,6 +26,7 @@ _TYPE_WORDS = {"str": "a string", "int": "a number", "float": "a number", "bool"
     "array": "an array",
     "object": "an object",
 }
+_LF, _CR = b"\n\r"  # As numbers, which `in` finds several times faster.
 _TOO_DEEP = Refused("InvalidEvent", f"the event is nested deeper than {MAX_DEPTH:,} levels")
 
 
@@ -93,7 +94,7 @@ class EventReader:
             if isinstance(other, Refused):
                 return other
             envelope = other
-        if b"\n" in text or b"\r" in text:
+        if _LF in text or _CR in text:
             envelope.detail = _on_one_line(envelope.detail)
         if afresh:
             envelope.id = envelope.time = None

@@ -17,6 +17,7 @@ from eventd.targets.workers import Workers
 class FileSink(Sink):
     batch_count = 10_000
     batch_bytes = 4 * 1024 * 1024
+    gather_s = 0.1  # A sync costs as much as routing dozens of events. After a lull none waits.
 
     def __init__(self, name: str, target: FileTarget, state_dir: Path) -> None:
         self._target = target

@@ -29,7 +29,7 @@ class TargetActor:
 
     def offer(self, batch: Batch, items: list[int]) -> None:
         self.mailbox.offer(batch, items)
-        self._bell.ring()
+        self.shift.hint_added()
 
     def configure(self, settings: Target) -> None:
         """The backlog stays, and is tried at once under the new settings."""

@@ -52,9 +52,16 @@ class Shift:
         self._limit = settings.concurrency
         self._pacer: Pacer | None = None
         self._paced: asyncio.TimerHandle | None = None
+        self._gather_until_s = 0.0
         self._probing = self._ending = False
         self._has_unkeyed = True
         self._hasten: bool | None = None  # Whether to bring everything forward, or None if no call.
+
+    def hint_added(self) -> None:
+        """Waking costs time at every commit, so it is skipped if something else is sure to."""
+        will_wake = self._paced is not None or self.in_flight >= self._limit
+        if not will_wake or self.settings.max_backlog is not None:
+            self._bell.ring()
 
     def end(self) -> None:
         self._ending = True
@@ -210,6 +217,8 @@ class Shift:
                 take = window.take_fresh
             else:
                 break
+            if sink.gather_s and self._is_gathering():
+                break
             pacer = self._current_pacer()
             count = sink.batch_count if pacer is None else self._allowance(pacer)
             if not count:
@@ -217,6 +226,8 @@ class Shift:
             if group := self._courier.prepare(take(count, sink.batch_bytes), now_ms):
                 if pacer is not None:
                     pacer.spend(len(group), time.monotonic())
+                if sink.gather_s and not self._ordered and not window.has_more:
+                    self._gather_until_s = time.monotonic() + sink.gather_s
                 return group
         return []
 
@@ -247,11 +258,22 @@ class Shift:
     def _allowance(self, pacer: Pacer) -> int:
         now_s = time.monotonic()
         count = min(self._sink.batch_count, pacer.allowance(now_s))
-        if not count and self._paced is None:
-            # Not for long: an edit or a pause should not leave the actor looking busy.
-            wait_s = min(pacer.wait_s(now_s) + 0.001, 1.0)
-            self._paced = asyncio.get_running_loop().call_later(wait_s, self._pace_over)
+        if not count:
+            self._wake_in(pacer.wait_s(now_s))
         return count
+
+    def _is_gathering(self) -> bool:
+        wait_s = self._gather_until_s - time.monotonic()
+        if wait_s <= 0 or self._services.activity.is_awaited:
+            return False
+        self._wake_in(wait_s)
+        return True
+
+    def _wake_in(self, wait_s: float) -> None:
+        if self._paced is None:
+            # Not for long: an edit or a pause should not leave the actor looking busy.
+            wait_s = min(wait_s + 0.001, 1.0)
+            self._paced = asyncio.get_running_loop().call_later(wait_s, self._pace_over)
 
     def _pace_over(self) -> None:
         self._paced = None

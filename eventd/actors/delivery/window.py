@@ -32,6 +32,11 @@ class Window:
         # When it is next worth reading rows, by whether they have their own policy.
         self._rows_due_ms: dict[bool, int | None] = {False: 0, True: 0}
 
+    @property
+    def has_more(self) -> bool:
+        """Whether the last take left anything behind."""
+        return bool(self._fresh or self._rows)
+
     def has_fresh(self) -> bool:
         mailbox = self._mailbox
         while not self._fresh:
@@ -63,15 +68,14 @@ class Window:
         return min((ms for ms in times if ms is not None), default=None)
 
     def take_rows(self, count: int, size_bytes: int) -> list[Delivery]:
-        return _take(self._rows, count, size_bytes)
+        taken: list[Delivery] = []
+        _move(self._rows, taken, count, size_bytes)
+        return taken
 
     def take_fresh(self, count: int, size_bytes: int) -> list[Delivery]:
-        taken = _take(self._fresh, count, size_bytes)
-        while len(taken) < count and not self._fresh and self.has_fresh():
-            left_bytes = size_bytes - sum(len(delivery.event) for delivery in taken)
-            if left_bytes < len(self._fresh[0].event) and taken:
-                break
-            taken += _take(self._fresh, count - len(taken), left_bytes)
+        taken: list[Delivery] = []
+        while len(taken) < count and (size_bytes > 0 or not taken) and self.has_fresh():
+            size_bytes = _move(self._fresh, taken, count, size_bytes)
         return taken
 
     def take_probe_row(self, now_ms: int) -> list[Delivery]:
@@ -103,7 +107,7 @@ class Window:
         ]:
             return self._hold_page(older)
         if oldest_fresh_ms is not None and wanted(oldest_fresh_ms):
-            return _take(self._fresh, limit, PAGE_BYTES)  # One batch: all are the same age.
+            return self.take_fresh(min(limit, len(self._fresh)), PAGE_BYTES)  # One batch, one age.
         return []
 
     def release(self, deliveries: Iterable[Delivery]) -> None:
@@ -154,12 +158,11 @@ class Window:
         return self._queue.load(row)
 
 
-def _take(source: deque[Delivery], count: int, size_bytes: int) -> list[Delivery]:
-    """At least one, if there is any."""
-    taken: list[Delivery] = []
-    for _ in range(min(count, len(source))):
+def _move(source: deque[Delivery], taken: list[Delivery], count: int, size_bytes: int) -> int:
+    """Fill `taken` up to `count`, with one at least. Returns the bytes left, negative if none."""
+    for _ in range(min(count - len(taken), len(source))):
         size_bytes -= len(source[0].event)
         if size_bytes < 0 and taken:
             break
         taken.append(source.popleft())
-    return taken
+    return size_bytes
