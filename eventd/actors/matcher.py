@@ -8,6 +8,7 @@ from typing import cast
 
 import anyio
 import msgspec
+import orjson
 from anyio.streams.memory import MemoryObjectReceiveStream
 
 from eventd.clock import Clock
@@ -37,6 +38,22 @@ class _Draft:
     direct: dict[int, tuple[Route, list[int]]] = field(default_factory=dict)  # By route identity.
     size_bytes: int = 0
     matches: int = 0
+
+    def add(self, event: Event, rule_keys: list[str]) -> bool:
+        """Says whether the batch is now full."""
+        offset = len(self.events)
+        self.events.append(event)
+        for key in rule_keys:
+            self.by_rule[key].append(offset)
+        self.matches += len(rule_keys)
+        self.size_bytes += len(event.body)
+        return self.size_bytes >= BATCH_BYTES or self.matches >= BATCH_MATCHES
+
+    def direct_next(self, routes: tuple[Route, ...]) -> None:
+        """Give the event about to be added routes that no rule chose."""
+        for route in routes:
+            self.direct.setdefault(id(route), (route, []))[1].append(len(self.events))
+        self.matches += len(routes)
 
 
 @dataclass(slots=True)
@@ -105,46 +122,52 @@ class MatcherActor:
         replies: list[Reply]
         if submission.refusal is not None:
             replies = _without_room(entries, submission.refusal)
+        elif submission.internal:
+            replies = [self._route_own(commit, cast(Event, event)) for event in entries]
         else:
-            route, internal = self._route, submission.internal
-            replies = [route(commit, e, internal) if type(e) is Event else e for e in entries]  # type: ignore[misc]
-            if internal:
-                assert all(type(reply) is Accepted for reply in replies), replies
+            replies = self._route_published(commit, entries)
         commit.answers.append((submission, replies))
 
-    def _route(self, commit: _Commit, event: Event, internal: bool) -> Reply:
-        draft, routes = commit.draft, event.routes
-        keys: list[str] = []
-        if routes is None:
+    def _route_published(self, commit: _Commit, entries: list[Event | Refused]) -> list[Reply]:
+        """The one loop that runs for every sender's event, so it makes few calls."""
+        replies: list[Reply] = []
+        buses, limited = self._routing.buses, bool(self.backlog_limits)
+        for event in entries:
+            if isinstance(event, Refused):
+                replies.append(event)
+                continue
             fields = parse_body(event.body)
-            if type(fields) is Refused:
-                return fields
-            rules = self._routing.buses.get(event.bus)
-            if rules is not None:
-                keys = rules.match(fields)
-            elif internal:  # Nobody is there to refuse: it goes to the DLQ, to wait for its bus.
-                routes = (Route(target=TO_BUS + event.bus, bus=event.bus),)
-            else:
-                return Refused("UnknownBus", f"there is no bus {shorten(event.bus)!r}")
-        if not internal:
-            unusual = event.dedup_key is not None or event.deliver_at_ms is not None
-            if (unusual or self.backlog_limits) and (reply := self._admit(commit, event, keys)):
-                return reply
+            if isinstance(fields, Refused):
+                replies.append(fields)
+                continue
+            if event.bus not in buses:
+                replies.append(Refused("UnknownBus", f"there is no bus {shorten(event.bus)!r}"))
+                continue
+            keys = buses[event.bus].match(fields)
+            if limited or event.dedup_key is not None or event.deliver_at_ms is not None:
+                if (reply := self._admit(commit, event, keys)) is not None:
+                    replies.append(reply)
+                    continue
             commit.accepted += 1
+            if not keys:
+                commit.unmatched += 1
+            if commit.draft.add(event, keys):
+                self._seal(commit)
+            replies.append(Accepted(event.id))
+        return replies
 
-        offset = len(draft.events)
-        draft.events.append(event)
-        for key in keys:
-            draft.by_rule[key].append(offset)
-        if routes:
-            for route in routes:
-                draft.direct.setdefault(id(route), (route, []))[1].append(offset)
-            draft.matches += len(routes)
-        elif not keys and event.origin in _COUNTED:
-            commit.unmatched += 1
-        draft.matches += len(keys)
-        draft.size_bytes += len(event.body)
-        if draft.size_bytes >= BATCH_BYTES or draft.matches >= BATCH_MATCHES:
+    def _route_own(self, commit: _Commit, event: Event) -> Reply:
+        """Nobody is there to be refused: one whose bus has gone waits for it in the DLQ."""
+        keys: list[str] = []
+        routes = event.routes
+        if routes is None and event.bus not in self._routing.buses:
+            routes = (Route(target=TO_BUS + event.bus, bus=event.bus),)
+        if routes is None:
+            keys = self._routing.buses[event.bus].match(orjson.loads(event.body))
+            commit.unmatched += not keys and event.origin in _COUNTED
+        else:
+            commit.draft.direct_next(routes)
+        if commit.draft.add(event, keys):
             self._seal(commit)
         return Accepted(event.id)
 

@@ -9,6 +9,7 @@ sends both to `audit` and rule s sends b to `page`:
 """
 
 import zlib
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from msgspec import Struct
@@ -36,12 +37,14 @@ class Batch(Struct):
 
     def work(self) -> tuple[dict[str, list[int]], dict[str, list[int]]]:
         """Each target's items: those under its retry policy, and those under their route's own."""
-        plain: dict[str, list[int]] = {}
-        own_policy: dict[str, list[int]] = {}
+        plain: defaultdict[str, list[int]] = defaultdict(list)
+        own_policy: defaultdict[str, list[int]] = defaultdict(list)
         for slot, route in enumerate(self.routes):
             if route.target:
-                items = (own_policy if route.has_own_policy else plain).setdefault(route.target, [])
-                items += [offset << SLOT_BITS | slot for offset in self.offsets[slot]]
+                is_own = route.arn and route.has_own_policy
+                items = (own_policy if is_own else plain)[route.target]
+                for offset in self.offsets[slot]:
+                    items.append(offset << SLOT_BITS | slot)
         for items in plain.values():
             items.sort()
         return plain, own_policy

@@ -3,6 +3,8 @@
 from eventd.core.envelope import BOM, too_large
 from eventd.core.model import Refused
 
+_OPENING_BRACE = ord("{")
+
 
 class LineFramer:
     """Gives each non-blank line once. An over-long one is refused in its place, and not kept."""
@@ -23,12 +25,11 @@ class LineFramer:
             self._extend(whole.pop(0))
             lines = self.finish()
         limit = self._max_bytes
-        # Nearly every line is a JSON object that fits.
-        lines += [
-            entry
-            for line in whole
-            if (entry := line if line[:1] == b"{" and len(line) <= limit else self._unusual(line))
-        ]
+        for line in whole:
+            if 0 < len(line) <= limit and line[0] == _OPENING_BRACE:  # As nearly every line is.
+                lines.append(line)
+            elif entry := self._unusual(line):
+                lines.append(entry)
         self._extend(rest)
         return lines
 
