@@ -1,0 +1,1 @@
+"""The measuring tools behind scripts/benchmark, scripts/fan-out and scripts/soak."""

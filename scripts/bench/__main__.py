@@ -1,0 +1,81 @@
+"""Run benchmarks, each in turns with its baseline, and print the ratios.
+
+A goal reads "must reach (aim)". Missing one is reported; only wrong work makes the exit status 1.
+The floor is orjson.loads alone on the same events. Data goes under TMPDIR.
+"""
+
+import argparse
+import importlib
+import json
+import sys
+import time
+from pathlib import Path
+
+from scripts.bench import options, report
+from scripts.bench.harness import Run, Unavailable, WrongResult
+
+BENCHMARKS = [
+    "ingest",
+    "ack",
+    "arrival",
+    "delivery",
+    "backlog",
+]
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to check the tools")
+    parser.add_argument("--rounds", type=options.positive, help="default: 3, or 1 with --quick")
+    parser.add_argument("--schedules", type=options.positive, metavar="N", help="default: 1000000")
+    options.add_workload(parser)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="keep the results")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them, as .svg or .png")
+    given = parser.parse_args()
+    if unknown := [name for name in given.names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
+    for path in filter(None, (given.json, given.chart)):
+        if not path.parent.is_dir():
+            parser.error(f"there is no directory {path.parent}")
+    return given
+
+
+def main():
+    given = parse_arguments()
+    run = Run(
+        given.workload,
+        given.quick,
+        given.rounds or (1 if given.quick else 3),
+        given.schedules or (1_000 if given.quick else 1_000_000),
+    )
+    machine = report.machine()
+    print(machine + ("; quick sizes, so the figures mean little" if run.quick else ""))
+    print(report.HEADING, flush=True)
+    rows, results, failed = [], {}, False
+    for name in given.names or BENCHMARKS:
+        started_s, result = time.monotonic(), {"rows": []}
+        try:
+            for row in importlib.import_module(f"scripts.bench.{name}").measure(run):
+                print(report.as_text(row), flush=True)
+                rows.append(row)
+                result["rows"].append(report.as_json(row))
+        except Unavailable as reason:
+            result["skipped"] = str(reason)
+            print(f"{name} was skipped: {reason}", flush=True)
+        except WrongResult as reason:
+            result["failed"], failed = str(reason), True
+            print(f"{name} FAILED: {reason}", flush=True)
+        results[name] = result | {"seconds": round(time.monotonic() - started_s, 1)}
+        if given.json:  # After each, so that a run cut short keeps what it has.
+            kept = {"machine": machine, "quick": run.quick, "benchmarks": results}
+            given.json.write_text(json.dumps(kept, indent=1) + "\n")
+    if given.chart:
+        from scripts.bench import chart  # Only this needs matplotlib.
+
+        chart.draw(rows, machine, given.chart)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""Rows as text and as JSON, and a word on the machine they came from."""
+
+import os
+import platform
+import re
+import subprocess
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+_COLUMNS = "{:<52} {:>7} {:<15} {:<22} {:>18} {:>8}  {}"
+HEADING = _COLUMNS.format("", "ratio", "over rounds", "goal", "eventd", "p99 ms", "baseline")
+
+
+def machine():
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    disk = subprocess.check_output(["df", "--output=fstype", tempfile.gettempdir()], text=True)
+    return (
+        f"{len(os.sched_getaffinity(0))} × {model[1] if model else platform.machine()}, "
+        f"Python {platform.python_version()}, data on {disk.split()[-1]}"
+    )
+
+
+def number(value):
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def as_text(row):
+    ratio = spread = baseline = ""
+    if row.ratios:
+        ratio = number(row.figure)
+    if len(row.ratios) > 1:
+        spread = f"{number(min(row.ratios))} to {number(max(row.ratios))}"
+    notes = row.ours.notes
+    if row.baseline:
+        baseline = f"{row.baseline_name}: {number(row.baseline.value)}"
+        if row.baseline.p99_ms is not None:
+            baseline += f", p99 {number(row.baseline.p99_ms)}"
+        notes = row.baseline.notes | notes
+    remarks = [baseline, *(f"{number(value)} {name}" for name, value in notes.items())]
+    return _COLUMNS.format(
+        row.title,
+        ratio,
+        spread,
+        _goal(row),
+        f"{number(row.ours.value)} {row.unit}",
+        "" if row.ours.p99_ms is None else number(row.ours.p99_ms),
+        "; ".join(filter(None, remarks)),
+    ).rstrip()
+
+
+def as_json(row):
+    return asdict(row) | {"figure": row.figure, "verdict": row.verdict}
+
+
+def _goal(row):
+    if row.goal is None:
+        return ""
+    must, aim = row.goal.must, row.goal.aim
+    bounds = [number(must)] if must is not None else []
+    bounds += [f"({number(aim)})"] if aim is not None else []
+    return f"{'≤' if row.goal.at_most else '≥'}{' '.join(bounds)} {row.verdict}"
