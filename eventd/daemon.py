@@ -1,6 +1,7 @@
 """The process: its lock, listeners, signals and shutdown order."""
 
 import asyncio
+import ctypes
 import fcntl
 import gc
 import os
@@ -35,6 +36,7 @@ DRAIN_S = 5.0
 SPARE_DESCRIPTORS = 256  # Kept from senders, for the store, targets and commands.
 MAX_DESCRIPTORS = 65_536
 MAX_WARNINGS = 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From <malloc.h>.
 _FIXED_AT_START = (
     *("data_dir", "socket", "socket_mode", "socket_group"),
     *("http", "metrics", "max_connections", "log_level"),
@@ -238,6 +240,10 @@ def _tune_interpreter() -> None:
     sys.setswitchinterval(0.0002)
     sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
     gc.set_threshold(50_000, 20, 100)  # Events make no cycles, so collecting often finds nothing.
+    # glibc would give each batch's buffers back to the kernel, and fault them in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 8 * 1024**2)
+        mallopt(_M_TRIM_THRESHOLD, 32 * 1024**2)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_DESCRIPTORS)), hard))
 

@@ -13,7 +13,7 @@ from eventd.activity import Activity
 from eventd.clock import Clock
 from eventd.config.daemon import DaemonSettings
 from eventd.core.envelope import EventReader
-from eventd.core.model import Event, Reply
+from eventd.core.model import Event, Refused, Reply
 from eventd.core.units import format_time
 from eventd.mailbox import Submission
 from eventd.stats import Stats
@@ -28,13 +28,12 @@ _VARIANT_DIGITS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 def random_ids(at_a_time: int = 256) -> Iterator[str]:
     """Version 4 UUIDs, made in bulk: `uuid4()` costs as much as parsing an event."""
     while True:
-        text = bytearray(os.urandom(18 * at_a_time).hex(), "ascii")
+        text = bytearray(os.urandom(18 * at_a_time).hex(" ", 18), "ascii")
         for dash in (8, 13, 18, 23):
-            text[dash::36] = b"-" * at_a_time
-        text[14::36] = b"4" * at_a_time
-        text[19::36] = text[19::36].translate(_VARIANT_DIGITS)
-        ids = text.decode()
-        yield from [ids[start : start + 36] for start in range(0, len(ids), 36)]
+            text[dash::37] = b"-" * at_a_time
+        text[14::37] = b"4" * at_a_time
+        text[19::37] = text[19::37].translate(_VARIANT_DIGITS)
+        yield from text.decode().split(" ")
 
 
 class IngestActor:
@@ -141,12 +140,12 @@ class IngestActor:
             async for submission in self._mailbox:
                 if not submission.even_if_full:
                     submission.refusal = await self._make_room()
-                read, now = self.reader.read, self.time_now()
-                submission.entries = [
-                    read(entry, now) if type(entry) is bytes else entry
-                    for entry in submission.entries
-                ]
+                submission.entries = self._read(submission.entries)
                 self._matcher.send_nowait(submission)  # It holds as many as can be in flight.
+
+    def _read(self, entries: Sequence[bytes | Event | Refused]) -> list[Event | Refused]:
+        read, now = self.reader.read, self.time_now()
+        return [read(entry, now) if isinstance(entry, bytes) else entry for entry in entries]
 
     async def _call(self, submission: Submission) -> list[Reply]:
         replies: asyncio.Future[list[Reply]] = asyncio.get_running_loop().create_future()

@@ -129,15 +129,18 @@ class MatcherActor:
         commit.answers.append((submission, replies))
 
     def _route_published(self, commit: _Commit, entries: list[Event | Refused]) -> list[Reply]:
-        """The one loop that runs for every sender's event, so it makes few calls."""
+        """The one loop that runs for every sender's event, so it makes few calls.
+
+        Even `isinstance` is a slow one here, because a Struct has a metaclass.
+        """
         replies: list[Reply] = []
         buses, limited = self._routing.buses, bool(self.backlog_limits)
         for event in entries:
-            if isinstance(event, Refused):
+            if type(event) is Refused:
                 replies.append(event)
                 continue
             fields = parse_body(event.body)
-            if isinstance(fields, Refused):
+            if type(fields) is Refused:
                 replies.append(fields)
                 continue
             if event.bus not in buses:

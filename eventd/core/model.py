@@ -2,7 +2,7 @@
 
 import re
 from enum import Enum, IntEnum
-from typing import Any
+from typing import Any, final
 
 import msgspec
 from msgspec import Struct
@@ -64,6 +64,7 @@ class Accepted(Struct, omit_defaults=True, gc=False):
     duplicate: bool = False
 
 
+@final
 class Refused(Struct, gc=False):
     error: str  # MalformedJson, InvalidEvent, EventTooLarge, UnknownBus or StorageFull.
     message: str

@@ -230,7 +230,7 @@ class Database:
         while ended := self._commits.get():
             outcome = None
             try:
-                self._writer.execute("COMMIT")
+                self._writer.commit()  # Gives up the GIL once; `execute` would do so four times.
             except Exception as error:
                 outcome = error
             self._loop.call_soon_threadsafe(ended, outcome)
