@@ -91,6 +91,8 @@ def _release(transaction: Transaction, database: Database, seq: int) -> int:
     elif len(needed) <= kept // 2:  # Halving each time keeps all the rewriting linear.
         rows = transaction.execute(batches.LOAD_SQL, (seq,)).fetchall()
         sparse = batches.decode_batch(database, seq, rows).keeping(needed)
+        # SQLite merges pages only on a delete: overwritten, each remnant would keep a whole page.
+        transaction.execute("DELETE FROM body WHERE first_seq = ?", (seq,))
         transaction.execute(
             "UPDATE batch SET kept = ?, bytes = ? WHERE first_seq = ?",
             (len(needed), batches.write_body(transaction, sparse), seq),

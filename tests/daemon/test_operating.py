@@ -48,6 +48,18 @@ def test_a_backlog_outlives_history_without_pinning_its_neighbours(start_manual)
         daemon.trace(ids[100])
 
 
+def test_what_is_left_of_many_batches_shares_pages(start_manual):
+    rare = '[rules.rare]\npattern.detail.rare = [true]\ntargets = ["late"]\n'
+    daemon = start_manual('[daemon]\nhistory = "1m"\n' + LATE + rare)
+    daemon.control.call("target/pause", name="late")
+    empty_bytes = daemon.status()["storage"]["used_bytes"]
+    for _ in range(200):
+        daemon.put(event({"rare": True}), *[event({"pad": "x" * 2300})] * 3)
+    daemon.advance("1m")
+    assert daemon.target("late")["backlog"] == 200
+    assert daemon.status()["storage"]["used_bytes"] - empty_bytes < 200 * 1500
+
+
 def test_history_stays_within_its_size(start):
     daemon = start('[daemon]\nhistory_size = "1MB"')
     ids = daemon.put(*[event({"pad": "x" * 1000})] * 5000)
