@@ -1,29 +1,123 @@
-"""The `eventd` command."""
+"""The `eventd` command. A command's module loads only when it is called, so each starts quickly."""
 
-from pathlib import Path
+import io
+import os
+import sys
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-app = typer.Typer()
+from eventd.cli.options import Socket
+from eventd.cli.output import Failure, warn
+
+# For each heading of the help, its commands and the modules that hold them.
+_COMMANDS = {
+    "Run": {"run": "service", "check": "service", "reload": "service", "init": "init"},
+    "Publish": {"put": "put", "schedule": "schedule", "replay": "replay"},
+    "Look": {name: name for name in ("status", "tail", "trace", "explain", "graph")},
+    "Operate": {"dlq": "dlq", "target": "target", "backup": "backup"},
+    "Test": {"wait": "waiting", "clock": "waiting"},
+}
+
+
+class _LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for modules in _COMMANDS.values() for name in modules]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        known = cmd_name in self.list_commands(ctx)
+        for heading, modules in _COMMANDS.items():
+            for name, module in modules.items():
+                # A mistyped name loads them all, for the nearest to be suggested.
+                if name not in self.commands and (name == cmd_name or not known):
+                    group = typer.main.get_group(import_module(f"{__name__}.{module}").app)
+                    command: Any = group.commands[name]
+                    command.rich_help_panel = heading
+                    self.commands[name] = command
+        return self.commands.get(cmd_name)
+
+
+app = typer.Typer(
+    cls=_LazyGroup,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"eventd {version('eventd')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _root() -> None:
-    """Amazon EventBridge as one self-hosted daemon."""
-
-
-@app.command()
-def run(
-    config: Path | None = None,
-    data_dir: Path | None = None,
-    socket: Path | None = None,
-    http: str | None = None,
-    clock: str = "real",
+def _root(
+    socket: Socket = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
-    from eventd import daemon
+    """Amazon EventBridge as one self-hosted daemon that never loses an event.
 
-    daemon.run(daemon.Options(config, data_dir, socket, http, clock == "manual"))
+    Examples:
+      eventd init && eventd run --config eventd.toml
+      eventd put --source shop --detail-type 'Order Placed'
+      eventd status
+    """
+    if socket is not None:
+        os.environ["EVENTD_SOCKET"] = str(socket)
 
 
 def main() -> None:
-    app()
+    sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        status = 0
+    except OSError as error:
+        warn(f"eventd: {error.filename or 'cannot write'}: {error.strerror}")
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    else:
+        sys.exit(status)
+    os._exit(status)  # An ordinary exit would try again to write what is buffered.
+
+
+def _run() -> int:
+    try:
+        return int(app(prog_name="eventd", standalone_mode=False) or 0)
+    except SystemExit as stop:
+        # Typer and Rich exit with 1 when the reader leaves, as `head` does. That is no failure.
+        if isinstance(stop.__context__, BrokenPipeError):
+            raise stop.__context__ from None
+        raise
+    except typer.TyperException as error:
+        if message := error.format_message():  # Empty when the help was shown instead.
+            warn(f"eventd: {message}")
+            if context := getattr(error, "ctx", None):
+                warn(f"Try '{context.command_path} --help'.")
+        return error.exit_code
+    except typer.Abort:
+        warn("eventd: nothing was changed")
+        return 1
+    except _explained() as error:
+        warn(f"eventd: {error}")
+        return 1
+
+
+def _explained() -> tuple[type[Exception], ...]:
+    """Errors whose message says it all. They are imported only once something has gone wrong."""
+    from eventd.config.values import ConfigError
+    from eventd.control_client import CommandFailed
+    from eventd.events_client import DaemonUnavailable
+
+    return Failure, CommandFailed, ConfigError, DaemonUnavailable

@@ -1,0 +1,54 @@
+"""`eventd backup`."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from eventd.cli.options import Json, Socket, control
+from eventd.cli.output import Failure, report
+from eventd.store.schema import DATABASE_NAME
+
+app = typer.Typer()
+
+
+@app.command()
+def backup(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="Made if need be.")],
+    as_json: Json = False,
+    socket: Socket = None,
+) -> None:
+    """Write a consistent copy of the data while the daemon runs.
+
+    To restore, run a daemon on the copy. The configuration is not in it.
+
+    Examples:
+      eventd backup /srv/backups/monday
+      eventd run --config eventd.toml --data-dir /srv/backups/monday
+    """
+    daemon = control(socket)
+    daemon.call("clock/now")  # So that no directory is made for a daemon that is not there.
+    # Even a stray write-ahead log would be applied to the copy.
+    if any(directory.glob(f"{DATABASE_NAME}*")):
+        raise Failure(f"{directory} already holds eventd's data; give a new directory")
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="unfinished-", dir=directory) as scratch:
+        copy = Path(scratch, DATABASE_NAME)
+        copy.touch(mode=0o600)
+        with copy.open("wb") as file:
+            size_bytes = daemon.download("backup", file)
+        _sync(copy)
+        copy.rename(directory / DATABASE_NAME)
+    _sync(directory)
+    answer = {"directory": str(directory), "bytes": size_bytes}
+    report(as_json, answer, f"Wrote {size_bytes:,} bytes to {directory}.")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,107 @@
+"""`eventd graph`."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple
+
+import typer
+
+from eventd.cli.options import Json, OfflineConfig, Socket, control
+from eventd.cli.output import emit, say
+from eventd.config.load import load_config
+from eventd.core.terminal import escape_controls
+from eventd.core.topology import describe_routes
+
+_DOT_SHAPES = {"bus": "cylinder", "rule": "box", "schedule": "hexagon", "target": "ellipse"}
+_MERMAID_SHAPES = {"bus": "[(%s)]", "rule": "[%s]", "schedule": "{{%s}}", "target": "([%s])"}
+
+app = typer.Typer()
+
+
+class _Node(NamedTuple):
+    kind: str
+    name: str
+    note: str = ""
+    bus: str = ""  # Rules on different buses may share a name.
+
+
+Links = dict[_Node, list[_Node]]
+
+
+@app.command()
+def graph(
+    config: OfflineConfig = None,
+    language: Annotated[
+        Literal["dot", "mermaid"], typer.Option("--format", help="What to write.")
+    ] = "dot",
+    as_json: Json = False,
+    socket: Socket = None,
+) -> None:
+    """Draw buses, rules, schedules and targets as DOT or Mermaid.
+
+    Examples:
+      eventd graph | dot -Tsvg > routes.svg
+      eventd graph --config eventd.toml --format mermaid
+    """
+    if config is None:
+        routes = control(socket).call("routes")
+    else:
+        file = load_config(config, read_secrets=False)
+        routes = describe_routes(
+            file.buses,
+            file.rules.values(),
+            file.schedules.values(),
+            file.targets,
+            lambda name: name,
+            lambda name: file.targets[name].summary,
+        )
+    if as_json:
+        emit(routes)
+        return
+    links = _links(routes)
+    ids = {node: f"{node.kind}{number}" for number, node in enumerate(links, start=1)}
+    for line in (_dot if language == "dot" else _mermaid)(links, ids):
+        say(line)
+
+
+def _links(routes: dict[str, Any]) -> Links:
+    links: Links = {_Node("bus", name): [] for name in routes["buses"]}
+
+    def bus(name: str) -> _Node:
+        links.setdefault(_Node("bus", name), [])
+        return _Node("bus", name)
+
+    targets = {name: _Node("target", name, x["type"]) for name, x in routes["targets"].items()}
+    for rule in routes["rules"]:
+        node = _Node("rule", rule["name"], "" if rule["enabled"] else "disabled", rule["bus"])
+        links[bus(rule["bus"])].append(node)
+        links[node] = [targets[name] for name in rule["targets"]]
+    for schedule in routes["schedules"]:
+        ends = [targets[name] for name in schedule["targets"]]
+        node = _Node("schedule", schedule["name"], schedule["expression"])
+        links[node] = [bus(schedule["bus"])] if schedule["bus"] else ends
+    for name, summary in routes["targets"].items():
+        links[targets[name]] = [bus(summary["bus"])] if "bus" in summary else []
+    return links
+
+
+def _label_lines(node: _Node) -> list[str]:
+    return [escape_controls(text) for text in (node.name, node.note) if text]
+
+
+def _dot(links: Links, ids: dict[_Node, str]) -> Iterator[str]:
+    yield from ("digraph eventd {", "  rankdir=LR;")
+    for node, name in ids.items():
+        label = "\\n".join(re.sub(r'["\\]', r"\\\g<0>", line) for line in _label_lines(node))
+        yield f'  {name} [label="{label}", shape={_DOT_SHAPES[node.kind]}];'
+    yield from (f"  {ids[node]} -> {ids[end]};" for node, ends in links.items() for end in ends)
+    yield "}"
+
+
+def _mermaid(links: Links, ids: dict[_Node, str]) -> Iterator[str]:
+    yield "flowchart LR"
+    for node, name in ids.items():
+        lines = (re.sub(r'["#&<>`*%]', lambda c: f"#{ord(c[0])};", x) for x in _label_lines(node))
+        label = '"' + "<br>".join(lines) + '"'
+        yield f"  {name}{_MERMAID_SHAPES[node.kind] % label}"
+    yield from (f"  {ids[node]} --> {ids[end]}" for node, ends in links.items() for end in ends)

@@ -1,0 +1,58 @@
+"""`eventd schedule next`, the one schedule command that needs no daemon."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from eventd.cli.options import Json, read_time_ms, real_now_ms, text_option
+from eventd.cli.output import Failure, report, warn
+from eventd.core.expression import At, Cron, Expression, ExpressionError, parse_expression
+from eventd.core.units import LAST_MS, format_time
+
+MAX_TIMES = 10_000_000
+
+ExpressionText = Annotated[
+    str, typer.Argument(metavar="EXPR", help="cron(...), rate(...) or at(...).")
+]
+Timezone = Annotated[str, typer.Option("--timezone", metavar="ZONE", help="Such as Asia/Tokyo.")]
+
+
+def next_times(
+    text: ExpressionText,
+    timezone: Timezone = "UTC",
+    after: Annotated[str | None, text_option("--after", "TIME", "By default, now.")] = None,
+    count: Annotated[
+        int, typer.Option("-n", metavar="N", min=1, max=MAX_TIMES, help="How many.")
+    ] = 5,
+    as_json: Json = False,
+) -> None:
+    """Print the next times an expression fires, in UTC, with no daemon.
+
+    Examples:
+      eventd schedule next 'cron(0 9 ? * MON-FRI *)' --timezone Europe/Paris
+      eventd schedule next 'cron(0 0 L * ? *)' --after 2027-01-01T00:00:00Z -n 3
+    """
+    after_ms = real_now_ms() if after is None else read_time_ms("--after", after)
+    try:
+        expression = parse_expression(text, timezone)
+    except ExpressionError as error:
+        raise Failure(str(error)) from None
+    if isinstance(expression, At) and expression.warning:
+        warn(f"warning: {expression.warning}")
+    time = None
+    for time in map(format_time, islice(_times_after(expression, after_ms), count)):
+        report(as_json, {"time": time}, time)
+    if time is None:
+        warn(f"It never fires after {format_time(after_ms)}.")
+
+
+def _times_after(expression: Expression, after_ms: int) -> Iterator[int]:
+    if isinstance(expression, At):
+        yield from [expression.at_ms] if expression.at_ms > after_ms else []
+    elif isinstance(expression, Cron):
+        while (next_ms := expression.next_after(after_ms)) is not None:
+            yield (after_ms := next_ms)
+    else:
+        yield from range(after_ms + expression.period_ms, LAST_MS, expression.period_ms)

@@ -1,0 +1,103 @@
+"""`eventd run`, `check` and `reload`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from eventd import paths
+from eventd.cli.options import Json, Socket, WrongCall, control, real_now_ms, text_option
+from eventd.cli.output import counted, report, warn
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    context: typer.Context,
+    config: Annotated[Path | None, text_option("--config", "FILE", "The configuration.")] = None,
+    data_dir: Annotated[
+        Path | None, text_option("--data-dir", "DIR", "Where events are kept.")
+    ] = None,
+    socket: Annotated[
+        Path | None, text_option("--socket", "PATH", "The events socket; control.sock is by it.")
+    ] = None,
+    http: Annotated[
+        str | None, text_option("--http", "HOST:PORT", "Serve the AWS API here.")
+    ] = None,
+    clock: Annotated[
+        Literal["real", "manual"], typer.Option(help="A manual one is for tests.")
+    ] = "real",
+) -> None:
+    """Run the daemon in the foreground.
+
+    Flags beat the configuration. With none, it uses the XDG directories, or
+    systemd's, and ~/.config/eventd/eventd.toml if that exists.
+
+    Examples:
+      eventd run --config eventd.toml
+      eventd run --http 127.0.0.1:4010 --data-dir ./data --clock manual
+    """
+    from eventd import daemon
+    from eventd.config.values import parse_address
+
+    try:
+        if http is not None:
+            parse_address(http)
+    except ValueError as error:
+        raise WrongCall(f"--http: {error}") from None
+    socket = socket or context.find_root().params["socket"]
+    raise typer.Exit(daemon.run(daemon.Options(config, data_dir, socket, http, clock == "manual")))
+
+
+@app.command()
+def check(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="By default, the one that run reads.")
+    ] = None,
+    skip_secrets: Annotated[
+        bool, typer.Option("--skip-secrets", help="Do not read secrets' files and variables.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Validate a configuration, with no daemon.
+
+    Also warns of rules with no target and targets with no rule.
+
+    Examples:
+      eventd check eventd.toml
+      eventd check --skip-secrets /etc/eventd/eventd.toml
+    """
+    from eventd.config.load import load_config
+
+    file = file or paths.default_config()
+    config = load_config(file, read_secrets=not skip_secrets)
+    warnings = config.warnings(real_now_ms())
+    counts = {"rule": len(config.rules), "target": len(config.targets)}
+    counts["schedule"] = len(config.schedules)
+    _warn_of([] if as_json else warnings)
+    report(
+        as_json,
+        {f"{noun}s": count for noun, count in counts.items()} | {"warnings": warnings},
+        f"{file} is valid: " + ", ".join(counted(count, noun) for noun, count in counts.items()),
+    )
+
+
+@app.command()
+def reload(as_json: Json = False, socket: Socket = None) -> None:
+    """Make the daemon read its configuration again.
+
+    All of the file takes effect, or none of it. SIGHUP does the same, but
+    reports only to the log.
+
+    Examples:
+      eventd reload
+    """
+    answer = control(socket).call("reload")
+    _warn_of([] if as_json else answer["warnings"])
+    report(as_json, answer, "Reloaded.")
+
+
+def _warn_of(warnings: list[str]) -> None:
+    for warning in warnings:
+        warn(f"warning: {warning}")

@@ -1,0 +1,160 @@
+"""`eventd status`."""
+
+import sys
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Annotated, Any
+
+import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.table import Column, Table
+
+from eventd.cli.display import console, state, styled
+from eventd.cli.options import Json, Socket, control
+from eventd.cli.output import counted, emit, say
+from eventd.control_client import ControlClient
+from eventd.core.units import format_duration, shorten
+
+WATCH_INTERVAL_S = 1.0
+PIPED_WIDTH = 10_000  # Nothing is folded for a program that reads it.
+
+Status = dict[str, Any]
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every second.")] = False,
+    as_json: Json = False,
+    socket: Socket = None,
+) -> None:
+    """Show how every target is doing, and say what is wrong.
+
+    Examples:
+      eventd status
+      eventd status --watch
+      eventd status --json | jq .targets.export.backlog
+    """
+    readings = _readings(control(socket), watch)
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    if watch and console.is_terminal and not as_json:
+        first = _view(*next(readings))
+        with Live(first, console=console, auto_refresh=False) as live:
+            for reading in readings:
+                live.update(_view(*reading), refresh=True)
+    for now, rates in readings:
+        if as_json:
+            emit(now)
+        else:
+            console.print(_view(now, rates))
+            if watch:
+                say()
+        sys.stdout.flush()
+
+
+def _readings(
+    daemon: ControlClient, watch: bool
+) -> Iterator[tuple[Status, dict[str, float] | None]]:
+    """Each status, and when watching, the rate of each target. That of accepting is under ""."""
+    before: dict[str, int] = {}
+    before_s = 0.0
+    while True:
+        now, now_s = daemon.call("status"), time.monotonic()
+        counts = {name: facts["delivered"] for name, facts in now["targets"].items()}
+        counts[""] = now["accepted"]
+        rates = {key: (n - before.get(key, n)) / (now_s - before_s) for key, n in counts.items()}
+        yield now, rates if watch else None
+        if not watch:
+            return
+        before, before_s = counts, now_s
+        time.sleep(WATCH_INTERVAL_S)
+
+
+def _view(now: Status, rates: dict[str, float] | None) -> RenderableType:
+    storage = now["storage"]
+    pace = "" if rates is None else f" ({rates['']:,.0f}/s)"
+    parts: list[RenderableType] = [
+        styled(
+            f"{now['accepted']:,} accepted{pace}, {now['unmatched']:,} unmatched, "
+            f"{now['refused']:,} refused; {counted(now['rules'], 'rule')}; "
+            f"{_size(storage['used_bytes'])} of {_size(storage['max_bytes'])} used"
+        )
+    ]
+    if now["clock"] == "manual":
+        parts.append(styled(f"The clock is manual, and reads {now['time']}."))
+    if due := now["schedules"]["next_due"]:
+        fired, when = now["schedules"]["fired"], _clock_time(due, now)
+        parts.append(styled(f"Schedules: {fired:,} fired, next due {when}"))
+    if rates is not None:
+        depths = ", ".join(f"{name} {depth:,}" for name, depth in now["mailboxes"].items())
+        parts.append(styled(f"Mailboxes: {depths}"))
+    troubles = [styled((f"{name}: ", "bold"), words) for name, words in _troubles(now)]
+    parts += ["", *(troubles or [styled(("Nothing is wrong.", "green"))])]
+    return Group(*parts, "", _table(now, rates)) if now["targets"] else Group(*parts)
+
+
+def _table(now: Status, rates: dict[str, float] | None) -> Table:
+    numbers = ["DELIVERED", "WAITING", "DEAD", "OLDEST"]
+    if rates is not None:
+        numbers = ["RATE/S", *numbers, "BREAKER", "MAILBOX"]
+    table = Table(
+        Column("TARGET", overflow="fold"),
+        Column("STATE", no_wrap=True),
+        *(Column(heading, justify="right", no_wrap=True) for heading in numbers),
+        box=None,
+        padding=(0, 1 if rates else 2, 0, 0),
+        pad_edge=False,
+    )
+    # Those in trouble first, since a long table runs off the screen.
+    for name, facts in sorted(now["targets"].items(), key=lambda item: item[1]["state"] == "ok"):
+        age_s = facts["oldest_age_s"]
+        cells = [f"{facts[key]:,}" for key in ("delivered", "backlog", "dead")]
+        cells.append("-" if age_s is None else format_duration(int(age_s) * 1000))
+        if rates is not None:
+            cells = [f"{rates[name]:,.0f}", *cells, facts["breaker"], f"{facts['mailbox']:,}"]
+        table.add_row(styled(name), styled(state(facts["state"])), *cells)
+    return table
+
+
+def _troubles(now: Status) -> Iterator[tuple[str, str]]:
+    storage = now["storage"]
+    if storage["state"] != "ok":
+        what = "full, so events are refused" if storage["state"] == "full" else "nearly full"
+        yield "storage", f"{what}; the disk has {_size(storage['disk_free_bytes'])} free"
+    for name, facts in now["targets"].items():
+        if words := _target_trouble(facts, now):
+            yield name, ", ".join(words)
+
+
+def _target_trouble(facts: dict[str, Any], now: Status) -> list[str]:
+    error, words = shorten(facts["last_error"] or "failing", 200), []
+    if facts["state"] == "missing":
+        words.append(error)
+    elif facts["state"] == "paused":
+        words.append(f"paused since {_clock_time(facts['paused_since'], now)}")
+    elif facts["state"] != "ok":
+        words.append(f"{error} since {_clock_time(facts['failing_since'], now)}")
+    elif facts["catch_up_rate"] and facts["backlog"]:
+        words.append(f"catching up at {facts['catch_up_rate']:g} a second")
+    if words:
+        words.append(f"{facts['backlog']:,} waiting")
+    if facts["next_try"] and facts["state"] in ("down", "failing"):
+        words.append(f"next try {_clock_time(facts['next_try'], now)}")
+    if facts["dead"]:
+        words.append(f"{counted(facts['dead'], 'dead letter')} (see `eventd dlq list`)")
+    return words
+
+
+def _clock_time(text: str, now: Status) -> str:
+    """Local time, with the date unless it is the daemon's today."""
+    moment, today = (datetime.fromisoformat(each).astimezone() for each in (text, now["time"]))
+    return f"{moment:%H:%M:%S}" if moment.date() == today.date() else f"{moment:%Y-%m-%d %H:%M}"
+
+
+def _size(size_bytes: int) -> str:
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 4)
+    return f"{round(size_bytes / 1024**power, 1):g}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -1,0 +1,61 @@
+"""`eventd tail`."""
+
+import sys
+from typing import Annotated
+
+import orjson
+import typer
+
+from eventd.cli.display import raw_fields
+from eventd.cli.options import OnlyBus, Pattern, Socket, control, text_option
+from eventd.cli.output import counted, emit_lines, say, warn
+from eventd.core.units import shorten
+
+DETAIL_CHARS = 300  # On a terminal.
+
+app = typer.Typer()
+
+
+@app.command()
+def tail(
+    pattern: Pattern = None,
+    bus: OnlyBus = None,
+    target: Annotated[
+        str | None, text_option("--target", "NAME", "Only events routed to this target.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each event as JSON.")] = False,
+    routes: Annotated[
+        bool, typer.Option("--routes", help="Print JSON with each event's bus, rules and targets.")
+    ] = False,
+    socket: Socket = None,
+) -> None:
+    """Follow events as they are accepted.
+
+    A reader that falls behind slows nobody, and is told how many it missed.
+
+    Examples:
+      eventd tail
+      eventd tail --pattern '{"source": ["shop"]}' --json | jq .detail
+    """
+    for line in control(socket).lines("tail", pattern=pattern, bus=bus, target=target):
+        fields = raw_fields(line)
+        if "following" in fields:
+            warn("Following events; stop with Ctrl-C.")
+        elif "missed" in fields:
+            warn(f"missed {counted(int(fields['missed']), 'event')}: this reader fell behind")
+            emit_lines([line] if as_json or routes else [])
+        elif as_json or routes:
+            emit_lines([line if routes else fields["event"] + b"\n"])
+        else:
+            _show(line, raw_fields(fields["event"])["detail"].decode())
+        sys.stdout.flush()
+
+
+def _show(line: bytes, detail: str) -> None:
+    found = orjson.loads(line)
+    event, rules, targets = found["event"], found["rules"], found["targets"]
+    on_bus = "" if found["bus"] == "default" else f" on {found['bus']}"
+    route = f"{', '.join(rules)} -> {', '.join(targets) or 'no target'}" if rules else "no rule"
+    say(f"{event['time']}  {event['source']}  {event['detail-type']}")
+    say(f"  {event['id']}{on_bus}  {route}")
+    say(f"  {shorten(detail, DETAIL_CHARS) if sys.stdout.isatty() else detail}")
