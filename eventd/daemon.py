@@ -9,7 +9,7 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +55,7 @@ class Options:
     socket: Path | None = None
     http: str | None = None
     manual_clock: bool = False
+    load: Callable[[Path], Config] = load_config  # The pytest fixture swaps the targets.
 
 
 def run(options: Options) -> int:
@@ -183,7 +184,7 @@ class _Daemon:
         ), control
 
     def _read_config(self) -> Config:
-        return Config() if self._config_path is None else load_config(self._config_path)
+        return Config() if self._config_path is None else self._options.load(self._config_path)
 
     async def _reload_on_signal(self, engine: Engine) -> None:
         try:

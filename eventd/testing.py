@@ -1,0 +1,131 @@
+"""A pytest plugin whose one fixture, `start_eventd`, gives a test a private daemon.
+
+pytest loads this wherever eventd is installed, so it has no hooks, and loads the rest of eventd
+only when the fixture is used.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+__all__ = ["PrivateDaemon", "start_eventd"]
+
+_START_TIMEOUT_S = 60
+_SERVICE_VARIABLES = ("NOTIFY_SOCKET", "JOURNAL_STREAM")  # The test runner's, if it has them.
+
+
+class PrivateDaemon:
+    """A daemon on the manual clock, with a directory of its own. `start_eventd` makes them."""
+
+    def __init__(
+        self, stack: ExitStack, config: str | os.PathLike[str], real: Iterable[str]
+    ) -> None:
+        from eventd.client import Client
+        from eventd.control_client import ControlClient
+
+        # Not pytest's tmp_path, which can be too long for a socket's name.
+        self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eventd-")))
+        self.socket_path = self._directory / "events.sock"
+        self._control = ControlClient(self.socket_path)
+        self._log = self._directory / "log"
+        if isinstance(config, str) and not config.endswith(".toml"):
+            file, base = self._directory / "eventd.toml", Path.cwd()
+            file.write_text(config, encoding="utf-8")
+        else:
+            file = Path(config).resolve(strict=True)
+            base = Path(config).absolute().parent
+        self._start(stack, [str(self._directory), str(file), str(base), *real])
+        self._client = stack.enter_context(Client(self.socket_path))
+
+    def put(self, event: Mapping[str, Any] | str | bytes) -> str:
+        """Publish an event, and return its id."""
+        return self._client.put(event)
+
+    def wait(self) -> None:
+        """Return once nothing is in flight or due."""
+        self._control.call("wait")
+
+    def advance(self, duration: str) -> None:
+        """Move the clock on, as in "90m", through every schedule and retry on the way."""
+        from eventd.core.units import parse_duration_ms
+
+        self._control.call("clock/advance", duration_ms=parse_duration_ms(duration))
+
+    def now(self) -> datetime:
+        return datetime.fromisoformat(self._control.call("clock/now")["time"])
+
+    def delivered(self, target: str) -> list[Any]:
+        """Wait, then return a target's payloads so far, in order: parsed if JSON, else as text."""
+        files = json.loads((self._directory / "targets.json").read_text())
+        if target not in files:
+            raise LookupError(f"{target!r} is not among the recorded targets: {', '.join(files)}")
+        self.wait()
+        path = Path(files[target])
+        return list(map(_parsed, path.read_bytes().splitlines())) if path.exists() else []
+
+    def dead_letters(self) -> list[dict[str, Any]]:
+        """Wait, then return what `eventd dlq list --json` would."""
+        self.wait()
+        return list(self._control.stream("dlq/list"))
+
+    def _start(self, stack: ExitStack, arguments: list[str]) -> None:
+        with self._log.open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "eventd.testing_daemon", *arguments],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env={k: v for k, v in os.environ.items() if k not in _SERVICE_VARIABLES},
+            )
+        stack.enter_context(process)
+        stack.callback(process.kill)
+        deadline_s = time.monotonic() + _START_TIMEOUT_S
+        while not self._is_ready():
+            if process.poll() is not None or time.monotonic() > deadline_s:
+                output = self._log.read_text(errors="replace")
+                pytest.fail(f"the daemon did not start: {output}", pytrace=False)
+            time.sleep(0.01)
+        # pytest shows what a teardown prints only for a test that failed.
+        stack.callback(lambda: print(self._log.read_text(errors="replace"), end=""))
+
+    def _is_ready(self) -> bool:
+        from eventd.control_client import CommandFailed
+
+        try:
+            return bool(self._control.call("clock/now"))
+        except CommandFailed:
+            return False
+
+
+@pytest.fixture
+def start_eventd(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., PrivateDaemon]]:
+    """`start_eventd(config, real=())` starts a daemon that lasts as long as the test.
+
+    `config` is a file or TOML text. Its targets record their payloads instead of sending them,
+    except those named in `real`. EVENTD_SOCKET points at the latest daemon started.
+    """
+    with ExitStack() as stack:
+
+        def start(config: str | os.PathLike[str] = "", real: Iterable[str] = ()) -> PrivateDaemon:
+            daemon = PrivateDaemon(stack, config, [real] if isinstance(real, str) else real)
+            monkeypatch.setenv("EVENTD_SOCKET", str(daemon.socket_path))
+            return daemon
+
+        yield start
+
+
+def _parsed(line: bytes) -> Any:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return line.decode()

@@ -1,0 +1,68 @@
+"""The process behind the pytest fixture: a daemon whose targets are files in its own directory.
+
+Arguments: that directory, the configuration, where its relative paths start, and the names of the
+targets to leave as they are.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from eventd import daemon
+from eventd.config.load import Config, read_config
+from eventd.config.values import ConfigError, Converter, suggestion
+
+# What would reach outside the test, or collide with another daemon.
+_SHARED_SETTINGS = ("http", "metrics", "socket_group")
+
+
+def _private_config(file: Path, base: Path, directory: Path, real: list[str]) -> Config:
+    try:
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ConfigError(f"{file}: {error}") from None
+    original = read_config(document, Converter(base, read_secrets=False))
+    for name in real:
+        if name not in original.targets:
+            raise ConfigError(f"there is no target {name!r}{suggestion(name, original.targets)}")
+    files = {}
+    targets: dict[str, dict[str, Any]] = document.get("targets", {})
+    for number, (name, table) in enumerate(targets.items()):
+        if name not in real and table["type"] != "bus":
+            files[name] = str(directory / f"target-{number}.jsonl")
+            targets[name] = {"type": "file", "path": files[name]}
+    (directory / "targets.json").write_text(json.dumps(files))
+    for key in _SHARED_SETTINGS:
+        document.get("daemon", {}).pop(key, None)
+    for section in ("api", "aws"):
+        document.pop(section, None)
+    return read_config(document, Converter(base))
+
+
+def _stop_with_parent() -> None:
+    """Standard input ends when the tests' process does, even if that is killed."""
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main() -> None:
+    directory, file, base = map(Path, sys.argv[1:4])
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    daemon.run(
+        daemon.Options(
+            config=file,
+            data_dir=directory / "data",
+            socket=directory / "events.sock",
+            manual_clock=True,
+            load=lambda path: _private_config(path, base, directory, sys.argv[4:]),
+        )
+    )
+
+
+if __name__ == "__main__":
+    main()
