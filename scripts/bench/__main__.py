@@ -15,11 +15,9 @@ from scripts.bench import options, report
 from scripts.bench.harness import Run, Unavailable, WrongResult
 
 BENCHMARKS = [
-    "ingest",
-    "ack",
-    "arrival",
-    "delivery",
-    "backlog",
+    *("matching", "awkward", "rules"),
+    *("ingest", "ack", "arrival", "delivery", "putevents", "backlog", "wide", "idle"),
+    *("schedules", "timers", "scan", "linear"),
 ]
 
 

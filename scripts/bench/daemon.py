@@ -14,6 +14,7 @@ from scripts.bench.load import pump
 from tests.support import daemon as support
 
 EVERYTHING = json.loads(support.EVERYTHING)
+WITH_API = ("--http", "127.0.0.1:0")
 
 
 def toml(**sections):
@@ -53,6 +54,7 @@ class Daemon(support.Daemon):
         super().__init__(config, *flags)
         self.control = ControlClient(self.socket, timeout_s=1800)
         self._counted_bytes = {}
+        self._earlier_peak_mb = 0
 
     def __enter__(self):
         try:
@@ -66,6 +68,14 @@ class Daemon(support.Daemon):
         super().start(timeout_s)
         self.start_s = time.perf_counter() - started_s
         return self
+
+    @property
+    def http_port(self):
+        return int(self.ready["http"].rpartition(":")[2])
+
+    def stop(self):
+        self._earlier_peak_mb = self.peak_memory_mb()
+        return super().stop()
 
     def publish(self, lines, count=None, **pace):
         """Send events on a new connection. Each must be acknowledged."""
@@ -87,6 +97,12 @@ class Daemon(support.Daemon):
                 self._counted_bytes[path] = file.tell()
         return count
 
+    def remove_files(self):
+        """As log rotation would. Call it only when no delivery is in flight."""
+        for path in self._counted_bytes:
+            path.unlink()
+        self._counted_bytes.clear()
+
     def cpu_s(self):
         """Over all threads. The figures in /proc move only in steps of 10 ms."""
         clock = ctypes.c_int()
@@ -98,14 +114,17 @@ class Daemon(support.Daemon):
         return memory_mb(self.process.pid)
 
     def peak_memory_mb(self):
-        return memory_mb(self.process.pid, "VmHWM")
+        """Over every start."""
+        return max(self._earlier_peak_mb, memory_mb(self.process.pid, "VmHWM"))
 
     def descriptors(self):
         return len(list(Path(f"/proc/{self.process.pid}/fd").iterdir()))
 
 
 def idle_cpu_ms(daemons, seconds):
-    """The CPU that each daemon uses over the same quiet spell."""
+    """Milliseconds of CPU a second for each daemon, over the same quiet spell."""
     before_s = [daemon.cpu_s() for daemon in daemons]
     time.sleep(seconds)
-    return [(d.cpu_s() - was_s) * 1000 for d, was_s in zip(daemons, before_s, strict=True)]
+    return [
+        (d.cpu_s() - was_s) * 1000 / seconds for d, was_s in zip(daemons, before_s, strict=True)
+    ]

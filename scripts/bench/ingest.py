@@ -10,7 +10,7 @@ from scripts.bench.traffic import Traffic
 
 
 def measure(run):
-    traffic, count = Traffic.of(run), run.size(100_000, 600)
+    traffic, count = Traffic.of(run), run.size(150_000, 600)
     with Daemon(traffic.config()) as daemon, peers.redis(traffic.lines) as redis:
 
         def xadd(in_flight):

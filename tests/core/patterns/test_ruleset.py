@@ -10,7 +10,7 @@ import orjson
 import pytest
 
 from eventd.core.patterns import PatternError, RuleSet, first_miss, matches, parse_pattern
-from scripts.bench import matching, workload
+from scripts.bench import awkward, matching, workload
 from tests.support.shared import SHARED, needs_shared
 
 
@@ -44,7 +44,7 @@ def test_a_removed_rule_is_gone():
 
 def test_rules_that_come_and_go_leave_nothing_behind():
     def churn(start):
-        batch = [make(i) for make in matching.AWKWARD.values() for i in range(start, start + 200)]
+        batch = [make(i) for make in awkward.AWKWARD.values() for i in range(start, start + 200)]
         for number, pattern in enumerate(batch):
             rules.add(f"passing-{number}", pattern)
         for number in range(len(batch)):
@@ -106,14 +106,14 @@ def counting_lines():
         sys.settrace(before)
 
 
-@pytest.mark.parametrize("kind", sorted(matching.AWKWARD.keys() - {"only anything-but"}))
+@pytest.mark.parametrize("kind", sorted(awkward.AWKWARD.keys() - {"only anything-but"}))
 def test_a_change_and_the_next_match_take_no_more_work_among_more_rules(kind):
     def work(size):
-        make = matching.AWKWARD[kind]
+        make = awkward.AWKWARD[kind]
         rules = matching.build({"name": f"{i}", "pattern": make(i)} for i in range(size))
         with counting_lines() as count:
             rules.add("new", make(size))
-            rules.match({"detail": matching.awkward_fields(size)})
+            rules.match({"detail": awkward.awkward_fields(size)})
             rules.remove("new")
         return count[0]
 

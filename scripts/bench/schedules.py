@@ -1,0 +1,161 @@
+"""Many schedules: importing them, starting with them, holding them, and firing them.
+
+The N that are held are due from 7 to 23 hours ahead, so none fires in a run. On top of them come
+a few thousand that fire on the real clock, and then up to a million due in one second.
+"""
+
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from itertools import islice
+from zoneinfo import ZoneInfo
+
+import orjson
+
+from eventd.core.units import format_time
+from scripts.bench.daemon import Daemon, idle_cpu_ms, rule, toml
+from scripts.bench.harness import SEED, Goal, Row, Sample, compare, expect, latency
+from scripts.bench.receiver import Receiver
+from scripts.bench.traffic import encode, file_targets
+
+HOUR_S = 3600
+LARGEST_BURST = 1_000_000
+LINES_PER_CALL = 5_000
+SPREAD_RATE = 200
+PROBE_RATE = 200
+IDLE_NOISE_MS = 0.1  # A second: a ten-thousandth of a core.
+ZONES = [UTC, ZoneInfo("Asia/Tokyo"), ZoneInfo("Asia/Kolkata"), ZoneInfo("America/Lima")]
+_PROBE = [encode({"source": "probe", "detail-type": "Probe", "detail": {}})]
+
+
+def measure(run):
+    count, chance, now_s = run.schedules, random.Random(SEED), time.time()
+    held = f"{count:,} schedules"
+    with Receiver() as receiver:
+        config = toml(
+            targets=file_targets(1) | {"hook": receiver.target("hook")},
+            rules={
+                "burst": rule({"source": ["burst"]}, "file-0"),
+                "spread": rule({"source": ["spread"]}, "hook"),
+            },
+        )
+        with Daemon(config) as full, Daemon(config) as empty:
+            lines = (
+                _line("held", number, **_timing(number, now_s + chance.uniform(7, 23) * HOUR_S))
+                for number in range(count)
+            )
+            rate = _import(full, lines, count)
+            notes = {"bytes each on disk": full.status()["storage"]["used_bytes"] / count}
+            yield Row(f"Import {held}", "a second", Sample(rate, notes=notes))
+
+            ours, theirs = run.interleave(lambda: _restart(full), lambda: _restart(empty))
+            yield compare(f"Start with {held}", "s", ours, "empty", theirs, Goal(1.5, at_most=True))
+
+            time.sleep(run.size(1, 0))
+            used, spared = map(Sample, idle_cpu_ms([full, empty], run.size(10, 0.1)))
+            goal = Goal(spared.value + IDLE_NOISE_MS, at_most=True)
+            yield Row(f"CPU at rest, {held}", "ms/s", used, goal, "empty", spared)
+            notes = {"MB at rest": full.memory_mb(), "MB when empty": empty.memory_mb()}
+
+            late = _lateness(full, receiver, run.size(2_000, 20))
+            yield Row(f"Due to HTTP arrival, {SPREAD_RATE} fires/s, median", "ms", late)
+
+            yield from _burst(full, min(count, LARGEST_BURST), now_s + 6 * HOUR_S)
+            peak = Sample(full.peak_memory_mb(), notes=notes)
+            yield Row(f"Peak memory in all that, {held}", "MB", peak, Goal(200, at_most=True))
+
+
+def _timing(number, due_s):
+    """A cron, a rate or a one-time schedule, by turns, that is first due in that minute."""
+    zone = ZONES[number % len(ZONES)]
+    due = datetime.fromtimestamp(due_s, zone)
+    if number % 3 == 0:
+        return {"expression": f"cron({due.minute} {due.hour} * * ? *)", "timezone": str(zone)}
+    if number % 3 == 1:
+        return {"expression": "rate(1 day)", "start": due.isoformat(timespec="seconds")}
+    return {"expression": f"at({due.isoformat()[:19]})", "timezone": str(zone)}
+
+
+def _line(group, number, **timing):
+    event = {"source": group, "detail-type": "Reminder", "detail": {"number": number}}
+    return orjson.dumps({"name": f"{number:08}", "group": group, "event": event} | timing).decode()
+
+
+def _import(daemon, lines, count):
+    """Schedules a second. The next lines are made while the daemon takes the last ones."""
+
+    def call(page):
+        replies = list(daemon.control.stream("schedule/import", lines=page))
+        expect("remarks on the import", [reply for reply in replies if "saved" not in reply], [])
+        return sum(reply["saved"] for reply in replies)
+
+    started_s, saved = time.perf_counter(), 0
+    with ThreadPoolExecutor(1) as pool:
+        page = list(islice(lines, LINES_PER_CALL))
+        while page:
+            saving = pool.submit(call, page)
+            page = list(islice(lines, LINES_PER_CALL))
+            saved += saving.result()
+    expect("schedules saved", saved, count)
+    return count / (time.perf_counter() - started_s)
+
+
+def _restart(daemon):
+    """From the new process's start to its first ack."""
+    expect("the exit status", daemon.stop(), 0)
+    started_s = time.perf_counter()
+    daemon.start().publish(_PROBE)
+    return Sample(time.perf_counter() - started_s)
+
+
+def _lateness(daemon, receiver, count):
+    first_ms = int(time.time() * 1000) + 1000 + count // 2  # Time enough to import them.
+    due_ms = [first_ms + number * 1000 // SPREAD_RATE for number in range(count)]
+    lines = (
+        _line("spread", number, expression="rate(1 day)", start=format_time(ms, milliseconds=True))
+        for number, ms in enumerate(due_ms)
+    )
+    _import(daemon, lines, count)
+    time.sleep(max(0, due_ms[-1] / 1000 + 0.1 - time.time()))
+    daemon.wait()
+    arrivals = [(each.event["detail"]["number"], each.time_s) for each in receiver.take()]
+    expect("the schedules fired", sorted(number for number, _ in arrivals), list(range(count)))
+    late_s = [time_s - due_ms[number] / 1000 for number, time_s in arrivals]
+    expect("fires that came early", [each for each in late_s if each < -0.001], [])
+    return latency(late_s)
+
+
+def _burst(daemon, count, due_s):
+    """The manual clock steps to their second, which saves guessing how long the import takes."""
+    due_s -= due_s % 60
+    _import(daemon, (_line("burst", n, **_timing(n, due_s)) for n in range(count)), count)
+    daemon.stop()
+    daemon.flags = ("--clock", "manual")
+    daemon.start()
+    daemon.control.call("clock/advance", duration_ms=int(due_s * 1000) - 1 - daemon.now_ms())
+    expect("fires before their time", daemon.new_lines(), 0)
+
+    def probe():
+        return daemon.publish(_PROBE, PROBE_RATE // 4, rate=PROBE_RATE).waits_s
+
+    def fire():
+        started_s = time.perf_counter()
+        daemon.advance("1ms")  # Returns once the deliveries are synced.
+        return time.perf_counter() - started_s
+
+    quiet_s, busy_s = probe() + probe(), []
+    with ThreadPoolExecutor(1) as pool:
+        firing = pool.submit(fire)
+        while not (busy_s and firing.done()):
+            busy_s += probe()
+    with (daemon.directory / "0.out").open("rb") as file:
+        fired = sorted(orjson.loads(line)["detail"]["number"] for line in file)
+    expect("the schedules fired", fired, list(range(count)))
+
+    notes = {"s in all": firing.result()}
+    rate = Sample(count / firing.result(), notes=notes)
+    yield Row(f"{count:,} due in one second, each fired once", "fires/s", rate)
+    busy = latency(busy_s)
+    busy.notes["ms at worst"] = max(busy_s) * 1000
+    yield compare("Ack meanwhile, median", "ms", [busy], "just before", [latency(quiet_s)])
