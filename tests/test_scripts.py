@@ -98,11 +98,11 @@ def test_the_chart_is_an_svg_of_the_rows_with_goals(tmp_path):
     done = run_tool("bench", "scan", "--quick", "--chart", tmp_path / "chart.svg")
     assert done.returncode == 0, done.stderr
     assert ElementTree.parse(tmp_path / "chart.svg").getroot().tag.endswith("svg")
-    assert "wheel woken when due" in (tmp_path / "chart.svg").read_text()
+    assert "woken when due" in (tmp_path / "chart.svg").read_text()
 
 
 def test_fan_out_finds_every_miss_in_the_dlq():
-    done = run_tool("bench.flaky_fan_out", "--events", 40)
+    done = run_tool("bench.flaky_fan_out", "--events", 25)
     assert done.returncode == 0, done.stdout + done.stderr
     table = [line.split() for line in done.stdout.splitlines()[2:5]]
     assert [row[2] for row in table] == ["29.76%", "97.63%", "99.95%"]

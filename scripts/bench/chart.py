@@ -12,7 +12,7 @@ MUST = {"marker": "|", "markersize": 15, "markeredgewidth": 2, "color": INK, "li
 AIM = {"marker": "D", "markersize": 5, "color": INK, "markerfacecolor": "white", "linestyle": ""}
 ROW_INCHES = 0.42
 # Across the page, where bars run from 0 to 1.
-LEFT, FIGURE_AT, DETAIL_AT, RIGHT = -1.3, 1.24, 1.3, 2.3
+LEFT, FIGURE_AT, DETAIL_AT, RIGHT = -1.15, 1.38, 1.42, 2.42
 
 
 def draw(rows, machine, path):
@@ -52,7 +52,7 @@ def _draw_row(axes, y, row):
     measured = f"{number(row.ours.value)} {row.unit}"
     if row.ratios:
         headline = f"{number(row.figure)}×"
-        detail = f"{row.baseline_name} ({measured} to {number(row.baseline.value)})"
+        detail = f"{row.baseline_name} ({measured} vs {number(row.baseline.value)})"
         axes.text(DETAIL_AT, y, detail, va="center", color=FAINT)
     else:
         headline = measured

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 _COLUMNS = "{:<52} {:>7} {:<15} {:<22} {:>18} {:>8}  {}"
-HEADING = _COLUMNS.format("", "ratio", "over rounds", "goal", "eventd", "p99 ms", "baseline")
+HEADING = _COLUMNS.format("", "ratio", "over rounds", "goal", "eventd", "p99 ms", "baseline; notes")
 
 
 def machine():
@@ -31,13 +31,11 @@ def as_text(row):
         ratio = number(row.figure)
     if len(row.ratios) > 1:
         spread = f"{number(min(row.ratios))} to {number(max(row.ratios))}"
-    notes = row.ours.notes
     if row.baseline:
         baseline = f"{row.baseline_name}: {number(row.baseline.value)}"
-        if row.baseline.p99_ms is not None:
-            baseline += f", p99 {number(row.baseline.p99_ms)}"
-        notes = row.baseline.notes | notes
-    remarks = [baseline, *(f"{number(value)} {name}" for name, value in notes.items())]
+        theirs = [] if row.baseline.p99_ms is None else [f"p99 {number(row.baseline.p99_ms)}"]
+        if theirs := theirs + _notes(row.baseline):
+            baseline += f" ({', '.join(theirs)})"
     return _COLUMNS.format(
         row.title,
         ratio,
@@ -45,12 +43,16 @@ def as_text(row):
         _goal(row),
         f"{number(row.ours.value)} {row.unit}",
         "" if row.ours.p99_ms is None else number(row.ours.p99_ms),
-        "; ".join(filter(None, remarks)),
+        "; ".join(filter(None, [baseline, *_notes(row.ours)])),
     ).rstrip()
 
 
 def as_json(row):
     return asdict(row) | {"figure": row.figure, "verdict": row.verdict}
+
+
+def _notes(sample):
+    return [f"{number(value)} {name}" for name, value in sample.notes.items()]
 
 
 def _goal(row):

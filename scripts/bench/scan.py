@@ -36,7 +36,7 @@ def measure(run):
         ]
         scan = [_scan(deadlines_ms)]
         for manner, wake_times in ("when due", _when_due), ("each minute", lambda _: MINUTES_MS):
-            title = f"Daily, {kind}; wheel woken {manner}"
+            title = f"Wheel, daily {kind}, woken {manner}"
             wheel = [_wheel(deadlines_ms, wake_times)]
             yield compare(title, "fires/touch", wheel, "scan", scan, Goal(aim=720))
 
@@ -56,7 +56,7 @@ def _scan(deadlines_ms):
                 fired[key] += 1
                 table[key] += DAY_MS
     expect("what the scan fired", fired, Counter(range(len(table))))
-    return Sample(len(table) / touched, notes={"touches each by the scan": touched / len(table)})
+    return Sample(len(table) / touched, notes={"touches each": touched / len(table)})
 
 
 def _wheel(deadlines_ms, wake_times):
@@ -68,4 +68,4 @@ def _wheel(deadlines_ms, wake_times):
             fired[key] += 1
             wheel.set(key, deadlines_ms[key] + DAY_MS)
     expect("what the wheel fired", fired, Counter(range(count)))
-    return Sample(count / wheel.touched, notes={"by the wheel": wheel.touched / count})
+    return Sample(count / wheel.touched, notes={"touches each": wheel.touched / count})

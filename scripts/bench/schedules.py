@@ -61,7 +61,7 @@ def measure(run):
             late = _lateness(full, receiver, run.size(2_000, 20))
             yield Row(f"Due to HTTP arrival, {SPREAD_RATE} fires/s, median", "ms", late)
 
-            yield from _burst(full, min(count, LARGEST_BURST), now_s + 6 * HOUR_S)
+            yield from _burst(full, min(count, LARGEST_BURST), now_s + 6 * HOUR_S, run.size(8, 1))
             peak = Sample(full.peak_memory_mb(), notes=notes)
             yield Row(f"Peak memory in all that, {held}", "MB", peak, Goal(200, at_most=True))
 
@@ -109,14 +109,26 @@ def _restart(daemon):
     return Sample(time.perf_counter() - started_s)
 
 
-def _lateness(daemon, receiver, count):
-    first_ms = int(time.time() * 1000) + 1000 + count // 2  # Time enough to import them.
+def _import_spread(daemon, receiver, count, lead_ms):
+    """Schedules that fire evenly from a moment ahead. Returns their due times."""
+    first_ms = int(time.time() * 1000) + lead_ms
     due_ms = [first_ms + number * 1000 // SPREAD_RATE for number in range(count)]
     lines = (
         _line("spread", number, expression="rate(1 day)", start=format_time(ms, milliseconds=True))
         for number, ms in enumerate(due_ms)
     )
     _import(daemon, lines, count)
+    if time.time() * 1000 < first_ms:
+        return due_ms
+    # The import overran their start, so some would be late or wait for tomorrow.
+    list(daemon.control.stream("schedule/delete-matching", group="spread"))
+    daemon.wait()
+    receiver.take()
+    return _import_spread(daemon, receiver, count, lead_ms * 2)
+
+
+def _lateness(daemon, receiver, count):
+    due_ms = _import_spread(daemon, receiver, count, lead_ms=100 + count // 2)
     time.sleep(max(0, due_ms[-1] / 1000 + 0.1 - time.time()))
     daemon.wait()
     arrivals = [(each.event["detail"]["number"], each.time_s) for each in receiver.take()]
@@ -126,7 +138,7 @@ def _lateness(daemon, receiver, count):
     return latency(late_s)
 
 
-def _burst(daemon, count, due_s):
+def _burst(daemon, count, due_s, quiet_probes):
     """The manual clock steps to their second, which saves guessing how long the import takes."""
     due_s -= due_s % 60
     _import(daemon, (_line("burst", n, **_timing(n, due_s)) for n in range(count)), count)
@@ -144,7 +156,7 @@ def _burst(daemon, count, due_s):
         daemon.advance("1ms")  # Returns once the deliveries are synced.
         return time.perf_counter() - started_s
 
-    quiet_s, busy_s = probe() + probe(), []
+    quiet_s, busy_s = [wait_s for _ in range(quiet_probes) for wait_s in probe()], []
     with ThreadPoolExecutor(1) as pool:
         firing = pool.submit(fire)
         while not (busy_s and firing.done()):

@@ -21,7 +21,7 @@ FIGURES = [("insert", "µs"), ("cancel", "µs"), ("fire", "µs"), ("memory", "by
 
 def measure(run):
     chance = random.Random(SEED)
-    delays_ms = [chance.randrange(MINUTE_MS, DAY_MS) for _ in range(run.size(20_000, 50))]
+    delays_ms = [chance.randrange(MINUTE_MS, DAY_MS) for _ in range(run.size(10_000, 50))]
     spread_ms = run.size(1000, 50)
     rounds = run.interleave(
         *(partial(_measure, kind, delays_ms, spread_ms) for kind in CONTENDERS.values())
