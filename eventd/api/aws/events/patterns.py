@@ -1,0 +1,36 @@
+"""Event patterns as the API takes them, and TestEventPattern."""
+
+import orjson
+
+from eventd.api.aws import quotas
+from eventd.api.aws.call import Call, Members
+from eventd.api.aws.errors import ApiError, bad_parameter
+from eventd.core.envelope import MAX_EVENT_BYTES
+from eventd.core.patterns import Pattern, PatternError, RuleSet, parse_pattern
+
+_ENVELOPE = ("id", "account", "source", "time", "region", "detail-type")
+
+
+def read_pattern(call: Call, text: str) -> Pattern:
+    quotas.PATTERN_CHARS.check(call, len(text))
+    try:
+        return parse_pattern(text)
+    except PatternError as error:
+        message = f"Event pattern is not valid. Reason: {error}"
+        raise ApiError("InvalidEventPatternException", message) from None
+
+
+async def try_pattern(call: Call, given: Members) -> Members:
+    rules = RuleSet()  # The matcher that routes events, so the answer is what a rule would do.
+    rules.add("tried", read_pattern(call, given["EventPattern"]))
+    if len(given["Event"]) > MAX_EVENT_BYTES:
+        raise bad_parameter("Event", f"it is over the limit of {MAX_EVENT_BYTES:,} characters")
+    try:
+        event = orjson.loads(given["Event"])
+    except orjson.JSONDecodeError as error:
+        raise bad_parameter("Event", f"it is not JSON: {error}") from None
+    if not isinstance(event, dict):
+        raise bad_parameter("Event", "it must be a JSON object")
+    if missing := [key for key in _ENVELOPE if key not in event]:
+        raise bad_parameter("Event", f"it has no {', '.join(missing)}")
+    return {"Result": bool(rules.match(event))}

@@ -1,0 +1,112 @@
+"""One request, from its headers to its answer."""
+
+import logging
+import time
+
+import structlog
+from aiohttp import web
+
+from eventd.actors.ingest import random_ids
+from eventd.api.aws import access, errors, sigv4
+from eventd.api.aws.bodies import Bodies
+from eventd.api.aws.call import Call, Members
+from eventd.api.aws.errors import ApiError
+from eventd.api.aws.wire import EventsWire, SchedulerWire, StsWire, Wire, read_query
+from eventd.control.errors import ControlError, LimitExceeded, NotFound, ReadOnly
+from eventd.engine import Engine
+from eventd.log import Folder
+from eventd.store.database import StorageFull
+
+_CHANGES_NOTHING = ("PutEvents", "List", "Describe", "Get", "Test")
+_CONTROL_CODES: dict[type[Exception], str] = {
+    NotFound: "ResourceNotFoundException",
+    ReadOnly: "AccessDeniedException",
+    LimitExceeded: "LimitExceededException",
+}
+_NAMING_MEMBERS = ("Name", "Rule", "ArchiveName", "ReplayName", "EventBusName")
+
+log = structlog.get_logger()
+
+
+class Front:
+    def __init__(self, engine: Engine, *, local: bool) -> None:
+        self._engine = engine
+        self._local = local
+        self._events, self._scheduler, self._sts = EventsWire(), SchedulerWire(), StsWire()
+        self._bodies = Bodies()
+        self._new_id = random_ids().__next__
+        self._changed_lines = Folder("changed through the API")
+        self._refused_lines = Folder("API request refused", logging.WARNING)
+
+    async def handle(self, incoming: web.BaseRequest) -> web.Response:
+        path, _, query = incoming.raw_path.partition("?")
+        wire: Wire = self._events
+        if "X-Amz-Target" not in incoming.headers:
+            wire = self._sts if path == "/" else self._scheduler
+        request_id = self._new_id()
+        headers = {
+            "Content-Type": wire.content_type,
+            "x-amzn-RequestId": request_id,
+            "Server": "eventd",
+        }
+        try:
+            fields = read_query(query) if query else ()
+            request = sigv4.Request(incoming.method, path, fields, incoming.headers)
+            body = await self._serve(wire, incoming, request, request_id)
+        except Exception as error:
+            status, code, body = wire.failure(_refusal(error, request_id), request_id)
+            if code != "ResourceNotFoundException":  # Asking is how clients learn of an absence.
+                self.note_refusal(code, incoming.remote, request_id=request_id)
+            headers["x-amzn-ErrorType"] = code
+            return web.Response(status=status, body=body, headers=headers)
+        return web.Response(body=body, headers=headers)
+
+    def note_refusal(self, why: str, peer: str | None, **fields: str) -> None:
+        if self._refused_lines.has_room(1, why):
+            self._refused_lines.line(error=why, peer=peer, **fields)
+
+    async def _serve(
+        self, wire: Wire, incoming: web.BaseRequest, request: sigv4.Request, request_id: str
+    ) -> bytes:
+        config = self._engine.catalog.config
+        # Signatures go by the real time, even under a manual clock.
+        caller = access.admit(config.api, request.headers, time.time(), self._local)
+        body = await self._bodies.read(incoming)
+        try:
+            caller.authenticate(request, body)
+            operation = wire.operation(request, body)
+            caller.authorize(wire.service, operation)
+            claim = caller.claim
+            call = Call(
+                self._engine,
+                claim.region if claim else config.daemon.region,
+                claim.key_id if claim and caller.key else "",
+            )
+            given = wire.read(operation, request, body)
+            if operation.startswith(_CHANGES_NOTHING):
+                members = await wire.operations[operation](call, given)
+            else:
+                async with self._engine.control.lock:
+                    members = await wire.operations[operation](call, given)
+                self._note_change(operation, call, given)
+            return wire.answer(operation, members, request_id)
+        finally:
+            self._bodies.release(body)
+
+    def _note_change(self, operation: str, call: Call, given: Members) -> None:
+        if self._changed_lines.has_room(1, operation):
+            name = next((given[member] for member in _NAMING_MEMBERS if member in given), None)
+            self._changed_lines.line(operation=operation, name=name, key=call.key_id or None)
+
+
+def _refusal(error: Exception, request_id: str) -> ApiError:
+    if isinstance(error, ApiError):
+        return error
+    if isinstance(error, StorageFull):
+        return errors.try_later(f"StorageFull: {error}")
+    if isinstance(error, ControlError):
+        text = str(error)
+        code = _CONTROL_CODES.get(type(error), "ValidationException")
+        return ApiError(code, f"{text[:1].upper()}{text[1:]}.")
+    log.error("unexpected error in the AWS API", request_id=request_id, exc_info=error)
+    return ApiError("InternalException", f"eventd failed; its log has the request {request_id}.")

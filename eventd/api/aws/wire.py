@@ -1,0 +1,228 @@
+"""The three wire formats: how each names an operation, and spells its answers and errors."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote
+from xml.sax.saxutils import escape
+
+import orjson
+
+from eventd.api.aws import events, scheduler, sts
+from eventd.api.aws.call import Members, Operation
+from eventd.api.aws.errors import ApiError, invalid, unreadable, unsupported
+from eventd.api.aws.shapes import Model
+from eventd.api.aws.sigv4 import Request
+from eventd.core.units import shorten
+
+MAX_QUERY_FIELDS = 256
+
+_STATUS = {"InternalException": 500, "RequestTimeout": 408, "RequestEntityTooLargeException": 413}
+_FORBIDDEN = dict.fromkeys(
+    (
+        *("AccessDeniedException", "MissingAuthenticationTokenException"),
+        *("IncompleteSignatureException", "InvalidSignatureException"),
+        "UnrecognizedClientException",
+    ),
+    403,
+)
+
+
+class Failure(NamedTuple):
+    status: int
+    code: str
+    body: bytes
+
+
+class Wire(ABC):
+    service: str  # As a signature names it.
+    content_type: str
+    operations: Mapping[str, Operation]
+
+    @abstractmethod
+    def operation(self, request: Request, body: bytes) -> str:
+        """A key of `operations`. Raises ApiError, as `read` does."""
+
+    @abstractmethod
+    def read(self, operation: str, request: Request, body: bytes) -> Members: ...
+
+    @abstractmethod
+    def answer(self, operation: str, members: Members, request_id: str) -> bytes: ...
+
+    @abstractmethod
+    def failure(self, error: ApiError, request_id: str) -> Failure: ...
+
+
+class EventsWire(Wire):
+    """JSON 1.1: always `POST /`, with the operation in a header."""
+
+    service = "events"
+    content_type = "application/x-amz-json-1.1"
+    operations = events.OPERATIONS
+
+    def __init__(self) -> None:
+        self._model = Model("events")
+
+    def operation(self, request: Request, body: bytes) -> str:
+        target = request.headers["X-Amz-Target"]
+        prefix, _, name = target.partition(".")
+        if prefix != "AWSEvents" or request.method != "POST" or name not in self._model.operations:
+            raise _unknown(f"{request.method} {target}")
+        if name not in self.operations:
+            raise unsupported(name)
+        return name
+
+    def read(self, operation: str, request: Request, body: bytes) -> Members:
+        return self._model.check(operation, _read_json(body))
+
+    def answer(self, operation: str, members: Members, request_id: str) -> bytes:
+        return orjson.dumps(members)
+
+    def failure(self, error: ApiError, request_id: str) -> Failure:
+        body = _error_json({"__type": error.code, "message": error.message})
+        return Failure(_STATUS.get(error.code, 400), error.code, body)
+
+
+class SchedulerWire(Wire):
+    """REST-JSON: the method and path name the operation, and some members ride in the URL."""
+
+    service = "scheduler"
+    content_type = "application/json"
+    operations = scheduler.OPERATIONS
+    _CODES = {
+        "ResourceAlreadyExistsException": "ConflictException",
+        "LimitExceededException": "ServiceQuotaExceededException",
+        "InternalException": "InternalServerException",
+    }
+    _STATUSES = (_STATUS | _FORBIDDEN) | {
+        "ResourceNotFoundException": 404,
+        "UnknownOperationException": 404,
+        "ResourceAlreadyExistsException": 409,
+        "LimitExceededException": 402,
+        "ThrottlingException": 429,
+    }
+
+    def __init__(self) -> None:
+        self._model = Model("scheduler")
+        self._routes = {}  # By method, collection, and whether a name follows it.
+        for name, operation in self._model.operations.items():
+            _, collection, *label = operation["http"]["requestUri"].split("/")
+            self._routes[operation["http"]["method"], collection, bool(label)] = name
+
+    def operation(self, request: Request, body: bytes) -> str:
+        collection, _, label = request.path[1:].partition("/")
+        name = self._routes.get((request.method, collection, bool(label)))
+        if name is None:
+            raise _unknown(f"{request.method} {request.path}")
+        if name not in self.operations:
+            raise unsupported(name)
+        return name
+
+    def read(self, operation: str, request: Request, body: bytes) -> Members:
+        given = _read_json(body)
+        if not isinstance(given, dict):
+            raise unreadable("The request must be an object.")
+        for name, member in self._model.members(operation, "input").items():
+            if member.get("location") == "uri":
+                given[name] = _text(unquote(request.path[1:].partition("/")[2]))
+            elif member.get("location") == "querystring":
+                values = [
+                    _text(text) for key, text in request.query if key == member["locationName"]
+                ]
+                given[name] = _from_query(self._model.shapes[member["shape"]]["type"], values)
+        return self._model.check(operation, given)
+
+    def answer(self, operation: str, members: Members, request_id: str) -> bytes:
+        return orjson.dumps(dict.fromkeys(self._model.members(operation, "output")) | members)
+
+    def failure(self, error: ApiError, request_id: str) -> Failure:
+        status, code = self._STATUSES.get(error.code, 400), self._CODES.get(error.code, error.code)
+        return Failure(status, code, _error_json({"Message": error.message}))
+
+
+class StsWire(Wire):
+    """The query protocol: a form in, and XML out."""
+
+    service = "sts"
+    content_type = "text/xml"
+    operations = sts.OPERATIONS
+    _NAMESPACE = 'xmlns="https://sts.amazonaws.com/doc/2011-06-15/"'
+    _CODES = {
+        "UnknownOperationException": "InvalidAction",
+        "UnrecognizedClientException": "InvalidClientTokenId",
+        "InvalidSignatureException": "SignatureDoesNotMatch",
+        "InternalException": "InternalFailure",
+    }
+
+    def operation(self, request: Request, body: bytes) -> str:
+        form = dict([*request.query, *read_query(body.decode(errors="replace"))])
+        name = form.get("Action", "A request with no X-Amz-Target or Action")
+        if name not in self.operations:
+            raise _unknown(name)
+        return name
+
+    def read(self, operation: str, request: Request, body: bytes) -> Members:
+        return {}
+
+    def answer(self, operation: str, members: Members, request_id: str) -> bytes:
+        content = {f"{operation}Result": members, "ResponseMetadata": {"RequestId": request_id}}
+        return self._document(f"{operation}Response", content)
+
+    def failure(self, error: ApiError, request_id: str) -> Failure:
+        code = self._CODES.get(error.code) or error.code.removesuffix("Exception")
+        content = {"Type": "Sender", "Code": code, "Message": error.message}
+        body = self._document("ErrorResponse", {"Error": content, "RequestId": request_id})
+        return Failure((_STATUS | _FORBIDDEN).get(error.code, 400), code, body)
+
+    def _document(self, root: str, content: Members) -> bytes:
+        return f"<{root} {self._NAMESPACE}>{_xml(content)}</{root}>".encode()
+
+
+def read_query(text: str) -> list[tuple[str, str]]:
+    try:
+        return parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_QUERY_FIELDS)
+    except ValueError:
+        raise invalid(f"A query or form may have at most {MAX_QUERY_FIELDS} fields.") from None
+
+
+def _unknown(what: str) -> ApiError:
+    return ApiError(
+        "UnknownOperationException",
+        f"{shorten(what)} is not supported by eventd, which serves EventBridge, "
+        "EventBridge Scheduler and STS's GetCallerIdentity.",
+    )
+
+
+def _read_json(body: bytes) -> Any:
+    try:
+        return orjson.loads(body or b"{}")
+    except orjson.JSONDecodeError as error:
+        raise unreadable(f"The request is not JSON: {error}.") from None
+
+
+def _text(from_url: str) -> str:
+    """Bytes that were not UTF-8 arrive as surrogates, which nothing further on could encode."""
+    return from_url.encode(errors="replace").decode()
+
+
+def _from_query(kind: str, values: list[str]) -> object:
+    if kind == "list":
+        return values
+    if not values:
+        return None
+    if len(values) > 1:  # A signature covers their order only after sorting.
+        raise invalid("A query parameter is given twice.")
+    is_number = kind == "integer" and re.fullmatch(r"-?[0-9]{1,18}", values[0])
+    return int(values[0]) if is_number else values[0]
+
+
+def _error_json(members: Members) -> bytes:
+    return json.dumps(members).encode()  # Unlike orjson, it can quote a header that is not UTF-8.
+
+
+def _xml(content: Members | str) -> str:
+    if isinstance(content, str):
+        return escape(re.sub(r"[^ -~]", "?", content))
+    return "".join(f"<{name}>{_xml(inner)}</{name}>" for name, inner in content.items())
