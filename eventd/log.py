@@ -81,6 +81,7 @@ class _ToStructlog(logging.Handler):
 
 
 def _render_json(_logger: object, _method: str, line: structlog.typing.EventDict) -> str:
+    line = {"timestamp": None, "level": None, "event": None, **line}  # These come first.
     try:
         text = orjson.dumps(line, default=repr)
     except TypeError:  # A lone surrogate, as in a file name that is not UTF-8.

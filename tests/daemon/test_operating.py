@@ -269,3 +269,23 @@ def test_an_announcement_is_not_sent_to_the_target_it_is_about(start_manual, web
     daemon.put(event())
     daemon.wait()
     assert len(webhook.requests) == 1
+
+
+def test_trace_says_why_an_untried_event_waits(start_manual, webhook):
+    webhook.answer = 503
+    daemon = start_manual(routed_to(hook=webhook.target()))
+    daemon.put(*[event()] * 5)
+    daemon.wait()
+    (late,) = daemon.put(event())
+
+    def delivery():
+        return daemon.trace(late)["deliveries"][0]
+
+    assert (delivery()["state"], delivery()["attempts"]) == ("pending", 0)
+    assert delivery()["held_because"].startswith("the target is down: 503")
+    daemon.control.call("target/pause", name="hook")
+    assert delivery()["held_because"] == "the target is paused"
+    webhook.answer = 200
+    daemon.control.call("target/resume", name="hook")
+    daemon.wait()
+    assert (delivery()["state"], delivery()["held_because"]) == ("delivered", None)

@@ -19,6 +19,7 @@ from eventd.store.trace import delivery_states
 
 MAX_COPIES = 1000
 _RULES_AT_A_TIME = 100
+_WAITING = ("pending", "retrying")
 
 
 class ById(Arguments, frozen=True):
@@ -127,10 +128,21 @@ def _copy(engine: Engine, batch: Batch, offset: int) -> dict[str, Any]:
                 "queued_at": time_or_none(batch.at_ms),
                 "last_attempt_at": time_or_none(found.last_ms),
                 "next_attempt_at": time_or_none(found.next_ms if found.attempts else None),
+                "held_because": _hold_up(engine, found.target) if found.state in _WAITING else None,
             }
             for found in delivery_states(engine.database, batch, offset)
         ],
     }
+
+
+def _hold_up(engine: Engine, target: str) -> str | None:
+    """Why a delivery waits, when the cause is its target's and not its own."""
+    health = engine.fleet.actor(target).health
+    if health.state.paused_ms is not None:
+        return "the target is paused"
+    if health.breaker.is_open:
+        return f"the target is down: {health.last_error}"
+    return None
 
 
 def _not_found(engine: Engine, event_id: str) -> NotFound:
