@@ -7,8 +7,10 @@ the disk a page at a time, so work follows what is due and an edit has no loaded
 import asyncio
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
+import anyio.lowlevel
 import structlog
 
 from eventd.activity import Activity, Bell
@@ -55,6 +57,7 @@ class Scheduler:
         self._bell = Bell(activity)
         self._awake_since_ms = clock.now_ms()
         self._held_up = False
+        self._held_up_to = schedules.FIRST  # Those due up to here all wait for storage.
 
     def wake(self) -> None:
         """Look again at what is due next."""
@@ -70,12 +73,15 @@ class Scheduler:
             await self._bell.wait()
             try:
                 while await self._fire_page():
-                    self._held_up = False
+                    self._held_up, self._held_up_to = False, schedules.FIRST
                 next_ms = self._stored.next_due_ms()
             except StorageFull as error:
                 if not self._held_up:
                     log.warning("schedules wait for storage", reason=str(error))
                 self._held_up = True
+                with suppress(StorageFull):  # Storage may be full of the very ones that are due.
+                    while await self._fire_page(without_room=True):
+                        await anyio.lowlevel.checkpoint()
                 next_ms = self._clock.now_ms() + FULL_RETRY_MS
             self._timers.set(self.wake, next_ms)
 
@@ -85,13 +91,19 @@ class Scheduler:
         await self._publish([event], partial(_count, 1, 0))
         return event.id
 
-    async def _fire_page(self) -> bool:
+    async def _fire_page(self, *, without_room: bool = False) -> bool:
         async with self.lock:
             self._timers.check_clock()
             now_ms = self._clock.now_ms()
-            page = self._stored.due(now_ms, PAGE_ROWS, PAGE_BYTES)
+            after = self._held_up_to if without_room else schedules.FIRST
+            page = self._stored.due(now_ms, PAGE_ROWS, PAGE_BYTES, after)
             if not page:
                 return False
+            if without_room:
+                last, page = page[-1], [row for row in page if _frees_its_room(row.schedule)]
+                if not page:
+                    self._held_up_to = (last.timing.due_ms or 0, last.id)
+                    return True
             events, timings, finished, skips = [], [], [], []
             times: dict[int, str] = {}
             for row in page:
@@ -119,9 +131,8 @@ class Scheduler:
                 schedules.delete(transaction, finished)
                 _count(len(events), sum(count for _, count in skips), transaction)
 
-            # A delayed event was accepted long ago, and moving it takes no more room.
-            delayed_only = all(row.schedule.delayed_bus for row in page)
-            await self._publish(events, advance, even_if_full=delayed_only)
+            needs_no_room = all(_frees_its_room(row.schedule) for row in page)
+            await self._publish(events, advance, even_if_full=needs_no_room)
         late_s = (self._clock.now_ms() - (page[len(page) // 2].timing.due_ms or 0)) / 1000
         self._stats.schedule_lateness.observe(max(0, late_s), len(events))
         for key, count in skips:
@@ -145,6 +156,12 @@ class Scheduler:
         elif schedule.routes:
             event.routes, event.origin = schedule.routes, Origin.DIRECT
         return event
+
+
+def _frees_its_room(schedule: Schedule) -> bool:
+    """Whether firing merely moves its event, from the schedules to a batch."""
+    removable = schedule.delete_after_completion and schedule.owner != "file"
+    return bool(schedule.delayed_bus) or (removable and schedule.expression.startswith("at("))
 
 
 def _delayed_event(schedule: Schedule) -> Event:

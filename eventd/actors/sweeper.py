@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 import structlog
 
@@ -13,7 +14,7 @@ from eventd.mailbox import Announce
 from eventd.store import archives, sweep
 from eventd.store.archives import Archives
 from eventd.store.batches import Batches
-from eventd.store.database import Database, Transaction
+from eventd.store.database import Database, StorageFull, Transaction
 
 MEASURE_EVERY_S = 0.1
 REVIEW_EVERY_S = 10.0
@@ -76,8 +77,10 @@ class Sweeper:
         space = self._database.space
         if space.is_full or time.monotonic() - self._measured_s > MEASURE_EVERY_S:
             self._measure()
-            while space.is_full and self._could_free_space() and await self._sweep_history():
-                pass
+            with suppress(StorageFull):  # No room even to sweep: senders are told, not kept.
+                while space.is_full and self._could_free_space():
+                    if not await self._sweep_history(refusable=True):
+                        break
         if space.is_full != self._refusing:
             self._refusing = space.is_full
             if space.is_full:
@@ -124,9 +127,11 @@ class Sweeper:
         expired = start_ms is not None and start_ms <= limits.until_ms
         return tally.has_loose or expired or tally.counters.history_bytes > limits.max_bytes
 
-    async def _sweep_history(self) -> bool:
+    async def _sweep_history(self, *, refusable: bool = False) -> bool:
         database, limits = self._database, self._limits()
-        worked = await database.write(lambda step: sweep.sweep_chunk(step, database, limits))
+        worked = await database.write(
+            lambda step: sweep.sweep_chunk(step, database, limits), refusable=refusable
+        )
         self._measure()
         return worked
 
@@ -152,12 +157,13 @@ class Sweeper:
         )
 
     async def _shrink_file(self) -> None:
-        space = self._database.space
+        space, shrunk = self._database.space, False
         while space.reusable_bytes > max(SLACK_BYTES, space.used_bytes // 2):
             await self._database.write(sweep.shrink_file)
             self._measure()
-        if not space.is_tight:
-            space.lay_ballast()
+            shrunk = True
+        if shrunk:
+            await self._database.checkpoint()
 
     def _warn_if_tight(self) -> None:
         space = self._database.space

@@ -118,7 +118,9 @@ class Batches:
             before = top[0][0] - _SEARCH_STRIDE
             if found:
                 before, hashes = found[0]
-                batch = self.load_afresh(before)
+                if not (rows := self._database.read(LOAD_SQL, (before,))):
+                    continue  # A commit that swept it has landed since the last read.
+                batch = decode_batch(self._database, before, rows)
                 for offset in reversed(range(len(batch.bodies))):
                     body = batch.bodies[offset]
                     if hashes.startswith(needle, 4 * offset) and body:

@@ -11,17 +11,18 @@ import asyncio
 import queue
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
 
 import anyio.to_thread
+import msgspec
 import structlog
 
 from eventd.activity import Activity
-from eventd.store import schema
+from eventd.store import schema, wal
 from eventd.store.backup import remove_unfinished_copies
 from eventd.store.schema import StoreError
 from eventd.store.space import Space
@@ -30,7 +31,7 @@ from eventd.store.tally import Tally
 T = TypeVar("T")
 LAZY_DELAY_S = 0.02
 FULL_RETRY_S = 0.25
-_OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+_UNREADABLE = (ValueError, TypeError, IndexError)  # What decoding a damaged row raises.
 
 log = structlog.get_logger()
 
@@ -58,16 +59,16 @@ class _Job(Generic[T]):
 class Database:
     def __init__(self, directory: Path, max_bytes: int, activity: Activity) -> None:
         self.path = directory / schema.DATABASE_NAME
-        self.space = Space(directory, max_bytes)
+        self._log = wal.path_for(self.path)
+        self.space = Space(self.path, max_bytes)
         try:
-            self._writer = schema.open_for_writing(self.path)
+            self._writer = self._open()
             remove_unfinished_copies(directory)
             self.tally = Tally(self._writer)
             self._reader = schema.open_for_reading(self.path)
             self.space.measure(self._reader)
-        except (sqlite3.Error, OSError, ValueError) as error:
+        except (sqlite3.Error, OSError, *_UNREADABLE) as error:
             raise self._explain(error) from error
-        self.space.lay_ballast()
         self.after_commit: Callable[[], None] = lambda: None
         self._activity = activity
         self._loop = asyncio.get_running_loop()
@@ -76,6 +77,7 @@ class Database:
         self._urgent = False
         self._committing = False
         self._out_of_space = False
+        self._checkpoint_due = self._checkpoint_asked = False
         self._start: asyncio.Handle | None = None
         self._commits: queue.SimpleQueue[Callable[[Exception | None], None] | None]
         self._commits = queue.SimpleQueue()
@@ -154,6 +156,11 @@ class Database:
             except StorageFull:
                 return
 
+    async def checkpoint(self) -> None:
+        """Bring the database file up to date with its log, which is when it can shrink."""
+        self._checkpoint_asked = True
+        await self.write(lambda _: None)
+
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """For queries that take a few milliseconds at most: it runs on the event loop."""
         try:
@@ -181,11 +188,27 @@ class Database:
         except sqlite3.Error as error:
             self.fail(error)
 
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        """SQLite does not check what rows hold, so one that makes no sense means corruption."""
+        try:
+            yield
+        except _UNREADABLE as error:
+            self.fail(error)
+
     def fail(self, error: Exception) -> NoReturn:
         """Stop writing for good. `watch` then ends the daemon."""
         failure = self._explain(error)
         self._record(failure)
         raise failure from error
+
+    def _open(self) -> sqlite3.Connection:
+        try:
+            return schema.open_for_writing(self.path)
+        except sqlite3.OperationalError as error:  # Even opening takes a little room.
+            if error.sqlite_errorcode not in wal.OUT_OF_SPACE or not self.space.drop_ballast():
+                raise
+        return schema.open_for_writing(self.path)
 
     def _record(self, failure: Exception) -> None:
         if not self._failure.done():
@@ -193,10 +216,11 @@ class Database:
 
     def _explain(self, error: Exception) -> Exception:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or isinstance(error, ValueError):
+        damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        if damaged or isinstance(error, _UNREADABLE):
             return StoreError(
                 f"{self.path} is corrupt ({error}), and was left as it is; "
-                "copy the data directory aside and restore a backup"
+                "move the data directory aside and restore a backup"
             )
         if isinstance(error, sqlite3.OperationalError | OSError):
             name = getattr(error, "sqlite_errorname", type(error).__name__)
@@ -221,6 +245,9 @@ class Database:
             transaction = Transaction(self._writer, self.tally)
             results = [job.step(transaction) for job in jobs]
             self.tally.save(self._writer)
+            # Never twice running: the file is cut back only by the commit after a checkpoint.
+            is_long = not self._checkpoint_due and wal.is_long(self._log)
+            self._checkpoint_due, self._checkpoint_asked = is_long or self._checkpoint_asked, False
         except Exception as error:
             self._end(jobs, [], error)
         else:
@@ -231,6 +258,8 @@ class Database:
             outcome = None
             try:
                 self._writer.commit()  # Gives up the GIL once; `execute` would do so four times.
+                if self._checkpoint_due:
+                    wal.checkpoint(self._writer)
             except Exception as error:
                 outcome = error
             self._loop.call_soon_threadsafe(ended, outcome)
@@ -244,13 +273,14 @@ class Database:
                 for job, result in zip(jobs, results, strict=True):
                     job.committed(result)
                 self.after_commit()
-            elif getattr(error, "sqlite_errorcode", None) in _OUT_OF_SPACE:
+            elif getattr(error, "sqlite_errorcode", None) in wal.OUT_OF_SPACE:
                 self._back_off(jobs)
             else:
                 # After a failed sync nobody knows what is on the disk; only a restart finds out.
                 raise error
         except Exception as fatal:
-            self._record(self._explain(fatal) if isinstance(fatal, sqlite3.Error) else fatal)
+            from_disk = isinstance(fatal, sqlite3.Error | msgspec.DecodeError)
+            self._record(self._explain(fatal) if from_disk else fatal)
             return
         self._committing = False
         self._schedule()
@@ -264,6 +294,7 @@ class Database:
         self._writer.rollback()
         self.tally = Tally(self._writer)
         self.space.drop_ballast()
+        wal.checkpoint(self._writer)  # So that the log is written over instead of growing.
         self.space.measure(self._reader)
         # Later steps go too: one may lean on an earlier one, as a duplicate does on the original.
         jobs += self._waiting

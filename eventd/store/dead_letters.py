@@ -160,4 +160,5 @@ class DeadLetters:
 
     def delivery(self, letter: DeadLetter) -> Delivery:
         """Call it before any await after reading the letter, or a sweep may come between."""
-        return self._batches.load(letter.batch).deliveries((letter.item,))[0]
+        with self._database.decoding():
+            return self._batches.load(letter.batch).deliveries((letter.item,))[0]

@@ -59,7 +59,8 @@ class Settlement:
 
 def states_of_targets(database: Database) -> dict[str, TargetState]:
     rows = database.read("SELECT name, state FROM target WHERE state IS NOT NULL")
-    return {name: msgspec.json.decode(state, type=TargetState) for name, state in rows}
+    with database.decoding():
+        return {name: msgspec.json.decode(state, type=TargetState) for name, state in rows}
 
 
 def record_outcomes(
@@ -88,7 +89,8 @@ class TargetQueue:
 
     def state(self) -> TargetState:
         rows = self._database.read("SELECT state FROM target WHERE name = ?", (self.target,))
-        return msgspec.json.decode((rows and rows[0][0]) or b"{}", type=TargetState)
+        with self._database.decoding():
+            return msgspec.json.decode((rows and rows[0][0]) or b"{}", type=TargetState)
 
     def save_state(self, transaction: Transaction, state: TargetState) -> None:
         transaction.execute(
@@ -103,7 +105,8 @@ class TargetQueue:
             "SELECT batch, items FROM pending WHERE target = ? AND batch > ? ORDER BY 1 LIMIT 1",
             (self.target, after_batch),
         ):
-            return self._batches.load(seq).deliveries(decode_items(items))
+            with self._database.decoding():
+                return self._batches.load(seq).deliveries(decode_items(items))
         return []
 
     def due_rows(self, own_policy: bool, now_ms: int, limit: int) -> list[Row]:
@@ -123,7 +126,8 @@ class TargetQueue:
         return self._rows("retry_by_key", "order_key = ?", "batch, item", limit, UNKEYED)
 
     def load(self, row: Row) -> Delivery:
-        (delivery,) = self._batches.load(row.batch).deliveries((row.item,))
+        with self._database.decoding():
+            (delivery,) = self._batches.load(row.batch).deliveries((row.item,))
         delivery.attempts, delivery.born_ms = row.attempts, row.born_ms
         delivery.order_key, delivery.last_error = row.order_key, row.error
         delivery.in_retry_table = True

@@ -35,7 +35,5 @@ def delete(transaction: Transaction, resource: Resource) -> None:
 
 def load(database: Database, kind: type[R]) -> dict[str, R]:
     rows = database.read("SELECT key, document FROM resource WHERE kind = ?", (_KINDS[kind],))
-    try:
+    with database.decoding():
         return {key: msgspec.json.decode(document, type=kind) for key, document in rows}
-    except ValueError as error:
-        database.fail(error)

@@ -9,6 +9,7 @@ from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
 from eventd.core.timetable import Timing
 from eventd.store.database import Database, Transaction
 
+FIRST = (-(2**63), 0)  # Before every due time and id.
 _SELECT = "SELECT id, occurrence_ms, due_ms, document FROM schedule"
 _AFTER_ALL = "\U0010ffff"  # Sorts after anything that can follow a prefix.
 _encode = msgspec.msgpack.Encoder().encode
@@ -77,17 +78,21 @@ class Schedules:
     def from_file(self) -> list[StoredSchedule]:
         return self._select("INDEXED BY schedule_from_file WHERE from_file")
 
-    def due(self, now_ms: int, limit: int, limit_bytes: int) -> list[StoredSchedule]:
-        where = "WHERE due_ms <= ? ORDER BY due_ms LIMIT ?"
+    def due(
+        self, now_ms: int, limit: int, limit_bytes: int, after: tuple[int, int] = FIRST
+    ) -> list[StoredSchedule]:
+        """`after` is a due time and an id."""
+        where = "WHERE due_ms BETWEEN ?1 AND ?3 AND (due_ms > ?1 OR id > ?2) "
+        where += "ORDER BY due_ms, id LIMIT ?4"
         # Sizes first, since one delayed event may be a megabyte.
         sizes = self._database.read(
-            f"SELECT length(document) FROM schedule {where}", (now_ms, limit)
+            f"SELECT length(document) FROM schedule {where}", (*after, now_ms, limit)
         )
         count = 0
         while count < len(sizes) and limit_bytes > 0:
             limit_bytes -= sizes[count][0]
             count += 1
-        return self._select(where, now_ms, count) if count else []
+        return self._select(where, *after, now_ms, count) if count else []
 
     def next_due_ms(self) -> int | None:
         sql = "SELECT min(due_ms) FROM schedule WHERE due_ms IS NOT NULL"
@@ -140,7 +145,5 @@ class Schedules:
 
     def _select(self, clauses: str, *values: Any) -> list[StoredSchedule]:
         rows = self._database.read(f"{_SELECT} {clauses}", values)
-        try:
+        with self._database.decoding():
             return [StoredSchedule(row[0], _decode(row[3]), Timing(row[1], row[2])) for row in rows]
-        except ValueError as error:
-            self._database.fail(error)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from eventd.store import wal
+
 DATABASE_NAME = "eventd.db"
 APPLICATION_ID = b"evtd"
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -137,17 +139,25 @@ class StoreError(Exception):
 
 def open_for_writing(path: Path, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Connection:
     """A file that is not ours, or is from a newer release, is refused before anything writes."""
+    log = wal.path_for(path)
     if not path.exists():
+        if log.exists() and log.stat().st_size:  # SQLite would apply it to the new database.
+            raise StoreError(
+                f"{path} is missing, but its log {log.name} is there and was left untouched; "
+                "put the database back, or move the log away to start afresh"
+            )
         _create(path, migrations)
     version = _recognise(path, len(migrations))
+    wal.secure(log)
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    connection.executescript("""
+    connection.executescript(f"""
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = FULL;
         PRAGMA secure_delete = OFF;  -- Some builds default to rewriting every freed page.
         PRAGMA cache_size = -16384;
         PRAGMA temp_store = MEMORY;
-        PRAGMA journal_size_limit = 16777216;
+        PRAGMA journal_size_limit = {wal.LIMIT_BYTES};
+        PRAGMA wal_autocheckpoint = 0;
     """)
     _migrate(connection, version, migrations)
     return connection

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from eventd.core.batch import SLOT_BITS
 from eventd.store import batches
 from eventd.store.database import Database, Transaction
+from eventd.store.queue import loosen
 
 # A chunk stops at whichever comes first, which keeps it to a few milliseconds.
 CHUNK_BATCHES = 128
@@ -84,11 +85,17 @@ def _release(transaction: Transaction, database: Database, seq: int) -> int:
     for (packed,) in transaction.execute("SELECT items FROM pending WHERE batch = ?", (seq,)):
         items += batches.decode_items(packed)
     needed = {item >> SLOT_BITS for item in items}
-    if not needed:
+    if len(needed) > kept // 2:  # Halving each time keeps all the rewriting linear.
+        return 64 * len(items)
+    # The commit lands from a thread, perhaps between someone's reading a letter and its body.
+    letters = database.read("SELECT item FROM dead WHERE batch = ?", (seq,))
+    if any(item >> SLOT_BITS not in needed for (item,) in letters):
+        loosen(transaction, [seq])
+    elif not needed:
         transaction.execute("DELETE FROM batch WHERE first_seq = ?", (seq,))
         transaction.execute("DELETE FROM body WHERE first_seq = ?", (seq,))
         transaction.execute("DELETE FROM outcome WHERE batch = ?", (seq,))
-    elif len(needed) <= kept // 2:  # Halving each time keeps all the rewriting linear.
+    else:
         rows = transaction.execute(batches.LOAD_SQL, (seq,)).fetchall()
         sparse = batches.decode_batch(database, seq, rows).keeping(needed)
         # SQLite merges pages only on a delete: overwritten, each remnant would keep a whole page.
@@ -97,6 +104,4 @@ def _release(transaction: Transaction, database: Database, seq: int) -> int:
             "UPDATE batch SET kept = ?, bytes = ? WHERE first_seq = ?",
             (len(needed), batches.write_body(transaction, sparse), seq),
         )
-    else:
-        return 64 * len(items)
     return int(size_bytes)
