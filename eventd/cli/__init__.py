@@ -35,8 +35,22 @@ class _LazyGroup(TyperGroup):
                     group = typer.main.get_group(import_module(f"{__name__}.{module}").app)
                     command: Any = group.commands[name]
                     command.rich_help_panel = heading
+                    _leave_flags_bare(command, ctx)
                     self.commands[name] = command
         return self.commands.get(cmd_name)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _leave_flags_bare(self, ctx)
+        super().format_help(ctx, formatter)
+
+
+def _leave_flags_bare(command: Any, context: Any) -> None:
+    """Typer's help would put `<bool>` after each, as if it took a value."""
+    for parameter in command.get_params(context):
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    for inner in getattr(command, "commands", {}).values():
+        _leave_flags_bare(inner, context)
 
 
 app = typer.Typer(
@@ -65,9 +79,9 @@ def _root(
     """Amazon EventBridge as one self-hosted daemon that never loses an event.
 
     Examples:
-      eventd init && eventd run --config eventd.toml
-      eventd put --source shop --detail-type 'Order Placed'
-      eventd status
+    $ eventd init && eventd run --config eventd.toml
+    $ eventd put --source shop --detail-type 'Order Placed'
+    $ eventd status
     """
     if socket is not None:
         os.environ["EVENTD_SOCKET"] = str(socket)

@@ -25,8 +25,8 @@ def backup(
     To restore, run a daemon on the copy. The configuration is not in it.
 
     Examples:
-      eventd backup /srv/backups/monday
-      eventd run --config eventd.toml --data-dir /srv/backups/monday
+    $ eventd backup /srv/backups/monday
+    $ eventd run --config eventd.toml --data-dir /srv/backups/monday
     """
     daemon = control(socket)
     daemon.call("clock/now")  # So that no directory is made for a daemon that is not there.

@@ -32,7 +32,7 @@ from eventd.cli.output import (
 )
 from eventd.control_client import CommandFailed, ControlClient
 
-Id = Annotated[str | None, typer.Argument(metavar="[ID]", help="Only this event's.")]
+Id = Annotated[str | None, typer.Argument(metavar="ID", help="Only this event's.")]
 IdFlag = Annotated[str | None, text_option("--id", "ID", "The same, as an option.")]
 Target = Annotated[str | None, text_option("--target", "NAME", "Only this target's.")]
 Since = Annotated[
@@ -44,7 +44,7 @@ app = typer.Typer()
 group = typer.Typer(
     no_args_is_help=True,
     help="Inspect, redrive and purge dead letters.\n\n"
-    "Examples:\n  eventd dlq list --since 2h\n  eventd dlq redrive --target export --rate 50",
+    "Examples:\n$ eventd dlq list --since 2h\n$ eventd dlq redrive --target export --rate 50",
 )
 app.add_typer(group, name="dlq")
 
@@ -62,8 +62,8 @@ def list_letters(
     """List dead letters, oldest first.
 
     Examples:
-      eventd dlq list --target export --since 2h
-      eventd dlq list --json | jq -r .reason | sort | uniq -c
+    $ eventd dlq list --target export --since 2h
+    $ eventd dlq list --json | jq -r .reason | sort | uniq -c
     """
     daemon = control(socket)
     lines = daemon.lines("dlq/list", **_filters(daemon, event_id, id_flag, target, since, until))
@@ -87,7 +87,7 @@ def show(
     """Show dead letters in full, with what a redrive would send.
 
     Examples:
-      eventd dlq show 6a7e8feb-b491-4cf7-a9f1-bf3703467718
+    $ eventd dlq show 6a7e8feb-b491-4cf7-a9f1-bf3703467718
     """
     daemon = control(socket)
     filters = _filters(daemon, event_id, id_flag, target, since, until)
@@ -118,8 +118,8 @@ def redrive(
     They keep their ids and get fresh retries. Ctrl-C leaves the rest dead.
 
     Examples:
-      eventd dlq redrive --target export --dry-run
-      eventd dlq redrive --target export --since 2h --rate 50
+    $ eventd dlq redrive --target export --dry-run
+    $ eventd dlq redrive --target export --since 2h --rate 50
     """
     daemon = control(socket)
     filters = _filters(daemon, event_id, id_flag, target, since, until)
@@ -142,8 +142,8 @@ def purge(
     """Delete dead letters for good.
 
     Examples:
-      eventd dlq purge --until 30d --dry-run
-      eventd dlq purge --target export --yes
+    $ eventd dlq purge --until 30d --dry-run
+    $ eventd dlq purge --target export --yes
     """
     daemon = control(socket)
     filters = _filters(daemon, event_id, id_flag, target, since, until)

@@ -29,6 +29,8 @@ from eventd.core.explain import Explanation
 from eventd.core.model import DEFAULT_BUS, Refused
 from eventd.core.units import format_time
 
+SHORT_PAYLOAD_CHARS = 72  # A longer one is not printed twice.
+
 Answer = dict[str, Any]
 
 app = typer.Typer()
@@ -38,9 +40,7 @@ app = typer.Typer()
 def explain(
     given: Annotated[
         list[Path] | None,
-        typer.Argument(
-            metavar="[EVENTS|ID]...", help="Files as put reads them, or a past event's id."
-        ),
+        typer.Argument(metavar="EVENTS|ID", help="Files as put reads them, or a past event's id."),
     ] = None,
     config: OfflineConfig = None,
     event_id: Annotated[
@@ -56,8 +56,8 @@ def explain(
     Nothing is published. Without --config it asks the running daemon.
 
     Examples:
-      eventd explain --config eventd.toml event.json
-      eventd explain 6a7e8feb-b491-4cf7-a9f1-bf3703467718
+    $ eventd explain --config eventd.toml event.json
+    $ eventd explain 6a7e8feb-b491-4cf7-a9f1-bf3703467718
     """
     if config is None and event_id is None and given and len(given) == 1:
         if given[0] != STANDARD_INPUT and not os.path.lexists(given[0]) and not _is_path(given[0]):
@@ -150,13 +150,17 @@ def _only(rule: str, answer: Answer) -> Answer:
 
 def _show(answer: Answer) -> None:
     show((f"Event {answer['id']}", "bold"))
+    first_to_get: dict[str, str] = {}
     for match in answer["matched"]:
         target = match["target"] or "no target"
         show(("matched ", "green"), (match["rule"], "bold"), f" -> {target}")
         if error := match.get("error"):
             show((f"would be dead-lettered: {error}", "red"), indent=8)
-        elif match["payload"] is not None:
-            show((match["payload"], "dim"), indent=8)
+        elif (payload := match["payload"]) in first_to_get and len(payload) > SHORT_PAYLOAD_CHARS:
+            show((f"the same as {first_to_get[payload]}", "dim"), indent=8)
+        elif payload is not None:
+            first_to_get[payload] = f"{match['rule']} -> {target}"
+            show((payload, "dim"), indent=8)
     for miss in answer["missed"]:
         show(("missed  ", "yellow"), (miss["rule"], "bold"))
         show(miss["reason"], indent=8)

@@ -40,8 +40,8 @@ def graph(
     """Draw buses, rules, schedules and targets as DOT or Mermaid.
 
     Examples:
-      eventd graph | dot -Tsvg > routes.svg
-      eventd graph --config eventd.toml --format mermaid
+    $ eventd graph | dot -Tsvg > routes.svg
+    $ eventd graph --config eventd.toml --format mermaid
     """
     if config is None:
         routes = control(socket).call("routes")

@@ -23,7 +23,7 @@ app = typer.Typer()
 @app.command()
 def init(
     directory: Annotated[
-        Path, typer.Argument(metavar="[DIR]", help="Where to write; made if need be.")
+        Path, typer.Argument(metavar="DIR", help="Where to write; made if need be.")
     ] = Path(),
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
@@ -32,8 +32,8 @@ def init(
     The units name this installation of eventd, and the configuration in DIR.
 
     Examples:
-      eventd init && eventd run --config eventd.toml
-      sudo eventd init /etc/eventd
+    $ eventd init && eventd run --config eventd.toml
+    $ sudo eventd init /etc/eventd
     """
     place = directory.resolve()
     existing = [name for name in NAMES if os.path.lexists(place / name) and not force]

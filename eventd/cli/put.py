@@ -27,7 +27,7 @@ app = typer.Typer()
 def put(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Standard input if none, or for -."),
+        typer.Argument(metavar="FILE", help="Standard input if none, or for -."),
     ] = None,
     source: Source = None,
     detail_type: DetailType = None,
@@ -49,10 +49,10 @@ def put(
     A refused event is named by file and line, and the rest still go in.
 
     Examples:
-      eventd put events.jsonl
-      eventd put --source shop --detail-type Placed --detail '{"total": 42}'
-      eventd put --in 10m --dedup-key order-17 reminder.json
-      tail -F app.jsonl | eventd put --quiet --bus orders
+    $ eventd put events.jsonl
+    $ eventd put --source shop --detail-type Placed --detail '{"total": 42}'
+    $ eventd put --in 10m --dedup-key order-17 reminder.json
+    $ tail -F app.jsonl | eventd put --quiet --bus orders
     """
     event = event_from_flags(source, detail_type, detail)
     if event is not None and files:

@@ -6,7 +6,6 @@ A record is a line, a value printed over several lines, or an element of an arra
 
 import codecs
 import io
-import json
 import os
 import re
 import select
@@ -104,7 +103,8 @@ class _Splitter:
         self._value = bytearray()  # The lines so far of a value whose brackets are still open.
         self._first_number = self._depth = 0
         self._last_line = b""
-        self._is_laid_out = False  # Whether it began as no line of JSON Lines would.
+        self._is_laid_out = False  # Whether it is surely meant to span lines.
+        self._is_json_lines = False
 
     def feed(self, lines: list[bytes]) -> list[Record]:
         records: list[Record] = []
@@ -117,6 +117,7 @@ class _Splitter:
                 records += self._gather(line)
             elif line:
                 records.append(Record(self._file, self._number, line))
+                self._is_json_lines = True
         return records
 
     def finish(self) -> list[Record]:
@@ -126,7 +127,8 @@ class _Splitter:
     def _gather(self, line: bytes) -> list[Record]:
         if not self._value:
             self._first_number = self._number
-            self._is_laid_out = line.strip() == b"{" or bool(_LIST_START.match(line))
+            opens = line.strip() == b"{" or _LIST_START.match(line)
+            self._is_laid_out = bool(opens) and not self._is_json_lines
         self._value += line + b"\n"
         if len(self._value) > MAX_VALUE_BYTES:
             raise _too_large(f"{self._file}, line {self._first_number}")
@@ -173,6 +175,8 @@ def _records_of(file: str, number: int, text: bytes) -> list[Record]:
         return [Record(file, number, b"", "the JSON is nested too deeply")]
     except ValueError as error:
         lines_in, problem = _fault(text, error)
+        if more := text.count(b"\n"):
+            problem += f"; all of lines {number} to {number + more} is left out"
         return [Record(file, number + lines_in, b"", problem)]
     records, end = [], 0
     for element in map(bytes, elements):
@@ -194,16 +198,15 @@ def _elements(text: bytes) -> list[Raw]:
 
 
 def _fault(text: bytes, error: ValueError) -> tuple[int, str]:
-    """How many lines in it is, and what. The standard parser is the one that says where."""
+    """How many lines in it is, and what. orjson is the parser that says where."""
+    import orjson
+
     try:
-        json.loads(text.decode(), parse_int=str)
+        orjson.loads(text.decode())
     except UnicodeDecodeError as found:
         return text.count(b"\n", 0, found.start), "not valid UTF-8; save the file as UTF-8"
-    except json.JSONDecodeError as found:
-        what = f"{found.msg[0].lower()}{found.msg[1:].removesuffix(' at')} at column {found.colno}"
-        if found.pos == len(found.doc):
-            what = "it ends before its brackets close"
-        return found.lineno - 1, f"not valid JSON: {what}"
-    except RecursionError:
-        pass
-    return 0, f"not valid JSON: {error}"
+    except orjson.JSONDecodeError as found:
+        near = found.doc[found.pos : found.pos + 20].partition("\n")[0]
+        where = f" at column {found.colno}, near {near!r}" if near else ""
+        return found.lineno - 1, f"not valid JSON: {found.msg}{where}"
+    return 0, str(error)

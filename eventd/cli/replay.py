@@ -26,7 +26,7 @@ POLL_S = 0.1
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The replay's name.")]
 
 app = typer.Typer()
-group = typer.Typer(subcommand_metavar="[COMMAND]")
+group = typer.Typer(subcommand_metavar="COMMAND")
 app.add_typer(group, name="replay")
 
 
@@ -51,9 +51,9 @@ def replay(
     The daemon does the work, and takes it up again after a restart.
 
     Examples:
-      eventd replay --since 2h --target export --rate 100
-      eventd replay --since 2027-01-05T09:00:00Z --pattern '{"source": ["shop"]}'
-      eventd replay list
+    $ eventd replay --since 2h --target export --rate 100
+    $ eventd replay --since 2027-01-05T09:00Z --pattern '{"source": ["shop"]}'
+    $ eventd replay list
     """
     if command := context.invoked_subcommand:
         if any((since, until, target, pattern, bus, rate, name, detach, as_json, socket)):
@@ -80,7 +80,7 @@ def list_replays(as_json: Json = False, socket: Socket = None) -> None:
     """List running and past replays.
 
     Examples:
-      eventd replay list
+    $ eventd replay list
     """
     daemon = control(socket)
     if as_json:
@@ -98,7 +98,7 @@ def follow(name: Name, as_json: Json = False, socket: Socket = None) -> None:
     """Watch a replay until it ends.
 
     Examples:
-      eventd replay follow catch-up
+    $ eventd replay follow catch-up
     """
     daemon = control(socket)
     _follow(daemon, daemon.call("replay/show", name=name), as_json)
@@ -109,7 +109,7 @@ def cancel(name: Name, as_json: Json = False, socket: Socket = None) -> None:
     """Stop a replay. What it has sent is still delivered.
 
     Examples:
-      eventd replay cancel catch-up
+    $ eventd replay cancel catch-up
     """
     _report(control(socket).call("replay/cancel", name=name), as_json)
 
@@ -135,6 +135,7 @@ def _follow(daemon: ControlClient, latest: dict[str, Any], as_json: bool) -> Non
 def _report(latest: dict[str, Any], as_json: bool) -> None:
     words = (
         f"Replay {latest['name']} is {latest['state']}: "
-        f"{latest['sent']:,} of {counted(latest['total'], 'event')} sent"
+        f"read {latest['scanned']:,} of {counted(latest['total'], 'event')}, "
+        f"sent {latest['sent']:,}"
     )
     report(as_json, latest, f"{words}; {latest['note']}." if latest["note"] else f"{words}.")

@@ -33,8 +33,8 @@ app = typer.Typer()
 commands = typer.Typer(
     no_args_is_help=True,
     help="Manage cron, rate and one-time schedules.\n\n"
-    "Examples:\n  eventd schedule next 'cron(0 9 ? * MON-FRI *)'\n"
-    "  eventd schedule add ping 'rate(5 minutes)' --target export",
+    "Examples:\n$ eventd schedule next 'cron(0 9 ? * MON-FRI *)'\n"
+    "$ eventd schedule add ping 'rate(5 minutes)' --target export",
 )
 app.add_typer(commands, name="schedule")
 commands.command("next")(next_times)
@@ -56,8 +56,8 @@ def list_schedules(
     Events held by put --at or --in are in the group eventd.delayed.
 
     Examples:
-      eventd schedule list --group reminders --due-before 1h
-      eventd schedule list --prefix user-17. --count
+    $ eventd schedule list --group reminders --due-before 1h
+    $ eventd schedule list --prefix user-17. --count
     """
     daemon = control(socket)
     filters = _filters(daemon, group, prefix, due_before)
@@ -81,7 +81,7 @@ def show(
     """Show one schedule in full.
 
     Examples:
-      eventd schedule show close --group billing
+    $ eventd schedule show close --group billing
     """
     (line,) = control(socket).lines("schedule/show", name=name, group=group)
     if as_json:
@@ -103,7 +103,7 @@ def run(
     """Fire a schedule now, and print the event's id. Its timing is unchanged.
 
     Examples:
-      eventd schedule run close
+    $ eventd schedule run close
     """
     answer = control(socket).call("schedule/run", name=name, group=group)
     report(as_json, answer, answer["id"])
@@ -111,7 +111,7 @@ def run(
 
 @commands.command()
 def delete(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One schedule.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="One schedule.")] = None,
     group: OnlyGroup = None,
     prefix: Prefix = None,
     due_before: DueBefore = None,
@@ -123,8 +123,8 @@ def delete(
     """Delete one schedule, or all that the filters match.
 
     Examples:
-      eventd schedule delete ping
-      eventd schedule delete --group reminders --prefix user-17. --dry-run
+    $ eventd schedule delete ping
+    $ eventd schedule delete --group reminders --prefix user-17. --dry-run
     """
     daemon = control(socket)
     if "" in (name, group, prefix):  # An unset shell variable must not mean "all".

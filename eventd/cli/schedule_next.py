@@ -31,8 +31,8 @@ def next_times(
     """Print the next times an expression fires, in UTC, with no daemon.
 
     Examples:
-      eventd schedule next 'cron(0 9 ? * MON-FRI *)' --timezone Europe/Paris
-      eventd schedule next 'cron(0 0 L * ? *)' --after 2027-01-01T00:00:00Z -n 3
+    $ eventd schedule next 'cron(0 9 ? * MON-FRI *)' --timezone Europe/Paris
+    $ eventd schedule next 'cron(0 0 L * ? *)' --after 2027-01-01T00:00:00Z -n 3
     """
     after_ms = real_now_ms() if after is None else read_time_ms("--after", after)
     try:

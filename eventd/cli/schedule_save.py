@@ -61,9 +61,9 @@ def add(
     """Add a schedule, or replace the one of that name.
 
     Examples:
-      eventd schedule add close 'cron(0 3 * * ? *)' --timezone Asia/Tokyo \\
+    $ eventd schedule add close 'cron(0 3 * * ? *)' --timezone Asia/Tokyo \\
         --source billing --detail-type 'Close Day'
-      eventd schedule add ping 'rate(5 minutes)' --target export
+    $ eventd schedule add ping 'rate(5 minutes)' --target export
     """
     from_flags = event_from_flags(source, detail_type, detail)
     if from_flags is not None and event is not None:
@@ -96,7 +96,7 @@ def add(
 def import_schedules(
     files: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="[FILE]...", help="Standard input if none, or for -."),
+        typer.Argument(metavar="FILE", help="Standard input if none, or for -."),
     ] = None,
     as_json: Json = False,
     socket: Socket = None,
@@ -107,8 +107,8 @@ def import_schedules(
     Bad lines are reported by number, and the rest go in.
 
     Examples:
-      eventd schedule import reminders.jsonl
-      echo '{"name": "a", "expression": "rate(1 day)", "targets": ["audit"]}' |
+    $ eventd schedule import reminders.jsonl
+    $ echo '{"name": "a", "expression": "rate(1 day)", "targets": ["audit"]}' |
         eventd schedule import
     """
     reader, daemon = RecordReader(files), options.control(socket)

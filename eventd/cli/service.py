@@ -35,8 +35,8 @@ def run(
     systemd's, and ~/.config/eventd/eventd.toml if that exists.
 
     Examples:
-      eventd run --config eventd.toml
-      eventd run --http 127.0.0.1:4010 --data-dir ./data --clock manual
+    $ eventd run --config eventd.toml
+    $ eventd run --http 127.0.0.1:4010 --data-dir ./data --clock manual
     """
     from eventd import daemon
     from eventd.config.values import parse_address
@@ -53,7 +53,7 @@ def run(
 @app.command()
 def check(
     file: Annotated[
-        Path | None, typer.Argument(metavar="[FILE]", help="By default, the one that run reads.")
+        Path | None, typer.Argument(metavar="FILE", help="By default, the one that run reads.")
     ] = None,
     skip_secrets: Annotated[
         bool, typer.Option("--skip-secrets", help="Do not read secrets' files and variables.")
@@ -65,8 +65,8 @@ def check(
     Also warns of rules with no target and targets with no rule.
 
     Examples:
-      eventd check eventd.toml
-      eventd check --skip-secrets /etc/eventd/eventd.toml
+    $ eventd check eventd.toml
+    $ eventd check --skip-secrets /etc/eventd/eventd.toml
     """
     from eventd.config.load import load_config
 
@@ -91,7 +91,7 @@ def reload(as_json: Json = False, socket: Socket = None) -> None:
     reports only to the log.
 
     Examples:
-      eventd reload
+    $ eventd reload
     """
     answer = control(socket).call("reload")
     _warn_of([] if as_json else answer["warnings"])

@@ -34,9 +34,9 @@ def status(
     """Show how every target is doing, and say what is wrong.
 
     Examples:
-      eventd status
-      eventd status --watch
-      eventd status --json | jq .targets.export.backlog
+    $ eventd status
+    $ eventd status --watch
+    $ eventd status --json | jq .targets.export.backlog
     """
     readings = _readings(control(socket), watch)
     if not console.is_terminal:

@@ -34,8 +34,8 @@ def tail(
     A reader that falls behind slows nobody, and is told how many it missed.
 
     Examples:
-      eventd tail
-      eventd tail --pattern '{"source": ["shop"]}' --json | jq .detail
+    $ eventd tail
+    $ eventd tail --pattern '{"source": ["shop"]}' --json | jq .detail
     """
     for line in control(socket).lines("tail", pattern=pattern, bus=bus, target=target):
         fields = raw_fields(line)

@@ -13,7 +13,7 @@ app = typer.Typer()
 group = typer.Typer(
     no_args_is_help=True,
     help="Pause and resume a target.\n\n"
-    "Examples:\n  eventd target pause export\n  eventd target resume export --rate 50",
+    "Examples:\n$ eventd target pause export\n$ eventd target resume export --rate 50",
 )
 app.add_typer(group, name="target")
 
@@ -23,7 +23,7 @@ def pause(name: Name, as_json: Json = False, socket: Socket = None) -> None:
     """Hold a target's events without ageing them, even across restarts.
 
     Examples:
-      eventd target pause export
+    $ eventd target pause export
     """
     answer = control(socket).call("target/pause", name=name)
     report(as_json, answer, f"{answer['target']} is paused, with {answer['backlog']:,} waiting.")
@@ -34,8 +34,8 @@ def resume(name: Name, rate: Rate = None, as_json: Json = False, socket: Socket 
     """Deliver again. A rate holds until the backlog has cleared.
 
     Examples:
-      eventd target resume export
-      eventd target resume export --rate 50
+    $ eventd target resume export
+    $ eventd target resume export --rate 50
     """
     answer = control(socket).call("target/resume", name=name, rate=rate)
     pace = "" if rate is None else f" at {rate:g} a second"

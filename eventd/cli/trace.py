@@ -24,7 +24,7 @@ def trace(
     An id that a sender used several times is shown once for each.
 
     Examples:
-      eventd trace 6a7e8feb-b491-4cf7-a9f1-bf3703467718
+    $ eventd trace 6a7e8feb-b491-4cf7-a9f1-bf3703467718
     """
     lines = control(socket).lines("trace", id=event_id)
     if as_json:

@@ -13,7 +13,7 @@ app = typer.Typer()
 clock = typer.Typer(
     no_args_is_help=True,
     help="Move the clock of a daemon run with --clock manual.\n\n"
-    "Examples:\n  eventd clock advance 3d",
+    "Examples:\n$ eventd clock advance 3d",
 )
 app.add_typer(clock, name="clock")
 
@@ -31,7 +31,7 @@ def wait(
     Paused targets, and retries that are not yet due, do not count.
 
     Examples:
-      eventd put events.jsonl && eventd wait --timeout 30s
+    $ eventd put events.jsonl && eventd wait --timeout 30s
     """
     timeout_s = None
     if timeout is not None:
@@ -53,7 +53,7 @@ def advance(
     """Step through every due time on the way, letting deliveries settle.
 
     Examples:
-      eventd clock advance 3d
+    $ eventd clock advance 3d
     """
     duration_ms = read_duration_ms("DURATION", duration)
     answer = control(socket).call("clock/advance", duration_ms=duration_ms)
