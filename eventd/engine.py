@@ -146,6 +146,7 @@ class Engine:
         self.matcher.on_delayed = self.scheduler.wake
         tick.step_listeners += [self.scheduler.clock_stepped, fleet.clock_stepped]
         self.control.config_listeners.append(self._configure)
+        self.control.on_archive_saved = self._sweeper.wake
         self._delivering = anyio.Event()
 
     @asynccontextmanager
@@ -214,7 +215,7 @@ class Engine:
             case BusTarget(bus=bus):
                 return BusSink(bus, self.routing.buses, self.read, self.ingest.publish, settle)
             case ArchiveTarget(archive=archive):
-                return ArchiveSink(archive, self.database, settle)
+                return ArchiveSink(archive, self.database, settle, self._sweeper.after_archiving)
             case MissingTarget(reason=reason):
                 return MissingSink(reason)
         return open_sink(name, settings, self.directory)

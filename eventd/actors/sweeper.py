@@ -47,6 +47,7 @@ class Sweeper:
         self._measured_s = self._reviewed_s = 0.0
         self._measured_history_bytes = 0
         self._history_has_timer = False
+        self._empty_archives: set[str] = set()  # With a retention, but nothing yet to time.
         self._warned = self._refusing = False
 
     def configure(self, settings: DaemonSettings) -> None:
@@ -70,6 +71,10 @@ class Sweeper:
             or (history_bytes and (space.is_tight or not self._history_has_timer))
             or now_s - self._reviewed_s > REVIEW_EVERY_S
         ):
+            self.wake()
+
+    def after_archiving(self, archive: str) -> None:
+        if archive in self._empty_archives:
             self.wake()
 
     async def make_room(self) -> str | None:
@@ -136,12 +141,14 @@ class Sweeper:
         return worked
 
     def _other_expiries_ms(self) -> list[int]:
-        stored = Archives(self._database)
-        times = [
-            oldest_ms + archive.retention_ms
-            for archive in self._list_archives()
-            if archive.retention_ms and (oldest_ms := stored.oldest_ms(archive.name)) is not None
-        ]
+        stored, times = Archives(self._database), []
+        self._empty_archives.clear()
+        for archive in self._list_archives():
+            if archive.retention_ms:
+                if (oldest_ms := stored.oldest_ms(archive.name)) is None:
+                    self._empty_archives.add(archive.name)
+                else:
+                    times.append(oldest_ms + archive.retention_ms)
         key_ms = sweep.next_key_expiry_ms(self._database)
         return times if key_ms is None else [*times, key_ms]
 

@@ -49,6 +49,7 @@ class Control:
     ) -> None:
         self.lock = asyncio.Lock()  # Hold it from reading the catalog to the end of `change`.
         self.config_listeners: list[Callable[[Config], None]] = []
+        self.on_archive_saved: Callable[[], None] = lambda: None
         self._catalog = catalog
         self._routing = routing
         self._database = database
@@ -171,6 +172,8 @@ class Control:
                 routing.add_bus(resource.name)
             elif isinstance(resource, Rule):
                 routing.put_rule(resource, patterns.get(resource.key))
+            elif isinstance(resource, Archive):
+                self.on_archive_saved()
         routing.changed_at_seq = self._database.tally.counters.next_seq
         self._fleet.refresh()
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Sequence
 
 import orjson
 
-from eventd.core.envelope import parse_body
+from eventd.core.envelope import decode_envelope, encode_envelope, parse_body
 from eventd.core.model import DELIVERED, TO_BUS, Delivery, Event, Origin, Outcome, Refused, Verdict
 from eventd.mailbox import Publish
 from eventd.store import archives
@@ -80,13 +80,19 @@ class BusSink(Sink):
         if isinstance(problem, Refused):
             return Outcome(Verdict.REFUSED, problem.message, "INVALID_JSON")
         assert isinstance(event, Event)
+        envelope = decode_envelope(event.body)
+        envelope.region = decode_envelope(delivery.event).region  # The schedule's own.
+        event.body = encode_envelope(envelope)
         return event
 
 
 class ArchiveSink(Sink):
     batch_count = 250
 
-    def __init__(self, archive: str, database: Database, settle: Settle) -> None:
+    def __init__(
+        self, archive: str, database: Database, settle: Settle, archived: Callable[[str], None]
+    ) -> None:
+        self._archived = archived
         self._archive = archive
         self._database = database
         self._settle = settle
@@ -96,7 +102,7 @@ class ArchiveSink(Sink):
             archives.append(transaction, self._archive, deliveries)
             self._settle(transaction, deliveries)
 
-        await self._database.write(archive)
+        await self._database.write(archive, then=lambda: self._archived(self._archive))
         return [DELIVERED] * len(deliveries)
 
 
