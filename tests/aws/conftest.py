@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.aws.support import KEYS, Aws, file_target
-from tests.support.moto_server import ENVIRONMENT
+from tests.support.moto_server import ENVIRONMENT, moto  # noqa: F401
 
 
 @pytest.fixture(scope="session", autouse=True)

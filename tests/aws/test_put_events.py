@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.aws.support import ROLE, entry, events_arn, function, refused
+from tests.aws.support import ROLE, entry, events_arn, file_target, function, refused
 from tests.support.daemon import eventually
 
 OUT = {"Arn": function("out")}
@@ -118,9 +118,7 @@ def test_the_daemon_settings_reach_the_api(start_aws):
 
 
 def test_full_storage_is_an_error_that_sdks_retry(start_aws):
-    aws = start_aws(
-        f'[targets.slow]\ntype = "file"\npath = "slow.jsonl"\nmax_backlog = 2\narn = "{function("slow")}"\n'
-    )
+    aws = start_aws(file_target("slow") + "max_backlog = 2\n")
     source = aws.rule({"Arn": function("slow")})
     aws.control.call("target/pause", name="slow")
 
