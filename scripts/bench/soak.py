@@ -27,7 +27,8 @@ SWEEP_LAG_S = 1
 ID_BYTES = 44  # What the daemon adds to each event.
 # What each gauge may rise by and still be flat: a share, and an amount.
 FLAT = {"memory_mb": (0.05, 5), "wal_mb": (0.25, 4), "descriptors": (0, 16)}
-STORED_SHARE, STORED_SLACK_MB = 1.5, 2  # Rows, indexes and part-filled pages.
+STORED_SHARE, STORED_SLACK_MB = 1.25, 2  # Rows, indexes and part-filled pages.
+SWEPT_BYTES = 25  # A batch that still holds one event keeps a hash and a place for each other.
 FILE_SLACK_MB = 45  # Free pages kept for reuse, and the reserve file.
 
 
@@ -52,10 +53,14 @@ def judge(readings):
         if now > was * (1 + share) + amount:
             problems.append(f"{gauge} rose from {was:.1f} to {now:.1f}")
     for gauge, slack_mb in ("stored_mb", STORED_SLACK_MB), ("disk_mb", FILE_SLACK_MB):
-        worst = max(middle + last, key=lambda r: getattr(r, gauge) - r.needed_mb * STORED_SHARE)
-        if (held_mb := getattr(worst, gauge)) > worst.needed_mb * STORED_SHARE + slack_mb:
+        worst = max(middle + last, key=lambda each: getattr(each, gauge) - _allowed_mb(each))
+        if (held_mb := getattr(worst, gauge)) > _allowed_mb(worst) + slack_mb:
             problems.append(f"{gauge} was {held_mb:.1f} for {worst.needed_mb:.1f} MB of events")
     return problems
+
+
+def _allowed_mb(reading):
+    return reading.needed_mb * STORED_SHARE + reading.backlog * (BURST - 1) * SWEPT_BYTES / 1e6
 
 
 def soak(workload, duration_s, rate):
