@@ -225,7 +225,8 @@ class TargetQueue:
             (*after, _CHUNK_ROWS),
         ).fetchall()
         transaction.executemany(
-            "UPDATE retry SET order_key = ?, due_ms = NULL WHERE batch = ? AND item = ?",
+            "UPDATE retry SET order_key = ?, due_ms = NULL, hold_ms = 0 "  # As at any edit.
+            "WHERE batch = ? AND item = ?",
             [(UNKEYED, batch, item) for batch, item, target in rows if target == self.target],
         )
         return rows[-1][:2] if rows else None

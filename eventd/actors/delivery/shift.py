@@ -127,6 +127,9 @@ class Shift:
                 window.put_back_rows()  # One of them may be about to lose its turn.
             unkeyed = window.take_unkeyed()
             self._has_unkeyed = bool(unkeyed)
+            if self._ordered and unkeyed and window.has_fresh_up_to(unkeyed[-1].batch):
+                window.release(unkeyed)  # Older ones get in line first.
+                unkeyed = window.take_fresh(PAGE_ROWS, PAGE_BYTES)
             await self._line_up(unkeyed)
         if self._is_paused:
             window.put_back_rows()

@@ -55,6 +55,9 @@ class Window:
             self._fresh.extend(page)
         return True
 
+    def has_fresh_up_to(self, batch: int) -> bool:
+        return self.has_fresh() and self._fresh[0].batch <= batch
+
     def has_rows(self, now_ms: int, *, own_policy_only: bool) -> bool:
         if not self._rows:
             for own_policy in (True,) if own_policy_only else (True, False):
