@@ -91,19 +91,22 @@ def main() -> None:
     sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    status = 0
     try:
         status = _run()
         sys.stdout.flush()
-    except BrokenPipeError:
-        status = 0
     except OSError as error:
-        warn(f"eventd: {error.filename or 'cannot write'}: {error.strerror}")
-        status = 1
+        if not isinstance(error, BrokenPipeError):
+            place = "" if error.filename is None else f"{error.filename}: "
+            warn(f"eventd: {place}{error.strerror or error}")
+            status = 1
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try once more on its way out, and print the failure.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         status = 130
-    else:
-        sys.exit(status)
-    os._exit(status)  # An ordinary exit would try again to write what is buffered.
+    sys.exit(status)
 
 
 def _run() -> int:
