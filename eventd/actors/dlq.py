@@ -12,6 +12,7 @@ from eventd.clock import Clock
 from eventd.core.envelope import decode_envelope, is_own_event
 from eventd.core.model import Delivery, Outcome, Route, Verdict
 from eventd.core.payload import execution_id, render_payload
+from eventd.core.scheduler_call import describe_call
 from eventd.mailbox import Announce
 from eventd.stats import Stats
 from eventd.store import dead_letters
@@ -127,7 +128,7 @@ def _message(letter: DeadLetter, delivery: Delivery, queue_arn: str) -> Delivery
             "IS_PAYLOAD_TRUNCATED": "false",
             "RETRY_ATTEMPTS": retries,
         }
-        body = render_payload(route, body, delivery.accepted_ms, attempt)
+        body = describe_call(route, render_payload(route, body, delivery.accepted_ms, attempt))
     else:
         attributes["RULE_ARN"] = route.rule_arn
     to_queue = Route(

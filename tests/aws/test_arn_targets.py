@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.aws.support import Aws, file_target, function
+from tests.aws.support import Aws, events_arn, file_target, function
 from tests.support.daemon import eventually
 from tests.support.moto_server import unique_name
 
@@ -79,10 +79,38 @@ def test_a_schedules_dead_letter_has_schedulers_attributes(linked, moto):
 
     (message,) = moto.messages(queue)
     found = attributes(message)
-    assert message["Body"] == "hello"
+    assert json.loads(message["Body"])["MessageBody"] == "hello"
     assert found["SCHEDULE_ARN"].endswith(f"schedule/default/{name}")
     assert (found["SCHEDULED_TIME"], found["RETRY_ATTEMPTS"]) == ("2020-01-01T00:00:00Z", "0")
     assert "Queue" in found["ERROR_CODE"]  # The service's own code.
+
+
+def test_a_schedules_dead_letter_is_the_call_that_failed(start_aws):
+    queue = "arn:aws:sqs:us-east-1:123456789012:dead"
+    aws = start_aws(f'[targets.dead]\ntype = "file"\npath = "dead.jsonl"\narn = "{queue}"\n')
+    sns, kinesis, firehose, states = (
+        "arn:aws:{}:us-east-1:123456789012:{}".format(*parts)
+        for parts in (
+            ("sns", "t"),
+            ("kinesis", "stream/k"),
+            ("firehose", "deliverystream/f"),
+            ("states", "stateMachine:m"),
+        )
+    )
+    bus, job = events_arn("event-bus/gone"), function("job")
+    calls = {
+        sns: {"Message": "[1]", "TopicArn": sns},
+        kinesis: {"Data": "WzFd", "StreamName": "k"},
+        firehose: {"DeliveryStreamName": "f", "Record": {"Data": "WzFd"}},
+        states: {"Input": "[1]", "StateMachineArn": states},
+        job: {"FunctionName": job, "InvocationType": "Event", "Payload": "[1]"},
+        bus: {"Entries": [{"Detail": "[1]", "EventBusName": bus}]},
+        "arn:aws:scheduler:::aws-sdk:ec2:stopInstances": [1],
+    }
+    for arn, call in calls.items():
+        target = {"Input": "[<aws.scheduler.attempt-number>]", "DeadLetterConfig": {"Arn": queue}}
+        aws.schedule("at(2020-01-01T00:00:00)", target | {"Arn": arn})
+        assert aws.received(name="dead")[-1] == call
 
 
 def test_an_event_stays_here_if_its_dead_letter_queue_cannot_be_reached(linked, moto):
