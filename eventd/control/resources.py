@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-import anyio
-import anyio.to_thread
 import orjson
 import structlog
 
@@ -16,7 +14,7 @@ from eventd.control.catalog import Catalog
 from eventd.control.errors import Conflict, ControlError, NotFound, ReadOnly
 from eventd.control.schedules import ScheduleControl
 from eventd.core.model import DEFAULT_BUS
-from eventd.core.patterns import Pattern, PatternError, parse_pattern
+from eventd.core.patterns import PatternError, parse_pattern
 from eventd.core.resources import (
     DEFAULT_GROUP,
     RULES_GROUP,
@@ -58,7 +56,7 @@ class Control:
         stored: list[Resource] = [*catalog.buses.values(), *catalog.rules.values()]
         for rule in catalog.rules.values():
             routing.add_bus(rule.bus)  # It may be one of the file's, which come later.
-        self._apply(stored, (), _parse_patterns(stored))
+        self._apply(stored, ())
 
     async def apply_config(self, config: Config) -> None:
         """Replace all that the file owns, or raise ControlError having changed nothing."""
@@ -79,13 +77,12 @@ class Control:
                     raise Conflict(
                         f"buses.{rule.bus} must stay: {_describe(rule)}, from the API, is on it"
                     )
-            patterns = await anyio.to_thread.run_sync(_parse_patterns, changed)
 
             def take_effect() -> None:
                 catalog.configure(config)
                 for listener in self.config_listeners:
                     listener(config)
-                self._apply(changed, gone, patterns)
+                self._apply(changed, gone)
 
             await self._schedules.replace_those_from_file(config.schedules.values(), take_effect)
 
@@ -93,7 +90,6 @@ class Control:
         """Store the API's resources in one transaction. Raises ControlError or StorageFull."""
         assert self.lock.locked()
         self._check(save, delete)
-        patterns = _parse_patterns(save)
         for resource in delete:
             if isinstance(resource, ScheduleGroup):
                 async for _ in self._schedules.delete_matching(ScheduleFilter(group=resource.name)):
@@ -121,7 +117,7 @@ class Control:
             timings,
             [(RULES_GROUP, key) for key in untimed],
             also=write,
-            then=lambda: self._apply(save, delete, patterns),
+            then=lambda: self._apply(save, delete),
         )
         self._fleet.retry_now(removed_routes, everything=True)  # So that they are dead-lettered.
         for resource in delete:
@@ -146,6 +142,8 @@ class Control:
         for resource in save:
             if isinstance(resource, Rule | Archive) and resource.bus not in catalog.buses:
                 raise NotFound(f"there is no bus {resource.bus!r}")
+            if isinstance(resource, Rule) and resource.pattern is not None:
+                _check_pattern(resource.pattern)
         for resource in delete:
             if isinstance(resource, Bus | ScheduleGroup):
                 if resource.name in (DEFAULT_BUS, DEFAULT_GROUP):
@@ -155,9 +153,7 @@ class Control:
                     if rule.bus == resource.name and rule not in delete:
                         raise Conflict(f"{_describe(resource)} still has {_describe(rule)}")
 
-    def _apply(
-        self, save: Iterable[Resource], delete: Iterable[Resource], patterns: dict[str, Pattern]
-    ) -> None:
+    def _apply(self, save: Iterable[Resource], delete: Iterable[Resource]) -> None:
         """With no await inside, it falls between two of the matcher's batches."""
         catalog, routing = self._catalog, self._routing
         for resource in sorted(delete, key=lambda resource: isinstance(resource, Bus)):
@@ -171,7 +167,7 @@ class Control:
             if isinstance(resource, Bus):
                 routing.add_bus(resource.name)
             elif isinstance(resource, Rule):
-                routing.put_rule(resource, patterns.get(resource.key))
+                routing.put_rule(resource)
             elif isinstance(resource, Archive):
                 self.on_archive_saved()
         routing.changed_at_seq = self._database.tally.counters.next_seq
@@ -183,13 +179,9 @@ class Control:
             pass
 
 
-def _parse_patterns(changed: Iterable[Resource]) -> dict[str, Pattern]:
+def _check_pattern(pattern: str) -> None:
     try:
-        return {
-            rule.key: parse_pattern(rule.pattern)
-            for rule in changed
-            if isinstance(rule, Rule) and rule.pattern is not None
-        }
+        parse_pattern(pattern)
     except PatternError as error:
         raise ControlError(str(error)) from None
 

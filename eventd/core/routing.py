@@ -3,7 +3,7 @@
 from typing import Any
 
 from eventd.core.model import DEFAULT_BUS, Route
-from eventd.core.patterns import Pattern, RuleSet
+from eventd.core.patterns import RuleSet
 from eventd.core.resources import Rule, rule_key
 
 
@@ -19,10 +19,10 @@ class RoutingTable:
     def remove_bus(self, name: str) -> None:
         del self.buses[name]
 
-    def put_rule(self, rule: Rule, pattern: Pattern | None) -> None:
+    def put_rule(self, rule: Rule) -> None:
         self.remove_rule(rule)
-        if pattern is not None and rule.enabled:
-            self.buses[rule.bus].add(rule.key, pattern)
+        if rule.pattern is not None and rule.enabled:
+            self.buses[rule.bus].add(rule.key, rule.pattern)
         self.routes[rule.key] = rule.routes or (Route(target="", rule=rule.name, bus=rule.bus),)
 
     def remove_rule(self, rule: Rule) -> None:
