@@ -14,7 +14,8 @@ from eventd.cli.output import Failure, say, warn
 
 CONFIG_NAME = "eventd.toml"
 NAMES = (CONFIG_NAME, "eventd.service", "eventd.socket")
-SYSTEM_DIRECTORY = Path("/etc/eventd")
+SYSTEM_ROOT = Path("/etc")
+SYSTEM_DIRECTORY = SYSTEM_ROOT / "eventd"
 HIDDEN_FROM_SERVICE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
 app = typer.Typer()
@@ -39,9 +40,8 @@ def init(
     existing = [name for name in NAMES if os.path.lexists(place / name) and not force]
     if len(existing) == len(NAMES):
         raise Failure(f"{place} already has {', '.join(NAMES)}; to replace them, add --force")
-    is_system = place.is_relative_to("/etc")
-    # Under systemd only the state directory can be written.
-    output = "/var/lib/eventd/" if is_system else ""
+    is_system = place.is_relative_to(SYSTEM_ROOT)
+    output = "/var/log/eventd/" if is_system else ""  # The service cannot write under /etc.
     changes = {
         '"../.run/': f'"{output}',
         "/usr/bin/env eventd": " ".join(map(_unit_word, _own_command())),

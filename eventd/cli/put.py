@@ -165,9 +165,9 @@ def _publish(
 
     try:
         for records in batches:
+            answers.waiting += records
             if events := steering.events(records):
                 connection.send(events)
-            answers.waiting += records
             settle(len(events))  # The daemon works on this batch while the next is read.
     except Failure:  # Input that cannot be read: what was sent before it still gets its answers.
         settle(0)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from eventd.cli import init
 from tests.support.daemon import event
 
 EXAMPLES = Path(__file__).parents[2] / "config"
@@ -155,3 +156,13 @@ def test_init_overwrites_nothing_unasked(cli):
     cli("init", "--force")
     assert 'path = "audit.jsonl"' in Path("eventd.toml").read_text()
     assert cli("check", "eventd.toml").err == ""
+
+
+def test_init_for_the_system_writes_where_the_sandbox_allows(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(init, "SYSTEM_ROOT", tmp_path)
+    monkeypatch.setattr("sys.prefix", "/home/someone/venv")
+    result = cli("init", "eventd")
+    assert 'path = "/var/log/eventd/audit.jsonl"' in Path("eventd/eventd.toml").read_text()
+    assert "LogsDirectory=eventd" in Path("eventd/eventd.service").read_text()
+    assert f"systemctl enable --now {tmp_path}/eventd/eventd.service" in result.out
+    assert "sandbox hides /home/someone/venv" in result.err

@@ -87,6 +87,32 @@ def test_tail_follows_only_what_is_asked_for(start, flag):
         assert ((line["event"] if flag == "--routes" else line)["id"], rest) == ("\x9bit", b"")
 
 
+def test_a_slow_tail_is_told_what_it_missed(start):
+    daemon = start()
+    command = [*EVENTD, "tail", "--json", "--socket", daemon.socket]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
+        tail.stderr.readline()
+        count = len(daemon.put(*[event({"text": "x" * 100_000})] * 150))
+        gaps = []
+        while count:
+            line = json.loads(tail.stdout.readline())
+            count -= line.get("missed", 1)
+            gaps += [line["missed"]] if "missed" in line else []
+        tail.terminate()
+        assert f"missed {gaps[0]} event" in tail.stderr.read().decode()
+
+
+def test_the_deepest_event_can_be_published_and_shown(start, webhook):
+    webhook.answer = 400
+    daemon = start(routed_to(hook=webhook.target()))
+    detail = '{"a":' * 999 + "1.10" + "}" * 999
+    text = f'[{{"id":"deep","source":"test","detail-type":"T","detail":{detail}}}]'
+    assert daemon.cli("put", "--bus", "default", stdin=text).stdout == "deep\n"
+    daemon.wait()
+    for command in (["trace"], ["explain"], ["dlq", "show"]):
+        assert "1.10" + "}" * 999 in daemon.cli(*command, "deep").stdout
+
+
 def test_replay_catches_a_new_target_up(cli, use, start_manual):
     daemon = use(start_manual())
     daemon.put(event({"n": 1}, id="too-old"))

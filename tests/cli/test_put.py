@@ -198,4 +198,5 @@ def test_an_open_pipe_is_answered_as_it_goes_and_outlives_a_restart(start):
             assert put.stdout.readline() == f"{number}\n"
             daemon.crash_and_restart() if number == "1" else daemon.stop()
         _, error = put.communicate(ONE)
-    assert (put.returncode, "not running" in error, "2 events accepted" in error) == (1, True, True)
+    assert (put.returncode, "not running" in error) == (1, True)
+    assert error.endswith("2 events accepted before standard input, line 13\n")
