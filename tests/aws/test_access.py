@@ -122,6 +122,12 @@ def test_a_reload_changes_who_may_call(start_aws):
     assert ADMIN[1] not in aws.log_path.read_text()
 
 
+def test_a_key_whose_secret_is_empty_opens_nothing(keyed):
+    headers = CIMultiDict(keyed.signed(headers=LIST, key=("admin", "")))
+    with pytest.raises(ApiError, match="AccessDenied"):
+        admit(ApiSettings(keys={"admin": ApiKey(secret=Secret(""))}), headers, time.time(), True)
+
+
 def test_a_listener_beyond_loopback_stays_shut_if_a_reload_removes_the_keys():
     with pytest.raises(ApiError, match="AccessDenied"):
         admit(ApiSettings(), CIMultiDict(Host="localhost"), 0, local=False)

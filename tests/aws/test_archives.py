@@ -43,8 +43,10 @@ def test_a_replay_sends_the_archived_events_of_a_time_range_through_todays_rules
     bus = aws.bus()
     archive = archive_on(aws, bus, EventPattern='{"detail": {"keep": [true]}} \n')
     source = aws.rule(bus=bus)
-    for number, keep in ((5, True), (3, True), (1, True), (2, True), (3, False)):
+    ids = [
         aws.publish(source, {"keep": keep}, EventBusName=bus, Time=day(number))
+        for number, keep in ((5, True), (3, True), (1, True), (2, True), (3, False))
+    ]
     aws.events.put_targets(Rule=source, EventBusName=bus, Targets=[{"Id": "t"} | OUT])
     name = replay(aws, archive, bus, Description="again")
 
@@ -53,6 +55,7 @@ def test_a_replay_sends_the_archived_events_of_a_time_range_through_todays_rules
         ("2024-01-02", name),
         ("2024-01-03", name),
     ]
+    assert [event["id"] for event in replayed] == [ids[3], ids[1]]
     assert list(replayed[0])[-4:] == ["region", "replay-name", "resources", "detail"]
     assert count(aws, archive) == 4  # The replayed ones were not archived again.
     shown = aws.events.describe_replay(ReplayName=name)

@@ -134,6 +134,18 @@ def test_an_event_is_dead_lettered_at_its_age_which_is_a_day_by_default(
     assert "older than" in aws.dead_letters(target=arn)[0]["reason"]
 
 
+def test_removing_a_target_dead_letters_what_was_waiting_for_it(aws, webhook):
+    webhook.answer, arn = 503, aws.destination(webhook.url)
+    source = aws.rule({"Arn": arn})
+    event_id = aws.publish(source)
+    aws.wait()
+    aws.events.remove_targets(Rule=source, Ids=["t1"])
+    aws.events.delete_rule(Name=source)
+    aws.wait()
+    (letter,) = aws.dead_letters(target=arn)
+    assert (letter["id"], letter["reason"]) == (event_id, "the target was removed from its rule")
+
+
 def test_a_deauthorized_connection_dead_letters_until_it_is_updated(aws, webhook):
     connection = aws.connection()
     name, arn = name_of(connection), aws.destination(webhook.url, connection)

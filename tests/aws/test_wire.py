@@ -156,7 +156,7 @@ async def first_line(connect, data):
 
 
 async def test_silent_unfinished_and_idle_connections_are_closed(serving):
-    async with serving(server, IDLE_TIMEOUT_S=0.3) as connect:
+    async with serving(server, IDLE_TIMEOUT_S=1) as connect:
         readers = [(await connect(data))[0] for data in (b"", HEAD, HEAD + b"\r\n")]
         assert [(await reader.read())[:12] for reader in readers] == [b"", b"", b"HTTP/1.1 200"]
 

@@ -50,8 +50,11 @@ def admit(settings: ApiSettings, headers: MultiMapping[str], now_s: float, local
         )
     if claim.key_id not in settings.keys:
         raise ApiError("UnrecognizedClientException", "The access key id is not in [api.keys].")
+    key = settings.keys[claim.key_id]
+    if not key.secret.value:  # As from a variable that was set to nothing: anyone could sign.
+        raise denied(f"The secret of api.keys.{claim.key_id} is empty, so the key is not usable.")
     sigv4.check_claim(claim, headers, now_s)
-    return Caller(claim, settings.keys[claim.key_id])
+    return Caller(claim, key)
 
 
 def is_loopback(address: str) -> bool:
