@@ -193,13 +193,13 @@ class Shift:
                 self._courier.expire(delivery)
 
     def _dispatch(self, workers: TaskGroup) -> None:
-        while self.in_flight < self._limit and (group := self._next_group()):
-            self.in_flight += 1
-            workers.start_soon(self._work, group, False)
-        if probe := self._next_probe():
+        if self.in_flight < self.settings.concurrency and (probe := self._next_probe()):
             self.in_flight += 1
             self._probing = True
             workers.start_soon(self._work, probe, True)
+        while self.in_flight < self._limit and (group := self._next_group()):
+            self.in_flight += 1
+            workers.start_soon(self._work, group, False)
         self._set_timer()
         state = self._health.state
         caught_up = self._is_at_rest() and not self._is_paused and not self._health.breaker.is_open

@@ -23,6 +23,7 @@ class Window:
     def __init__(self, queue: TargetQueue, mailbox: Mailbox) -> None:
         self._queue = queue
         self._mailbox = mailbox
+        mailbox.drop_all()  # The last window may have read these from the disk and settled them.
         mailbox.missed_seq = EVERYTHING
         self._cursor = 0
         self._fresh: deque[Delivery] = deque()
