@@ -279,7 +279,7 @@ class Database:
                 # After a failed sync nobody knows what is on the disk; only a restart finds out.
                 raise error
         except Exception as fatal:
-            from_disk = isinstance(fatal, sqlite3.Error | msgspec.DecodeError)
+            from_disk = isinstance(fatal, sqlite3.Error | OSError | msgspec.DecodeError)
             self._record(self._explain(fatal) if from_disk else fatal)
             return
         self._committing = False
