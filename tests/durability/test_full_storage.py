@@ -3,13 +3,12 @@
 import errno
 import json
 
-import boto3
 import pytest
-from botocore.config import Config
 from botocore.exceptions import ClientError
 
 from eventd.control_client import CommandFailed
 from eventd.core.units import format_time
+from tests.durability.harness.aws import events_client
 from tests.support.daemon import event, eventually, routed_to
 
 MIB = 1024**2
@@ -159,14 +158,7 @@ def test_the_aws_api_calls_full_storage_retryable(start):
     daemon = start(SMALL_STORE + routed_to(out=FILE), "--http", "127.0.0.1:0")
     daemon.control.call("target/pause", name="out")
     fill(daemon)
-    client = boto3.client(
-        "events",
-        endpoint_url=daemon.http_url,
-        region_name="us-east-1",
-        aws_access_key_id="testing",
-        aws_secret_access_key="testing",
-        config=Config(retries={"total_max_attempts": 2}),
-    )
+    client = events_client(daemon, attempts=2)
     with pytest.raises(ClientError, match="max_storage") as caught:
         client.put_events(Entries=[{"Source": "test", "DetailType": "Test", "Detail": "{}"}])
     assert caught.value.response["ResponseMetadata"]["RetryAttempts"] == 1

@@ -1,0 +1,110 @@
+"""Kill eventd, cut its power and break its disk, then check a ledger kept outside it.
+
+These are the trials of tests/durability, run for longer. A count of 0 leaves one out.
+The exit status is 1 if any fails.
+"""
+
+import argparse
+import itertools
+import sys
+import time
+
+import structlog
+
+from tests.durability.harness.launcher import Launcher
+from tests.durability.harness.trial import FAULTS, Trial
+from tests.durability.model.machine import explore
+
+MODEL_STEPS = 60
+
+
+def show(figures):
+    for name, figure in figures.items():
+        print(f"  {name:<44}{figure:>12,}", flush=True)
+
+
+def judge(trial):
+    verdict = trial.verdict()
+    show(trial.counts)
+    show({"events acknowledged": verdict.acknowledged})
+    show({f"  by {way}": count for way, count in sorted(trial.traffic.acknowledged.items())})
+    show(
+        {
+            "deliveries owed": verdict.owed,
+            "  in the DLQ": verdict.dead_lettered,
+            "  lost": len(verdict.lost),
+            "repeats": verdict.repeats,
+            "events seen with two ids": len(verdict.changed_ids),
+            "ordered deliveries out of order": len(verdict.out_of_order),
+        }
+    )
+    return verdict.is_clean
+
+
+def kills(launcher, count, seed):
+    with Trial(launcher, seed) as trial:
+        for _ in range(count):
+            trial.kill()
+        return judge(trial)
+
+
+def power_cuts(launcher, count, seed):
+    with Trial(launcher, seed, faulty=True) as trial:
+        for _ in range(count):
+            trial.cut_power()
+        return judge(trial)
+
+
+def unsynced_cuts(launcher, count, seed):
+    """The control: with syncing patched out, the same ledger must show losses."""
+    caught = []
+    for part in ("database", "file targets"):
+        with Trial(launcher, seed, faulty=True, sabotage=part) as trial:
+            caught.append(trial.losses_within(count))
+            show({f"{part} unsynced: cuts until caught": trial.counts["power cuts"]})
+            show({"  deliveries lost": len(caught[-1])})
+    return all(caught)
+
+
+def faults(launcher, count, seed):
+    with Trial(launcher, seed, faulty=True) as trial:
+        for fault in itertools.islice(itertools.cycle(FAULTS), count):
+            trial.inject_fault(*fault)
+        return judge(trial)
+
+
+def model_runs(_launcher, count, seed):
+    structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
+    show(explore(count, MODEL_STEPS, seed))  # It raises at a breach.
+    return True
+
+
+TRIALS = {kills: 1000, power_cuts: 200, unsynced_cuts: 20, faults: 80, model_runs: 400}
+
+
+def main():
+    parser = argparse.ArgumentParser("scripts/prove-durability", description=__doc__)
+    for trial, count in TRIALS.items():
+        flag = "--" + trial.__name__.replace("_", "-")
+        parser.add_argument(flag, type=int, default=count, metavar="N", help=f"default {count}")
+    parser.add_argument("--seed", type=int, default=1)
+    options = vars(parser.parse_args())
+    passed = True
+    with Launcher() as launcher:
+        if not launcher.has_shim and any(
+            options[trial.__name__] for trial in (power_cuts, unsynced_cuts, faults)
+        ):
+            sys.exit("power cuts and disk faults need a C compiler (cc)")
+        for trial in TRIALS:
+            if count := options[trial.__name__]:
+                print(trial.__name__.replace("_", " ").capitalize(), flush=True)
+                began_s = time.monotonic()
+                held = trial(launcher, count, options["seed"])
+                seconds = time.monotonic() - began_s
+                print(f"  {'passed' if held else 'FAILED'} in {seconds:.0f} s", flush=True)
+                passed &= held
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
