@@ -66,5 +66,7 @@ def _show_delivery(delivery: dict[str, Any]) -> None:
     ]
     if times:
         show(", ".join(times), indent=2)
+    if delivery["held_because"]:
+        show(f"held because {delivery['held_because']}", indent=2)
     if delivery["last_error"]:
         show(f"last error: {delivery['last_error']}", indent=2)

@@ -1,5 +1,6 @@
 """Why each rule does or does not match an event, and what its targets would get."""
 
+from functools import lru_cache
 from typing import Any
 
 import orjson
@@ -9,6 +10,8 @@ from eventd.core.patterns import first_miss, parse_pattern
 from eventd.core.payload import render_payload
 from eventd.core.resources import Rule
 from eventd.core.transform import RenderError
+
+_parsed = lru_cache(maxsize=1024)(parse_pattern)  # A file of events meets the same rules each time.
 
 
 class Explanation:
@@ -29,7 +32,7 @@ class Explanation:
             self._miss(
                 rule, "bus", f"the rule is on the bus {rule.bus}; the event is on {self._bus}"
             )
-        elif miss := first_miss(parse_pattern(rule.pattern), self._fields):
+        elif miss := first_miss(_parsed(rule.pattern), self._fields):
             self._miss(rule, miss.path, miss.reason)
         elif not rule.enabled:
             self._miss(rule, None, "the pattern matches, but the rule is disabled")
