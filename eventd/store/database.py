@@ -178,7 +178,7 @@ class Database:
         try:
             return await anyio.to_thread.run_sync(query, abandon_on_cancel=True)
         except sqlite3.Error as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_CANTOPEN:  # Out of descriptors.
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CANTOPEN:  # No descriptors.
                 raise OSError(f"cannot open {self.path} for reading") from error
             self.fail(error)
 
@@ -217,7 +217,8 @@ class Database:
     def _explain(self, error: Exception) -> Exception:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-        if damaged or isinstance(error, _UNREADABLE):
+        bad_text = not code and isinstance(error, sqlite3.OperationalError)  # Not UTF-8.
+        if damaged or bad_text or isinstance(error, _UNREADABLE):
             return StoreError(
                 f"{self.path} is corrupt ({error}), and was left as it is; "
                 "move the data directory aside and restore a backup"

@@ -102,6 +102,7 @@ def test_a_damaged_page_met_at_the_start_is_refused(stopped, table):
         "DELETE FROM body",
         "UPDATE pending SET items = x'c1'",
         "UPDATE pending SET items = x'91ce7f000000'",
+        "UPDATE pending SET target = CAST(x'ff' AS TEXT)",
         "UPDATE target SET state = x'7b'",
         "UPDATE schedule SET document = 7",
         "UPDATE meta SET counters = 7",
