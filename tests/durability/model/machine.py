@@ -311,17 +311,18 @@ class Machine(RuleBasedStateMachine):
             self._paused -= deleted_while_paused
             self.rest()
         if added := targets.keys() - before.targets.keys():
-            self._paused |= added & self._paused_on_disk()
+            self._paused |= added & self._paused_in_engine()
 
-    def _paused_on_disk(self):
+    def _paused_in_engine(self):
         states = states_of_targets(self._engine.database)
+        states |= {name: actor.health.state for name, actor in self._engine.fleet.actors.items()}
         return {name for name, state in states.items() if state.paused_ms is not None}
 
     def _start(self):
         self._auditor.layouts.append(self._layout)
         self._driver.start(self._layout.config())
         # A pause or a resume that was not yet committed, and so not yet answered, is forgotten.
-        self._paused = self._paused_on_disk() & {*self._layout.targets, "forward"}
+        self._paused = self._paused_in_engine() & {*self._layout.targets, "forward"}
         assert self._world.quiet_targets <= self._paused, "a pause was forgotten"
 
 
