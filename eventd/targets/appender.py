@@ -4,8 +4,10 @@ import errno
 import os
 import select
 import stat
+import threading
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from eventd.targets.torn_lines import WriteNote
 
@@ -24,8 +26,19 @@ class Appender:
         self._identity = (0, 0)  # The open file's device and inode.
         self._size = -1  # Where our last write ended.
         self._stream_torn = False
+        self._lock = threading.Lock()
 
     def append(self, data: bytes) -> None:
+        with self._lock:
+            self._append(data)
+
+    def close(self) -> None:
+        """A later append opens the file again."""
+        with self._lock:
+            self._note.close(keep=self._fd is None)
+            self._close_file()
+
+    def _append(self, data: bytes) -> None:
         try:
             found = self._path.stat()
         except FileNotFoundError:
@@ -38,10 +51,6 @@ class Appender:
         except OSError:
             self._close_file()  # After an error, nothing known about it can be trusted.
             raise
-
-    def close(self) -> None:
-        self._note.close(keep=self._fd is None)
-        self._close_file()
 
     def _append_to_file(self, data: bytes, found: os.stat_result | None) -> None:
         if self._fd is not None and found and self._identity == (found.st_dev, found.st_ino):
@@ -113,6 +122,14 @@ class Appender:
         if fd is not None:
             with suppress(OSError):
                 os.close(fd)
+
+
+_appenders: WeakValueDictionary[tuple[Path, Path], Appender] = WeakValueDictionary()
+
+
+def appender_for(path: Path, state_dir: Path) -> Appender:
+    """One for each path: a second would take the first's write in progress for a torn line."""
+    return _appenders.setdefault((path, state_dir), Appender(path, state_dir))
 
 
 def _write_all(fd: int, data: bytes) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eventd.config.targets import FileTarget
 from eventd.core.model import DELIVERED, Delivery, Outcome, Verdict
-from eventd.targets.appender import Appender
+from eventd.targets.appender import appender_for
 from eventd.targets.failures import failure, os_reason, timed_out
 from eventd.targets.payloads import as_line
 from eventd.targets.sink import Sink
@@ -21,7 +21,7 @@ class FileSink(Sink):
 
     def __init__(self, name: str, target: FileTarget, state_dir: Path) -> None:
         self._target = target
-        self._appender = Appender(target.path, state_dir)
+        self._appender = appender_for(target.path, state_dir)
         self._workers = Workers(name, 1)
         self._used = False
 

@@ -6,6 +6,7 @@ import resource
 import socket
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from eventd.config.targets import FileTarget
 from eventd.config.values import Duration
 from eventd.core.model import DELIVERED, Verdict
+from eventd.targets import appender
 from tests.targets.support import delivery, send_one
 
 # Sends its arguments as one batch. The kernel kills it when the file reaches the size limit.
@@ -146,6 +148,7 @@ async def test_a_torn_line_that_someone_added_to_is_kept(sink, path):
 )
 async def test_after_a_power_cut_only_a_torn_event_is_removed(sink, sink_for, path, tail, kept):
     await write(sink, b"1")  # Left open, as by a crash; the tail's own note never reached the disk.
+    appender._appenders.clear()  # The next process has none.
     append(path, tail)
     await write(sink_for(FileTarget(path=path)), b"2")
     assert path.read_bytes() == b"1\n" + (tail + b"\n" if kept else b"") + b"2\n"
@@ -225,3 +228,23 @@ def test_standard_output_may_be_a_socket_and_a_full_one_does_not_stop_the_exit(t
         done = run_writer("/dev/stdout", tmp_path, 2**30, "first", "x" * 100_000, stdout=theirs)
         assert (done.returncode, done.stderr) == (0, b"timed out after 500ms\n")
         assert ours.recv(6) == b"first\n"
+
+
+async def test_a_second_sink_on_the_path_cuts_nothing_from_the_firsts_writes(sink_for, path):
+    """As when a target is also a dead-letter queue, which has a sink for each page of letters."""
+    large = b'"%b"' % (b"x" * 1_000_000)
+    target = FileTarget(path=path, timeout_ms=Duration(60_000))
+    first = sink_for(target)
+
+    async def write_large_lines():
+        for _ in range(30):
+            assert await first.send([delivery(payload=large)]) == [DELIVERED]
+
+    writing, visits = asyncio.create_task(write_large_lines()), 0
+    while not writing.done():
+        second = sink_for(target)
+        assert await second.send([delivery(payload=b"1")]) == [DELIVERED]
+        await second.close()
+        visits += 1
+    await writing
+    assert Counter(map(len, path.read_bytes().splitlines())) == {len(large): 30, 1: visits}
