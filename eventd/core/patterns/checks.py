@@ -7,13 +7,13 @@ If none is an array, each remaining condition is tested by itself, and what the 
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
-from typing import Any, Self
+from functools import lru_cache, partial
+from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
 from eventd.core.patterns.codegen import FunctionBuilder
 from eventd.core.patterns.leaves import elements, holds_alone, spellings
-from eventd.core.patterns.model import Clause, Condition, Path
+from eventd.core.patterns.model import Clause, Condition, Path, exact_key
 from eventd.core.patterns.reference import holds
 
 # Larger clauses go to the reference matcher, since compiling them would be slow.
@@ -31,16 +31,17 @@ class Check:
     Call it as `check.test(event, check, [])`: checks with the same work to do share one function.
     """
 
-    __slots__ = ("_splits", "clause", "test")
+    __slots__ = ("_proven", "_splits", "clause", "test")
 
     def __init__(self, clause: Clause) -> None:
         self.clause = clause
         self.test: Test = _by_reference
-        self._splits: dict[Path, tuple[Check, Check] | None] | None = None
+        self._proven: Clause = ()
+        self._splits: dict[Path, _Split | None] | None = None
 
     def compile(self, proven: Clause = ()) -> Self:
         """Make it quick, given that each `proven` condition accepts some leaf of the event."""
-        self.test = _test_for(self.clause, proven)
+        self.test, self._proven, self._splits = _test_for(self.clause, proven), proven, None
         return self
 
     def by_reference(self, event: Any) -> bool:
@@ -53,17 +54,23 @@ class Check:
         if fork not in self._splits:
             self._splits[fork] = self._split(fork)
         split = self._splits[fork]
-        if split is None or _has_dotted_key_along(event, fork):
+        if split is None:
             return holds(self.clause, event)
-        outside, inside = split
+        outside, inside, bypasses = split
+        holder = event
+        for key, dotted_keys in bypasses:
+            for dotted_key in dotted_keys:
+                if dotted_key in holder:
+                    return holds(self.clause, event)
+            holder = holder[key]
         if outside.test(event, outside, []):
-            for element in elements(array):
+            for element in elements(array) if list in map(type, array) else array:
                 if isinstance(element, dict) and inside.test(element, inside, []):
                     return True
         return False
 
-    def _split(self, fork: Path) -> "tuple[Check, Check] | None":
-        """Checks for the event and for an element, if the clause needs one object of the array."""
+    def _split(self, fork: Path) -> "_Split | None":
+        """None unless the clause needs one object of the array."""
         depth = len(fork)
         outside = tuple(c for c in self.clause if c.path[:depth] != fork)
         inside = tuple(
@@ -73,18 +80,23 @@ class Check:
         )
         if all(c.or_absent for c in inside) or not all(c.path for c in inside):
             return None
-        return Check(outside).compile(), Check(inside).compile()
+        return _Split(Check(outside).compile(self._proven), *_within(fork, inside))
 
 
-def _has_dotted_key_along(event: Any, fork: Path) -> bool:
-    """Whether a dotted key might reach under `fork` without going through its array."""
-    for depth, key in enumerate(fork):
-        if "." in "".join(event):
-            under = ".".join(fork[depth:]) + "."
-            if any(name.startswith(under) for name in event):
-                return True
-        event = event[key]
-    return False
+class _Split(NamedTuple):
+    outside: Check  # For the event.
+    inside: Check  # For an element.
+    bypasses: list[
+        tuple[str, set[str]]
+    ]  # Each key to the fork, and dotted ones that reach past it.
+
+
+@lru_cache(maxsize=1024)
+def _within(fork: Path, inside: Clause) -> tuple[Check, list[tuple[str, set[str]]]]:
+    tails = {tail for condition in inside for tail in spellings(condition.path)}
+    return Check(inside).compile(), [
+        (key, {".".join((*fork[depth:], tail)) for tail in tails}) for depth, key in enumerate(fork)
+    ]
 
 
 _tests: WeakValueDictionary[tuple[Clause, tuple[Path, ...]], Test] = WeakValueDictionary()
@@ -141,15 +153,6 @@ def _write_condition(code: FunctionBuilder, condition: Condition, objects: dict[
             f"else {value} if type({value}) is list else NOTHING"
         )
 
-    if not condition.operators and all(type(key) is str for key in condition.values):
-        accepted = f"type({value}) is str and {value} in {code.bind(condition.values)}"
-        if len(condition.values) <= MAX_COMPARED_STRINGS:
-            accepted = f"{value} in {code.bind(tuple(sorted(condition.values)))}"
-    else:
-        lone = not condition.values and len(condition.operators) == 1
-        judge = code.bind(condition.operators[0] if lone else condition)
-        accepted = f"type({value}) in LEAF_TYPES and {judge}.accepts({value})"
-
     # One accepted leaf settles it. Otherwise an array or a dotted key may hold another.
     elsewhere = [f"type({value}) is list"]
     for depth, holder in enumerate(holders[:-1]):
@@ -157,9 +160,22 @@ def _write_condition(code: FunctionBuilder, condition: Condition, objects: dict[
         elsewhere.append(
             has_dotted if depth <= start else f"isinstance({holder}, dict) and ({has_dotted})"
         )
-    with code.block(f"if not ({accepted})"):
+    with code.block(f"if not ({_accepted(code, condition, value)})"):
         with code.block(f"if {' or '.join(elsewhere)}"):
             alone = code.bind_rare(partial(holds_alone, condition))
             code.line(f"if not {alone}(event): return False")
         with code.block(f"elif not isinstance({value}, dict)" if condition.or_absent else "else"):
             code.line("return False")
+
+
+def _accepted(code: FunctionBuilder, condition: Condition, value: str) -> str:
+    """An expression for whether `value` is a leaf that the condition accepts."""
+    values, operators = condition.values, condition.operators
+    if not operators and all(type(key) is str for key in values):
+        if len(values) <= MAX_COMPARED_STRINGS:
+            return f"{value} in {code.bind(tuple(sorted(values)))}"
+        return f"type({value}) is str and {value} in {code.bind(values)}"
+    if not operators and values in ({exact_key(True)}, {exact_key(False)}):
+        return f"{value} is {code.bind(exact_key(True) in values)}"
+    judge = code.bind(operators[0] if not values and len(operators) == 1 else condition)
+    return f"type({value}) in LEAF_TYPES and {judge}.accepts({value})"

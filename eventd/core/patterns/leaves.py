@@ -1,6 +1,7 @@
 """Finds the values at a path of an event, through arrays and dotted keys alike."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from eventd.core.patterns.model import Condition, Path
@@ -40,5 +41,27 @@ def leaves_at(start: Any, path: Path) -> list[Any]:
 
 def holds_alone(condition: Condition, event: Any) -> bool:
     """Whether the event would match a pattern of this one condition."""
-    leaves = leaves_at(event, condition.path)
-    return any(map(condition.accepts, leaves)) if leaves else condition.or_absent
+    steps, leaf_depth, absent = _steps(condition.path), len(condition.path), True
+    places = [(event, 0)]  # It grows as it is read, which is quicker than `leaves_at`.
+    for value, depth in places:
+        if type(value) is list:
+            for item in value:
+                places.append((item, depth))
+        elif isinstance(value, dict):
+            for key, next_depth in steps[depth]:
+                if key in value:
+                    places.append((value[key], next_depth))
+        elif depth == leaf_depth:
+            if condition.accepts(value):
+                return True
+            absent = False
+    return absent and condition.or_absent
+
+
+@lru_cache(maxsize=256)
+def _steps(path: Path) -> list[list[tuple[str, int]]]:
+    """For each depth along a path, the keys that lead on, and the depth that each reaches."""
+    return [
+        [(key, end) for end, key in enumerate(spellings(path[depth:]), depth + 1)]
+        for depth in range(len(path) + 1)
+    ]

@@ -72,7 +72,7 @@ class FoldedSuffixTable(FoldedPrefixTable, SuffixTable):
 class WildcardTable(Table):
     """Files each wildcard under one literal piece of it, and tries those whose piece is there."""
 
-    CROWD = 4
+    CROWD = 2
     MAX_INFIX_CHARS = 12  # Bounds the sizes of slice that a leaf is cut into.
 
     def __init__(self) -> None:
