@@ -12,7 +12,7 @@ import queue
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, NoReturn, TypeVar
@@ -263,7 +263,8 @@ class Database:
                     wal.checkpoint(self._writer)
             except Exception as error:
                 outcome = error
-            self._loop.call_soon_threadsafe(ended, outcome)
+            with suppress(RuntimeError):  # After a failure the loop closes without waiting for us.
+                self._loop.call_soon_threadsafe(ended, outcome)
 
     def _end(self, jobs: list[_Job[Any]], results: list[Any], error: Exception | None) -> None:
         if self._failure.done():
