@@ -258,7 +258,8 @@ async def test_a_bad_neighbour_is_retried_and_starves_no_other(aws, moto, serve,
     healthy = aws(moto.queue())
     await send_one(healthy)
     server = await serve(respond)
-    sink = aws(arn("sqs", "q"), timeout_ms=1000, endpoint_url=server.url)
+    timeout_ms = 1000 if "timed out" in error else 30_000  # A busy machine must not time out.
+    sink = aws(arn("sqs", "q"), timeout_ms=timeout_ms, endpoint_url=server.url)
     good, *bad = await asyncio.gather(send_one(healthy), *(send_one(sink) for _ in range(4)))
     assert good == DELIVERED
     assert {(outcome.verdict, outcome.error) for outcome in bad} == {(Verdict.RETRY, error)}
