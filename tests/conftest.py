@@ -1,9 +1,21 @@
+import os
 from contextlib import ExitStack
 
 import pytest
 
 from tests.support.daemon import Daemon
+from tests.support.moto_server import ENVIRONMENT
 from tests.support.webhook import Webhook
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_aws():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in ENVIRONMENT.items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture

@@ -1,20 +1,9 @@
-import os
 from contextlib import ExitStack
 
 import pytest
 
 from tests.aws.support import KEYS, Aws, file_target
-from tests.support.moto_server import ENVIRONMENT, moto  # noqa: F401
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _no_real_aws():
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, value in ENVIRONMENT.items():
-            patch.setenv(name, value)
-        yield
+from tests.support.moto_server import moto  # noqa: F401
 
 
 @pytest.fixture(scope="session")
