@@ -1,0 +1,76 @@
+"""Data that a release stored opens, whole, in this one. `write.py` shows what was put in."""
+
+import base64
+import shutil
+from pathlib import Path
+
+import pytest
+
+from eventd.store.schema import MIGRATIONS
+from tests.aws.support import ROLE, Aws, events_arn, function
+from tests.support.daemon import event
+
+STORED = sorted(path.parent for path in Path(__file__).parent.glob("*/data"))
+WORK = [f"work-{n}" for n in range(4)]
+
+
+@pytest.fixture(params=STORED, ids=lambda path: f"format {path.name}")
+def daemon(request):
+    opened = Aws((request.param / "eventd.toml").read_text(), "--clock", "manual")
+    shutil.copytree(request.param / "data", opened.data_dir)
+    with opened:
+        yield opened
+
+
+def test_every_format_has_a_stored_directory():
+    assert {int(path.name) for path in STORED} == set(range(1, len(MIGRATIONS) + 1))
+
+
+def test_backlog_dead_letters_and_history_are_whole(daemon):
+    held = daemon.target("held")
+    assert (held["state"], held["backlog"]) == ("paused", 5)
+    assert [(x["id"], x["attempts"]) for x in daemon.dead_letters()] == [(x, 1) for x in WORK]
+    states = {d["target"]: d["state"] for d in daemon.trace("work-0")["deliveries"]}
+    assert states == {"held": "pending", "flaky": "retrying", "hopeless": "dead"}
+    assert daemon.trace("unmatched")["event"]["detail"] == {"text": "naïve ✓"}
+    assert daemon.send(event(dedup_key="once")) == [{"id": "unmatched", "duplicate": True}]
+
+    daemon.control.call("target/resume", name="held")
+    assert daemon.redrive() == 4
+    daemon.advance("1m")
+    held = daemon.written("held.jsonl")
+    assert [x["id"] for x in held if "id" in x] == WORK
+    assert {"order": 17} in held
+    assert [x["n"] for x in daemon.written("hopeless.jsonl")] == [0, 1, 2, 3]
+    flaky = [x["detail"] for x in daemon.written("flaky.jsonl")]
+    assert [[x["n"] for x in flaky if x["key"] == key] for key in (0, 1)] == [[0, 2], [1, 3]]
+
+
+def test_every_kind_of_schedule_fires_once_in_the_next_day(daemon):
+    daemon.advance("1d")
+    fired = daemon.written("timed.jsonl")
+    kinds = ["Close Day", "From File", "Imported", "Scheduled Event", "Test"]
+    assert sorted(x["detail-type"] for x in fired) == kinds
+    assert fired[[x["detail-type"] for x in fired].index("Test")]["id"] == "delayed"
+
+
+def test_what_the_api_made_is_there_and_works(daemon, webhook):
+    events, bus = daemon.events, events_arn("event-bus/orders")
+    assert events.list_tags_for_resource(ResourceARN=bus)["Tags"] == [
+        {"Key": "team", "Value": "shop"}
+    ]
+    (target,) = events.list_targets_by_rule(Rule="placed", EventBusName="orders")["Targets"]
+    assert (target["Arn"], target["InputPath"]) == (function("held"), "$.detail")
+    assert target["RetryPolicy"] == {"MaximumRetryAttempts": 3}
+    assert events.describe_archive(ArchiveName="kept")["EventCount"] == 1
+    schedule = daemon.scheduler.get_schedule(Name="close-day", GroupName="billing")
+    assert schedule["ScheduleExpression"] == "cron(0 6 * * ? *)"
+
+    moved = events.update_api_destination(Name="partner", InvocationEndpoint=webhook.url)
+    partner = {"Id": "two", "Arn": moved["ApiDestinationArn"], "RoleArn": ROLE}
+    events.put_targets(Rule="placed", EventBusName="orders", Targets=[partner])
+    daemon.publish("shop", EventBusName="orders")
+    daemon.wait()
+    (request,) = webhook.requests
+    credentials = request.headers["Authorization"].removeprefix("Basic ")
+    assert base64.b64decode(credentials) == b"ann:basic-password-1"

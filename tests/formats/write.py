@@ -1,0 +1,118 @@
+"""Write a small data directory in today's format: `python -m tests.formats.write DIRECTORY`.
+
+Run it once for each new format, and never again for that one: what it wrote stands for the data of
+everyone who runs that release.
+"""
+
+import json
+import os
+import shutil
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tests.aws.support import BASIC, OFF, ROLE, Aws, events_arn, function
+from tests.support.daemon import event
+from tests.support.moto_server import ENVIRONMENT
+
+# Each command fails while the file `broken` exists, and appends its payload to a file otherwise.
+CONFIG = f"""
+[targets.held]
+type = "file"
+path = "held.jsonl"
+arn = "{function("held")}"
+
+[targets.flaky]
+type = "exec"
+command = ["sh", "-c", "test ! -e broken && (cat; echo) >> flaky.jsonl"]
+order_by = "$.detail.key"
+
+[targets.hopeless]
+type = "exec"
+command = ["sh", "-c", "test ! -e broken && (cat; echo) >> hopeless.jsonl"]
+max_retries = 0
+concurrency = 1
+
+[targets.timed]
+type = "file"
+path = "timed.jsonl"
+arn = "{function("timed")}"
+
+[rules.work]
+pattern = '{{"source": ["work"]}}'
+targets = ["held", "flaky", {{ name = "hopeless", input_path = "$.detail" }}]
+
+[rules.timed]
+pattern = '{{"source": ["timed"]}}'
+targets = ["timed"]
+
+[schedules.from-file]
+expression = "rate(1 day)"
+event = {{ source = "timed", detail-type = "From File", detail = {{}} }}
+"""
+
+
+def fill_through_the_sockets(daemon):
+    daemon.control.call("target/pause", name="held")
+    daemon.put(*[event({"key": n % 2, "n": n}, "work", id=f"work-{n}") for n in range(4)])
+    daemon.put(event({"text": "naïve ✓"}, "nobody", id="unmatched", dedup_key="once"))
+    in_an_hour = datetime.fromtimestamp(daemon.now_ms() / 1000 + 3600, UTC).isoformat()
+    daemon.put(event({}, "timed", id="delayed", deliver_at=in_an_hour))
+    imported = {
+        "name": "imported",
+        "expression": "cron(0 3 * * ? *)",
+        "timezone": "Asia/Tokyo",
+        "event": {"source": "timed", "detail-type": "Imported", "detail": {}},
+    }
+    list(daemon.control.stream("schedule/import", lines=[json.dumps(imported)]))
+
+
+def fill_through_the_api(daemon):
+    events, scheduler = daemon.events, daemon.scheduler
+    events.create_event_bus(Name="orders", Tags=[{"Key": "team", "Value": "shop"}])
+    events.put_rule(Name="placed", EventBusName="orders", EventPattern='{"source": ["shop"]}')
+    target = {
+        "Id": "one",
+        "Arn": function("held"),
+        "InputPath": "$.detail",
+        "RetryPolicy": {"MaximumRetryAttempts": 3},
+    }
+    events.put_targets(Rule="placed", EventBusName="orders", Targets=[target])
+    events.create_archive(ArchiveName="kept", EventSourceArn=events_arn("event-bus/orders"))
+    connection = events.create_connection(
+        Name="partner", AuthorizationType="BASIC", AuthParameters=BASIC
+    )
+    events.create_api_destination(
+        Name="partner",
+        ConnectionArn=connection["ConnectionArn"],
+        InvocationEndpoint="https://partner.invalid/hook",
+        HttpMethod="POST",
+    )
+    events.put_rule(Name="daily", ScheduleExpression="cron(0 12 * * ? *)")
+    events.put_targets(Rule="daily", Targets=[{"Id": "one", "Arn": function("timed")}])
+    scheduler.create_schedule_group(Name="billing")
+    scheduler.create_schedule(
+        Name="close-day",
+        GroupName="billing",
+        ScheduleExpression="cron(0 6 * * ? *)",
+        FlexibleTimeWindow=OFF,
+        Target={"Arn": function("timed"), "RoleArn": ROLE, "Input": '{"detail-type": "Close Day"}'},
+    )
+    daemon.publish("shop", {"order": 17}, EventBusName="orders")
+
+
+def main(directory):
+    os.environ.update(ENVIRONMENT)
+    with Aws(CONFIG, "--clock", "manual") as daemon:
+        (daemon.directory / "broken").touch()
+        fill_through_the_sockets(daemon)
+        fill_through_the_api(daemon)
+        daemon.wait()
+        assert daemon.stop() == 0
+        (directory / "data").mkdir(parents=True)
+        shutil.copy(daemon.data_dir / "eventd.db", directory / "data")
+        shutil.copy(daemon.config_path, directory)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
