@@ -1,12 +1,14 @@
 """Who is at work, so that `wait`, the manual clock and shutdown can tell when nobody is."""
 
 import asyncio
+from collections.abc import Callable
 
 
 class Activity:
     """Whoever hands work over marks the taker busy before resting, so there is no false lull."""
 
     def __init__(self) -> None:
+        self.put_off: set[Callable[[], None]] = set()  # Each starts some work that could wait.
         self._busy: set[object] = set()
         self._idle = asyncio.Event()
         self._waiters = 0
@@ -27,6 +29,8 @@ class Activity:
     async def idle(self) -> None:
         self._waiters += 1
         try:
+            while self.put_off:
+                self.put_off.pop()()
             while self._busy:
                 self._idle.clear()
                 await self._idle.wait()

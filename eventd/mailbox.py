@@ -20,9 +20,10 @@ MAX_HINT_BYTES = 8 * 1024**2  # Of whole batches, which targets share.
 class Submission:
     """Events that are committed together, and answered together once that commit is synced."""
 
-    entries: Sequence[bytes | Event | Refused]  # The ingest actor turns lines into the other two.
+    entries: Sequence[Event | Refused]
     size_bytes: int = 0
     answer: Callable[[list[Reply]], None] = lambda _: None
+    lines: Sequence[bytes | Refused] = ()  # The ingest actor turns these into the entries.
     internal: bool = False  # From eventd itself: all are accepted, or all get StorageFull.
     even_if_full: bool = False  # Past max_storage too: it is how a backlog drains, or says why not.
     also: "Callable[[Transaction], None] | None" = None  # Commits with the events, or not at all.

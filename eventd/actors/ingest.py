@@ -13,7 +13,7 @@ from eventd.activity import Activity
 from eventd.clock import Clock
 from eventd.config.daemon import DaemonSettings
 from eventd.core.envelope import EventReader
-from eventd.core.model import Event, Refused, Reply
+from eventd.core.model import Event, Reply
 from eventd.core.units import format_time
 from eventd.mailbox import Submission
 from eventd.stats import Stats
@@ -94,7 +94,8 @@ class IngestActor:
         """From here on nothing cancels it: it is answered once, after those before it."""
         # `answered` must not refer to the submission: a cycle would keep every event in memory.
         answer, internal, started_s = submission.answer, submission.internal, time.perf_counter()
-        weight = submission.size_bytes + _ENTRY_OVERHEAD_BYTES * len(submission.entries)
+        count = len(submission.lines or submission.entries)
+        weight = submission.size_bytes + _ENTRY_OVERHEAD_BYTES * count
 
         def answered(replies: list[Reply]) -> None:
             answer(replies)
@@ -140,12 +141,10 @@ class IngestActor:
             async for submission in self._mailbox:
                 if not submission.even_if_full:
                     submission.refusal = await self._make_room()
-                submission.entries = self._read(submission.entries)
+                if submission.lines:
+                    submission.entries = self.reader.read_all(submission.lines, self.time_now())
+                    submission.lines = ()
                 self._matcher.send_nowait(submission)  # It holds as many as can be in flight.
-
-    def _read(self, entries: Sequence[bytes | Event | Refused]) -> list[Event | Refused]:
-        read, now = self.reader.read, self.time_now()
-        return [read(entry, now) if isinstance(entry, bytes) else entry for entry in entries]
 
     async def _call(self, submission: Submission) -> list[Reply]:
         replies: asyncio.Future[list[Reply]] = asyncio.get_running_loop().create_future()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -118,7 +118,7 @@ class MatcherActor:
                     await asyncio.sleep(0)  # Start the sync before matching more.
 
     def _add(self, commit: _Commit, submission: Submission) -> None:
-        entries = cast(list[Event | Refused], submission.entries)
+        entries = submission.entries
         replies: list[Reply]
         if submission.refusal is not None:
             replies = _without_room(entries, submission.refusal)
@@ -128,7 +128,7 @@ class MatcherActor:
             replies = self._route_published(commit, entries)
         commit.answers.append((submission, replies))
 
-    def _route_published(self, commit: _Commit, entries: list[Event | Refused]) -> list[Reply]:
+    def _route_published(self, commit: _Commit, entries: Sequence[Event | Refused]) -> list[Reply]:
         """The one loop that runs for every sender's event, so it makes few calls.
 
         Even `isinstance` is a slow one here, because a Struct has a metaclass.
@@ -302,7 +302,7 @@ class MatcherActor:
                 lines.line(id=event.id, bus=event.bus, deliver_at=at)
 
 
-def _without_room(entries: list[Event | Refused] | list[Reply], why: str) -> list[Reply]:
+def _without_room(entries: Sequence[Event | Reply], why: str) -> list[Reply]:
     """What is wrong with an event matters more to its sender than that it would not have fitted."""
     full = Refused("StorageFull", why)
     return [entry if isinstance(entry, Refused) else full for entry in entries]

@@ -22,7 +22,7 @@ from eventd.core.model import Refused, Reply
 from eventd.engine import Engine
 from eventd.mailbox import Submission
 
-READ_BYTES = 128 * 1024
+READ_BYTES = 256 * 1024
 SUBMISSION_LINES = 1024
 MAX_UNREAD_REPLY_BYTES = 4 * 1024**2  # For one connection.
 MAX_HELD_BYTES = 64 * 1024**2  # Unfinished lines and unread replies, over all connections.
@@ -177,7 +177,7 @@ class _Connection:
             lines, self._lines = self._lines[:SUBMISSION_LINES], self._lines[SUBMISSION_LINES:]
             size_bytes = sum([len(line) for line in lines if type(line) is bytes])
             self._unanswered += 1
-            self._ingest.submit(Submission(lines, size_bytes, self._answer))
+            self._ingest.submit(Submission((), size_bytes, self._answer, lines))
         self._watch(EVENT_READ, not self._ended)
         self._settle()
 

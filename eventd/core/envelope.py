@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -67,6 +67,7 @@ decode_envelope = msgspec.json.Decoder(Envelope).decode
 encode_envelope = msgspec.json.Encoder().encode
 _decode_entry = msgspec.json.Decoder(_PutEventsEntry).decode
 _decode_keys = msgspec.json.Decoder(dict[str, Raw]).decode
+_from_iso = datetime.fromisoformat
 _ENTRY_KEYS = {"Source", "DetailType", "Detail"}
 
 
@@ -87,49 +88,72 @@ class EventReader:
 
         `afresh` replaces any `id` and `time` in it, as each firing of a schedule must.
         """
-        try:
-            envelope = decode_envelope(text)
-        except (ValueError, RecursionError) as error:
-            other = _read_other_form(text, error)
-            if isinstance(other, Refused):
-                return other
-            envelope = other
-        if _LF in text or _CR in text:
-            envelope.detail = _on_one_line(envelope.detail)
-        if afresh:
+        envelope = _decode(text)
+        if afresh and isinstance(envelope, Envelope):
             envelope.id = envelope.time = None
-        return self.complete(envelope, time)
+        return self.complete([envelope], time)[0]
 
-    def complete(self, envelope: Envelope, time: str) -> Event | Refused:
-        """`envelope` is used up. Its `detail` must be on one line."""
-        if envelope.version is None:
-            envelope.version = "0"
-        if envelope.id is None:
-            envelope.id = self._new_id()
-        if envelope.account is None:
-            envelope.account = self._account
-        if envelope.region is None:
-            envelope.region = self._region
-        if envelope.resources is None:
-            envelope.resources = []
-        if envelope.time is None:
-            envelope.time = time
-        else:
-            try:
-                datetime.fromisoformat(envelope.time)
-            except ValueError:
-                if isinstance(problem := _read_time("time", envelope.time), Refused):
-                    return problem
-        if envelope.bus is envelope.dedup_key is envelope.deliver_at is None:
-            return Event(envelope.id, encode_envelope(envelope))
+    def read_all(self, texts: Sequence[bytes | Refused], time: str) -> list[Event | Refused]:
+        envelopes: list[Envelope | Refused]
+        try:
+            envelopes = list(map(decode_envelope, texts))  # type: ignore[arg-type]
+        except (ValueError, RecursionError, TypeError):  # Some are refused, or in the other form.
+            envelopes = [text if type(text) is Refused else _decode(text) for text in texts]
+        return self.complete(envelopes, time)
 
-        bus, dedup_key, deliver_at = envelope.bus, envelope.dedup_key, envelope.deliver_at
-        deliver_at_ms = None if deliver_at is None else _read_time("deliver-at", deliver_at)
-        if isinstance(deliver_at_ms, Refused):
-            return deliver_at_ms
-        envelope.bus = envelope.dedup_key = envelope.deliver_at = None
-        body = encode_envelope(envelope)
-        return Event(envelope.id, body, bus or DEFAULT_BUS, dedup_key, deliver_at_ms)
+    def complete(self, envelopes: list[Envelope | Refused], time: str) -> list[Event | Refused]:
+        """The envelopes are used up. This loop runs for every event, so it makes few calls."""
+        events: list[Event | Refused] = []
+        for envelope in envelopes:
+            if type(envelope) is Refused:
+                events.append(envelope)
+                continue
+            if envelope.version is None:
+                envelope.version = "0"
+            if envelope.id is None:
+                envelope.id = self._new_id()
+            if envelope.account is None:
+                envelope.account = self._account
+            if envelope.region is None:
+                envelope.region = self._region
+            if envelope.resources is None:
+                envelope.resources = []
+            if envelope.time is None:
+                envelope.time = time
+            else:
+                try:
+                    _from_iso(envelope.time)
+                except ValueError:
+                    if isinstance(problem := _read_time("time", envelope.time), Refused):
+                        events.append(problem)
+                        continue
+            if envelope.bus is envelope.dedup_key is envelope.deliver_at is None:
+                body = encode_envelope(envelope)
+                if _LF not in body and _CR not in body:
+                    events.append(Event(envelope.id, body))
+                    continue
+            events.append(_event_with_options(envelope, envelope.id))
+        return events
+
+
+def _decode(text: bytes) -> Envelope | Refused:
+    try:
+        return decode_envelope(text)
+    except (ValueError, RecursionError) as error:
+        return _read_other_form(text, error)
+
+
+def _event_with_options(envelope: Envelope, event_id: str) -> Event | Refused:
+    """Take out the keys that are meant for eventd, and any line breaks."""
+    bus, dedup_key, deliver_at = envelope.bus, envelope.dedup_key, envelope.deliver_at
+    deliver_at_ms = None if deliver_at is None else _read_time("deliver-at", deliver_at)
+    if isinstance(deliver_at_ms, Refused):
+        return deliver_at_ms
+    envelope.bus = envelope.dedup_key = envelope.deliver_at = None
+    body = encode_envelope(envelope)
+    if _LF in body or _CR in body:  # In valid JSON, they can only be white space between tokens.
+        body = b"".join(line.strip(b" \t") for line in body.splitlines())
+    return Event(event_id, body, bus or DEFAULT_BUS, dedup_key, deliver_at_ms)
 
 
 def parse_body(body: bytes) -> dict[str, Any] | Refused:
@@ -182,11 +206,6 @@ def _is_too_deep(body: bytes, detail: object) -> bool:
     return bool(level)
 
 
-def _on_one_line(detail: Raw | bytes) -> Raw:
-    # In valid JSON a raw line break can only be white space between tokens.
-    return Raw(b"".join(line.strip(b" \t") for line in bytes(detail).splitlines()))
-
-
 def _read_time(key: str, text: str) -> int | Refused:
     try:
         return parse_time_ms(text)
@@ -210,7 +229,7 @@ def _from_entry(entry: _PutEventsEntry) -> Envelope | Refused:
     if bytes(detail).startswith(b'"'):
         try:
             inner = msgspec.json.decode(detail, type=str)
-            detail = _on_one_line(msgspec.json.decode(inner, type=Raw))
+            detail = msgspec.json.decode(inner, type=Raw)
         except ValueError as error:
             return Refused("InvalidEvent", f"Detail is not JSON text: {error}")
     time = entry.time

@@ -1,5 +1,7 @@
 """Cut a byte stream into the events socket's lines."""
 
+from io import BytesIO
+
 from eventd.core.envelope import BOM, too_large
 from eventd.core.model import Refused
 
@@ -19,7 +21,8 @@ class LineFramer:
         return len(self._partial)
 
     def feed(self, data: bytes) -> list[bytes | Refused]:
-        *whole, rest = data.split(b"\n")
+        end = data.rfind(b"\n") + 1
+        whole = [line[:-1] for line in BytesIO(data[:end])]  # Much quicker than `split`.
         lines: list[bytes | Refused] = []
         if whole and (self._partial or self._refusal):
             self._extend(whole.pop(0))
@@ -30,7 +33,7 @@ class LineFramer:
                 lines.append(line)
             elif entry := self._unusual(line):
                 lines.append(entry)
-        self._extend(rest)
+        self._extend(data[end:])
         return lines
 
     def finish(self) -> list[bytes | Refused]:

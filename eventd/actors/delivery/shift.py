@@ -1,8 +1,6 @@
 """A target's work under one version of its settings: what may be attempted now, and what next."""
 
-import asyncio
 import hashlib
-import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,11 +12,12 @@ from eventd.actors.delivery.courier import Courier
 from eventd.actors.delivery.health import Health
 from eventd.actors.delivery.services import Services
 from eventd.actors.delivery.settler import Settler
+from eventd.actors.delivery.throttle import Throttle
 from eventd.actors.delivery.window import PAGE_BYTES, PAGE_ROWS, Window
 from eventd.config.targets import Target
 from eventd.core.jsonpath import JsonPath
 from eventd.core.model import DELIVERED, Delivery, Outcome, Verdict
-from eventd.core.retry import DEFAULT_MAX_RETRIES, Pacer
+from eventd.core.retry import DEFAULT_MAX_RETRIES
 from eventd.mailbox import Mailbox
 from eventd.store.queue import TargetQueue
 
@@ -50,16 +49,14 @@ class Shift:
         self._courier = Courier(queue.target, settings, self._sink, health, self._settler, services)
         self._ordered = settings.order_path is not None
         self._limit = settings.concurrency
-        self._pacer: Pacer | None = None
-        self._paced: asyncio.TimerHandle | None = None
-        self._gather_until_s = 0.0
+        self._throttle = Throttle(services.activity, bell.ring)
         self._probing = self._ending = False
         self._has_unkeyed = True
         self._hasten: bool | None = None  # Whether to bring everything forward, or None if no call.
 
     def hint_added(self) -> None:
         """Waking costs time at every commit, so it is skipped if something else is sure to."""
-        will_wake = self._paced is not None or self.in_flight >= self._limit
+        will_wake = self._throttle.is_waiting or self.in_flight >= self._limit
         if not will_wake or self.settings.max_backlog is not None:
             self._bell.ring()
 
@@ -109,7 +106,7 @@ class Shift:
         return self._health.breaker.is_open and patient
 
     def _is_at_rest(self) -> bool:
-        return not (self.in_flight or self._settler.unsettled or self._paced)
+        return not (self.in_flight or self._settler.unsettled or self._throttle.is_waiting)
 
     async def _tend(self) -> None:
         """Everything but attempts. Each chore does one page and rings for the next."""
@@ -220,17 +217,13 @@ class Shift:
                 take = window.take_fresh
             else:
                 break
-            if sink.gather_s and self._is_gathering():
-                break
-            pacer = self._current_pacer()
-            count = sink.batch_count if pacer is None else self._allowance(pacer)
+            count = self._throttle.allowance(sink.batch_count, self._rate())
             if not count:
                 break
             if group := self._courier.prepare(take(count, sink.batch_bytes), now_ms):
-                if pacer is not None:
-                    pacer.spend(len(group), time.monotonic())
+                self._throttle.spend(len(group))
                 if sink.gather_s and not self._ordered and not window.has_more:
-                    self._gather_until_s = time.monotonic() + sink.gather_s
+                    self._throttle.gather_for(sink.gather_s)
                 return group
         return []
 
@@ -248,39 +241,9 @@ class Shift:
                 return probe
         return []
 
-    def _current_pacer(self) -> Pacer | None:
+    def _rate(self) -> float | None:
         rate, catch_up_rate = self.settings.rate, self._health.state.catch_up_rate
-        if catch_up_rate is not None:
-            rate = min(catch_up_rate, rate or catch_up_rate)
-        if rate is None:
-            return None
-        if self._pacer is None or self._pacer.rate != rate:
-            self._pacer = Pacer(rate)
-        return self._pacer
-
-    def _allowance(self, pacer: Pacer) -> int:
-        now_s = time.monotonic()
-        count = min(self._sink.batch_count, pacer.allowance(now_s))
-        if not count:
-            self._wake_in(pacer.wait_s(now_s))
-        return count
-
-    def _is_gathering(self) -> bool:
-        wait_s = self._gather_until_s - time.monotonic()
-        if wait_s <= 0 or self._services.activity.is_awaited:
-            return False
-        self._wake_in(wait_s)
-        return True
-
-    def _wake_in(self, wait_s: float) -> None:
-        if self._paced is None:
-            # Not for long: an edit or a pause should not leave the actor looking busy.
-            wait_s = min(wait_s + 0.001, 1.0)
-            self._paced = asyncio.get_running_loop().call_later(wait_s, self._pace_over)
-
-    def _pace_over(self) -> None:
-        self._paced = None
-        self._bell.ring()
+        return rate if catch_up_rate is None else min(catch_up_rate, rate or catch_up_rate)
 
     def _set_timer(self) -> None:
         """One timer, for the earliest thing that time alone will bring. The rest rings the bell."""

@@ -279,7 +279,7 @@ class Machine(RuleBasedStateMachine):
         self._unanswered.append(events)
         lines = [json.dumps(each).encode() for each in events]
         self._driver.call(
-            lambda: self._engine.ingest.submit(mailbox.Submission(lines, 0, answered))
+            lambda: self._engine.ingest.submit(mailbox.Submission((), 0, answered, lines))
         )
 
     def _check_replies(self, events, replies):

@@ -37,11 +37,11 @@ async def put_events(call: Call, given: Members) -> Members:
             f"Total size of the entries in the request is over the limit: {sum(sizes):,} bytes, "
             f"where {MAX_CALL_BYTES:,} are allowed."
         )
-    complete, now = ingest.reader.complete, ingest.time_now()
-    read: list[Event | Refused] = []
-    for entry, size in zip(entries, sizes, strict=True):
-        envelope = _envelope(entry, size, call.region, settings)
-        read.append(envelope if isinstance(envelope, Refused) else complete(envelope, now))
+    envelopes = [
+        _envelope(entry, size, call.region, settings)
+        for entry, size in zip(entries, sizes, strict=True)
+    ]
+    read = ingest.reader.complete(envelopes, ingest.time_now())
     events = [event for event in read if isinstance(event, Event)]
     replies = await ingest.put(events) if events else []
     if Accepted not in map(type, replies):
