@@ -1,7 +1,7 @@
 """The matcher actor: finds each event's routes, commits batches, and then tells everyone."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import cast
@@ -13,47 +13,19 @@ from anyio.streams.memory import MemoryObjectReceiveStream
 
 from eventd.clock import Clock
 from eventd.config.daemon import DaemonSettings
-from eventd.core.batch import Batch
 from eventd.core.envelope import parse_body
 from eventd.core.model import TO_BUS, Accepted, Event, Origin, Refused, Reply, Route
+from eventd.core.packing import BATCH_BYTES, NewBatch, pack
 from eventd.core.routing import RoutingTable
 from eventd.core.units import format_time, shorten
 from eventd.mailbox import Submission
 from eventd.stats import Stats
 from eventd.store import batches, schedules
-from eventd.store.batches import Batches, NewBatch
+from eventd.store.batches import Batches
 from eventd.store.database import Database, Transaction
 
-BATCH_BYTES = 256 * 1024
-BATCH_MATCHES = 8192
+MAX_SUBMISSIONS = 64  # In one commit.
 _COUNTED = (Origin.PUBLISHED, Origin.DELAYED)
-
-
-@dataclass(slots=True)
-class _Draft:
-    """A batch being filled."""
-
-    events: list[Event] = field(default_factory=list)
-    by_rule: defaultdict[str, list[int]] = field(default_factory=lambda: defaultdict(list))
-    direct: dict[int, tuple[Route, list[int]]] = field(default_factory=dict)  # By route identity.
-    size_bytes: int = 0
-    matches: int = 0
-
-    def add(self, event: Event, rule_keys: list[str]) -> bool:
-        """Says whether the batch is now full."""
-        offset = len(self.events)
-        self.events.append(event)
-        for key in rule_keys:
-            self.by_rule[key].append(offset)
-        self.matches += len(rule_keys)
-        self.size_bytes += len(event.body)
-        return self.size_bytes >= BATCH_BYTES or self.matches >= BATCH_MATCHES
-
-    def direct_next(self, routes: tuple[Route, ...]) -> None:
-        """Give the event about to be added routes that no rule chose."""
-        for route in routes:
-            self.direct.setdefault(id(route), (route, []))[1].append(len(self.events))
-        self.matches += len(routes)
 
 
 @dataclass(slots=True)
@@ -61,7 +33,8 @@ class _Commit:
     """What one or more submissions come to."""
 
     now_ms: int
-    draft: _Draft = field(default_factory=_Draft)
+    matched: list[tuple[Event, list[str]]] = field(default_factory=list)  # With its rules.
+    size_bytes: int = 0
     batches: list[NewBatch] = field(default_factory=list)
     answers: list[tuple[Submission, list[Reply]]] = field(default_factory=list)
     delayed: list[Event] = field(default_factory=list)
@@ -109,12 +82,12 @@ class MatcherActor:
                 commit = _Commit(self._clock.now_ms())
                 self._add(commit, first)
                 try:
-                    while not commit.batches and len(commit.answers) < 64:
+                    while commit.size_bytes < BATCH_BYTES and len(commit.answers) < MAX_SUBMISSIONS:
                         self._add(commit, self._mailbox.receive_nowait())
                 except (anyio.WouldBlock, anyio.EndOfStream):
                     pass
                 self._submit(commit)
-                if commit.batches and commit.batches[0].batch.size_bytes > BATCH_BYTES // 4:
+                if commit.size_bytes > BATCH_BYTES // 4:
                     await asyncio.sleep(0)  # Start the sync before matching more.
 
     def _add(self, commit: _Commit, submission: Submission) -> None:
@@ -127,6 +100,7 @@ class MatcherActor:
         else:
             replies = self._route_published(commit, entries)
         commit.answers.append((submission, replies))
+        commit.size_bytes += submission.size_bytes
 
     def _route_published(self, commit: _Commit, entries: Sequence[Event | Refused]) -> list[Reply]:
         """The one loop that runs for every sender's event, so it makes few calls.
@@ -154,24 +128,20 @@ class MatcherActor:
             commit.accepted += 1
             if not keys:
                 commit.unmatched += 1
-            if commit.draft.add(event, keys):
-                self._seal(commit)
+            commit.matched.append((event, keys))
             replies.append(Accepted(event.id))
         return replies
 
     def _route_own(self, commit: _Commit, event: Event) -> Reply:
         """Nobody is there to be refused: one whose bus has gone waits for it in the DLQ."""
         keys: list[str] = []
-        routes = event.routes
-        if routes is None and event.bus not in self._routing.buses:
-            routes = (Route(target=TO_BUS + event.bus, bus=event.bus),)
-        if routes is None:
+        if event.routes is None and event.bus in self._routing.buses:
             keys = self._routing.buses[event.bus].match(orjson.loads(event.body))
             commit.unmatched += not keys and event.origin in _COUNTED
-        else:
-            commit.draft.direct_next(routes)
-        if commit.draft.add(event, keys):
-            self._seal(commit)
+        elif event.routes is None:
+            to_dlq = Route(target=TO_BUS + event.bus, bus=event.bus)
+            event = msgspec.structs.replace(event, routes=(to_dlq,))
+        commit.matched.append((event, keys))
         return Accepted(event.id)
 
     def _admit(self, commit: _Commit, event: Event, keys: list[str]) -> Reply | None:
@@ -211,31 +181,8 @@ class MatcherActor:
             return msgspec.structs.replace(route, target=target)
         return route
 
-    def _seal(self, commit: _Commit) -> None:
-        draft, commit.draft = commit.draft, _Draft()
-        routes, offsets = [], []
-        for key, taken in draft.by_rule.items():
-            for route in self._routing.routes[key]:
-                routes.append(self._resolved(route) if route.arn else route)
-                offsets.append(taken)
-        for route, taken in draft.direct.values():
-            routes.append(self._resolved(route))
-            offsets.append(taken)
-        events = draft.events
-        batch = Batch(
-            commit.now_ms,
-            [event.body for event in events],
-            [event.bus for event in events],
-            bytes([event.origin for event in events]),
-            routes,
-            offsets,
-            draft.size_bytes,
-        )
-        commit.batches.append(NewBatch(batch, [event.id for event in events], *batch.work()))
-
     def _submit(self, commit: _Commit) -> None:
-        if commit.draft.events:
-            self._seal(commit)
+        commit.batches = pack(commit.matched, self._routing.routes, self._resolved, commit.now_ms)
         self._database.submit(
             lambda transaction: self._write(transaction, commit),
             lambda _: self._committed(commit),

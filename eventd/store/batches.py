@@ -4,13 +4,14 @@ import struct
 import zlib
 from collections.abc import AsyncIterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import anyio.lowlevel
 import msgspec
 
 from eventd.core.batch import Batch, id_hash
 from eventd.core.model import Route, event_id
+from eventd.core.packing import NewBatch
 from eventd.store.database import Database, Transaction
 
 CACHED_BATCHES = 32
@@ -26,13 +27,6 @@ LOAD_SQL = (
     "SELECT at_ms, checksum, routing, events FROM batch JOIN body USING (first_seq) "
     "WHERE first_seq = ?"
 )
-
-
-class NewBatch(NamedTuple):
-    batch: Batch
-    ids: list[str]
-    work: dict[str, list[int]]
-    own_policy_work: dict[str, list[int]]
 
 
 def append(transaction: Transaction, new: NewBatch) -> None:

@@ -9,9 +9,10 @@ import pytest
 from eventd.activity import Activity
 from eventd.core.batch import Batch
 from eventd.core.model import Route
+from eventd.core.packing import NewBatch
 from eventd.core.units import LAST_MS
 from eventd.store import batches, dead_letters, sweep
-from eventd.store.batches import Batches, NewBatch
+from eventd.store.batches import Batches
 from eventd.store.database import Database
 from eventd.store.dead_letters import DeadLetterFilter, DeadLetters, Failure
 from eventd.store.queue import TargetQueue

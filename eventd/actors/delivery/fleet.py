@@ -9,7 +9,7 @@ from eventd.actors.delivery.actor import TargetActor
 from eventd.actors.delivery.services import Services
 from eventd.config.targets import Target
 from eventd.core.model import Delivery, Outcome
-from eventd.store.batches import NewBatch
+from eventd.core.packing import NewBatch
 
 
 class Fleet:
