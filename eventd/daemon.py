@@ -184,7 +184,8 @@ class _Daemon:
         ), control
 
     def _read_config(self) -> Config:
-        return Config() if self._config_path is None else self._options.load(self._config_path)
+        path = self._config_path
+        return Config(is_absent=True) if path is None else self._options.load(path)
 
     async def _reload_on_signal(self, engine: Engine) -> None:
         try:
@@ -214,7 +215,7 @@ class _Daemon:
             for key in _FIXED_AT_START
             if getattr(config.daemon, key) != getattr(self.config.daemon, key)
         ]
-        warnings += config.warnings(engine.clock.now_ms())
+        warnings += engine.warnings() + config.warnings(engine.clock.now_ms())
         if len(warnings) > MAX_WARNINGS:
             warnings[MAX_WARNINGS:] = [
                 f"and {len(warnings) - MAX_WARNINGS:,} more; see eventd check"

@@ -131,7 +131,14 @@ class Engine:
             stats,
         )
         self._replayer = Replayer(
-            database, self.batches, routing, catalog.target_for, ingest.publish, clock, activity
+            database,
+            self.batches,
+            routing,
+            catalog.target_for,
+            catalog.settings_for,
+            ingest.publish,
+            clock,
+            activity,
         )
 
         self.schedules = ScheduleControl(database, self.stored_schedules, self.scheduler, clock)
@@ -176,6 +183,18 @@ class Engine:
         await self._delivering.wait()
         await self.ingest.flush()
         self.stats.summarise()
+
+    def warnings(self) -> list[str]:
+        """Signs that the data directory was last run in another way."""
+        found, tally = [], self.database.tally
+        if self.catalog.config.is_absent and (
+            self.stored_schedules.from_file()
+            or any(t.backlog and self.catalog.is_held(name) for name, t in tally.targets.items())
+        ):
+            found.append("an earlier file's deliveries and schedules are held; start with --config")
+        if (tally.counters.manual_clock_ms or 0) > self.clock.now_ms():
+            found.append("a manual clock ran ahead of now; stored schedules and retries go by it")
+        return found
 
     def read(self, text: bytes) -> Event | Refused:
         return self.ingest.reader.read(text, self.ingest.time_now())

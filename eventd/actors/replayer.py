@@ -6,7 +6,7 @@ Each page of events commits together with the replay's place, so a restart resum
 import asyncio
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 import orjson
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from eventd.activity import Activity, Bell
 from eventd.clock import Clock
+from eventd.config.targets import BusTarget, Target
 from eventd.core.envelope import with_replay_name
 from eventd.core.model import DEFAULT_BUS, Event, Origin, Route, event_id
 from eventd.core.patterns import Pattern, matches, parse_pattern
@@ -31,9 +32,14 @@ PAGE_EVENTS = 250
 KEPT_REPLAYS = 1_000
 FULL_RETRY_S = 1.0
 
-_Source = list[tuple[tuple[int, int], bytes | None, str]]  # Cursor, body unless left out, bus.
-
 log = structlog.get_logger()
+
+
+class _Read(NamedTuple):
+    cursor: tuple[int, int]
+    body: bytes | None  # None if it is left out.
+    bus: str
+    was_forwarded: bool = False
 
 
 class Replayer:
@@ -43,6 +49,7 @@ class Replayer:
         batches: Batches,
         routing: RoutingTable,
         target_for: Callable[[str], str],
+        settings_for: Callable[[str], Target],
         publish: Publish,
         clock: Clock,
         activity: Activity,
@@ -53,6 +60,7 @@ class Replayer:
         self._archives = Archives(database)
         self._routing = routing
         self._target_for = target_for
+        self._settings_for = settings_for
         self._publish = publish
         self._clock = clock
         self._activity = activity
@@ -151,13 +159,13 @@ class Replayer:
         events: list[Event] = []
         scanned = 0
         while scanned < len(source) and len(events) < allowance:
-            _, body, bus = source[scanned]
+            _, body, bus, was_forwarded = source[scanned]
             scanned += 1
             if body is not None:
                 body = with_replay_name(body, name)
                 fields = orjson.loads(body)
                 if pattern is None or matches(pattern, fields):
-                    if routes := direct or self._routes(replay, bus, fields):
+                    if routes := direct or self._routes(replay, bus, fields, was_forwarded):
                         events.append(
                             Event(event_id(body), body, bus, origin=Origin.REPLAYED, routes=routes)
                         )
@@ -173,38 +181,47 @@ class Replayer:
         self.replays[name] = replace(self.replays[name], **progress)
         return len(events)
 
-    def _routes(self, replay: Replay, bus: str, fields: dict[str, Any]) -> tuple[Route, ...]:
-        return tuple(
-            route
-            for route in self._routing.match(bus, fields)
-            if replay.target in (None, self._target_for(route.target))
-            and (replay.rules is None or route.rule in replay.rules)
-        )
+    def _routes(
+        self, replay: Replay, bus: str, fields: dict[str, Any], was_forwarded: bool
+    ) -> tuple[Route, ...]:
+        """To reach one target it looks through a forward, which would reach others as well."""
+        routes: list[Route] = []
+        for route in self._routing.match(bus, fields):
+            target = self._target_for(route.target)
+            if replay.target in (None, target):
+                if replay.rules is None or route.rule in replay.rules:
+                    routes.append(route)
+            elif not was_forwarded and isinstance(hop := self._settings_for(target), BusTarget):
+                routes += self._routes(replay, hop.bus, fields, was_forwarded=True)
+        return tuple(routes)
 
-    def _read_archive(self, replay: Replay) -> _Source:
+    def _read_archive(self, replay: Replay) -> list[_Read]:
         page = self._archives.page(
             replay.archive or "", replay.cursor, replay.until_ms, PAGE_EVENTS
         )
         return [
-            ((time_ms, seq), body if seq <= replay.last_seq else None, replay.bus or DEFAULT_BUS)
+            _Read(
+                (time_ms, seq), body if seq <= replay.last_seq else None, replay.bus or DEFAULT_BUS
+            )
             for time_ms, seq, body in page
         ]
 
-    def _read_history(self, replay: Replay) -> _Source:
+    def _read_history(self, replay: Replay) -> list[_Read]:
         batch = self._batches.history_after(replay.cursor[1])
         if batch is None or batch.first_seq > replay.last_seq:
             return []
         origins = {Origin.PUBLISHED, Origin.DELAYED, Origin.OWN}
-        if replay.target is not None or replay.bus is not None:
+        if replay.bus is not None:
             origins.add(Origin.FORWARDED)  # Otherwise the original's replay forwards it anew.
         if not replay.since_ms <= batch.at_ms <= replay.until_ms:
             origins.clear()
         events = zip(batch.bodies, batch.buses, batch.origins, strict=True)
         return [
-            (
+            _Read(
                 (batch.at_ms, seq),
                 body if origin in origins and replay.bus in (None, bus) else None,
                 bus,
+                origin == Origin.FORWARDED,
             )
             for seq, (body, bus, origin) in enumerate(events, start=batch.first_seq)
             if seq > replay.cursor[1]

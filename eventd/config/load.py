@@ -53,6 +53,7 @@ class Config:
     targets: dict[str, Target] = field(default_factory=dict)
     rules: dict[str, Rule] = field(default_factory=dict)  # By name.
     schedules: dict[str, Schedule] = field(default_factory=dict)
+    is_absent: bool = False  # Unlike an empty file, no file at all deletes nothing.
 
     def warnings(self, now_ms: int) -> list[str]:
         senders: list[Rule | Schedule] = [*self.rules.values(), *self.schedules.values()]
@@ -64,6 +65,11 @@ class Config:
             f"targets.{name} has no rule"
             for name, target in self.targets.items()
             if name not in used and target.arn is None
+        ]
+        found += [
+            f"targets.{name}: {warning}"
+            for name, target in self.targets.items()
+            if (warning := target.warning())
         ]
         for name, schedule in self.schedules.items():
             if warning := warning_for(schedule, now_ms):

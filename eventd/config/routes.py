@@ -1,7 +1,9 @@
 """The `targets = […]` lists of rules and schedules."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterator
+
+from msgspec.structs import replace
 
 from eventd.config.values import ConfigError, Converter, Settings, suggestion
 from eventd.core.model import Route
@@ -31,7 +33,6 @@ def read_routes(
     if len(entries) > MAX_ROUTES:
         raise ConfigError(f"{key}: more than the limit of {MAX_ROUTES:,} targets")
     routes = []
-    uses: Counter[str] = Counter()
     for index, entry in enumerate(entries):
         place = f"{key}[{index}]"
         if isinstance(entry, str):
@@ -52,14 +53,12 @@ def read_routes(
             raise ConfigError(f"{place}: {error}") from None
         if transform is not None and given.name in bus_targets:
             raise ConfigError(f"{place}: a bus target forwards the event as it is; drop the input")
-        uses[given.name] += 1
         routes.append(
             Route(
                 target=given.name,
                 rule=rule,
                 bus=bus,
-                # Left out where they say nothing, since a route is stored with every batch.
-                id=str(uses[given.name]) if uses[given.name] > 1 else "",
+                # Left out where it says nothing, since a route is stored with every batch.
                 rule_arn=rule_arn if given.input_template else "",
                 input=given.input,
                 input_path=given.input_path,
@@ -67,4 +66,14 @@ def read_routes(
                 input_template=given.input_template,
             )
         )
-    return tuple(routes)
+    return tuple(_told_apart(routes))
+
+
+def _told_apart(routes: list[Route]) -> Iterator[Route]:
+    """Number the routes that share a target."""
+    totals = Counter(route.target for route in routes)
+    seen: Counter[str] = Counter()
+    for route in routes:
+        seen[route.target] += 1
+        total = totals[route.target]
+        yield route if total == 1 else replace(route, id=f"{seen[route.target]}-of-{total}")

@@ -1,8 +1,10 @@
 """What a target is: the `[targets.*]` tables, and the kinds that the AWS API adds."""
 
+import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -68,6 +70,14 @@ class Target(Settings, frozen=True, kw_only=True):
     def order_path(self) -> str | None:
         """The path of the ordering key: "" for one key over all events, None for no order."""
         return self.order_by or ("" if self.ordered else None)
+
+    @property
+    def holds_backlog(self) -> bool:
+        return False
+
+    def warning(self) -> str | None:
+        """Why deliveries would fail on this machine as it is now."""
+        return None
 
 
 class HttpTarget(Target, frozen=True, kw_only=True):
@@ -136,10 +146,27 @@ class ExecTarget(Target, frozen=True, kw_only=True):
             if "\0" in secret.value:
                 raise ValueError(f"env.{shorten(name)}: cannot hold a NUL character")
 
+    def warning(self) -> str | None:
+        program = self.command[0]
+        if "/" in program:
+            program = os.path.normpath((self.directory or Path()) / program)
+        search_path = self.env["PATH"].value if "PATH" in self.env else None
+        if shutil.which(program, path=search_path) is None:
+            return f"{program} is missing or not executable"
+        return None
+
 
 class FileTarget(Target, frozen=True, kw_only=True):
     path: Path
     concurrency: Annotated[int, Meta(ge=1, le=1)] = 1  # Appends are batched instead.
+
+    def warning(self) -> str | None:
+        with suppress(OSError):  # Whoever runs `check` may see less than the daemon does.
+            if self.path.is_dir():
+                return f"{self.path} is a directory"
+            if not self.path.parent.is_dir():
+                return f"there is no directory {self.path.parent}"
+        return None
 
 
 class BusTarget(Target, frozen=True, kw_only=True):
@@ -208,3 +235,8 @@ class MissingTarget(Target, frozen=True, kw_only=True):
     """Stands in for a deleted target or an ARN that nothing serves: it dead-letters everything."""
 
     reason: str
+    holds: bool = False  # Instead it keeps everything, since the target may not be deleted.
+
+    @property
+    def holds_backlog(self) -> bool:
+        return self.holds

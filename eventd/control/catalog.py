@@ -70,6 +70,9 @@ class Catalog:
         if name.startswith(TO_BUS):
             return BusTarget(bus=name.removeprefix(TO_BUS))
         if not name.startswith("arn:"):
+            if self.config.is_absent:
+                reason = "there is no configuration file; start eventd with --config"
+                return MissingTarget(reason=reason, holds=True)
             return MissingTarget(reason=f"the target was deleted; add [targets.{name}] and redrive")
         if (claimed := self.target_for(name)) != name:
             return MissingTarget(
@@ -84,6 +87,9 @@ class Catalog:
             reason = f"nothing serves this ARN; {hint}, or an [aws] section, then redrive"
             return MissingTarget(reason=reason)
         return AwsTarget(resource_arn=name, aws=self.config.aws)
+
+    def is_held(self, name: str) -> bool:
+        return self.settings_for(name).holds_backlog
 
     def _first_claim(self, arn: str) -> str:
         if _events_resource(arn).startswith("archive/"):  # A catch-all glob must not empty those.

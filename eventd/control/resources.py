@@ -84,7 +84,13 @@ class Control:
                     listener(config)
                 self._apply(changed, gone)
 
-            await self._schedules.replace_those_from_file(config.schedules.values(), take_effect)
+            await self._schedules.hold_those_from_file(config.is_absent)
+            if config.is_absent:
+                take_effect()
+            else:
+                await self._schedules.replace_those_from_file(
+                    config.schedules.values(), take_effect
+                )
 
     async def change(self, save: Sequence[Resource] = (), delete: Sequence[Resource] = ()) -> None:
         """Store the API's resources in one transaction. Raises ControlError or StorageFull."""

@@ -68,6 +68,16 @@ class ScheduleControl:
         changed = [schedule for schedule in wanted if old.pop(schedule.key, None) != schedule]
         await self.write(changed, [(s.group, s.name) for s in old.values()], then=then)
 
+    async def hold_those_from_file(self, held: bool) -> None:
+        """A held schedule keeps its next occurrence, but has no due time."""
+        timings = [
+            (timing.occurrence_ms, None if held else timing.occurrence_ms, number)
+            for number, _, timing in self._stored.from_file()
+            if timing.occurrence_ms is not None and (timing.due_ms is None) != held
+        ]
+        if timings:
+            await self.write((), (), lambda step: schedules.advance(step, timings))
+
     async def write(
         self,
         save: Sequence[Schedule],

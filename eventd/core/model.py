@@ -28,7 +28,7 @@ class Route(Struct, frozen=True, kw_only=True, omit_defaults=True):
     target: str  # A configured name or an ARN. Empty records a match by a rule with no targets.
     rule: str = ""
     bus: str = DEFAULT_BUS
-    id: str = ""  # Tells a rule's routes apart, and stays the same when one is edited.
+    id: str = ""  # Tells apart a rule's routes to one target.
     rule_arn: str = ""  # For a schedule, the schedule's ARN.
     input: str | None = None
     input_path: str | None = None

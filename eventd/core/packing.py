@@ -28,7 +28,7 @@ def pack(
 
     `resolve` gives the target that serves a route's ARN.
     """
-    packed = []
+    packed: list[NewBatch] = []
     remaining = iter(matched)
     while True:
         events: list[Event] = []

@@ -34,9 +34,20 @@ class RoutingTable:
         keys = self.buses[bus].match(fields) if bus in self.buses else ()
         return [route for key in keys for route in self.routes[key]]
 
-    def current(self, stored: Route) -> Route | None:
-        """Today's version of a route that was stored with an event, if it still exists."""
-        for route in self.routes.get(rule_key(stored.bus, stored.rule), ()):
-            if route.id == stored.id and route.target == (stored.arn or stored.target):
-                return route
-        return None
+    def current(self, stored: Route, *, redriven: bool) -> Route | None:
+        """Today's version of a route that was stored with an event, if it can be told."""
+        routes = [
+            route
+            for route in self.routes.get(rule_key(stored.bus, stored.rule), ())
+            if route.target == (stored.arn or stored.target)
+        ]
+        # The file's routes to one target differ only by their place, which an edit may shift.
+        # So each keeps its transform, unless that has gone and someone has asked for a redrive.
+        if stored.id and not stored.arn:
+            if not redriven or _transform_of(stored) in map(_transform_of, routes):
+                return None
+        return next((route for route in routes if route.id == stored.id), None)
+
+
+def _transform_of(route: Route) -> object:
+    return route.input, route.input_path, route.input_paths, route.input_template

@@ -24,6 +24,8 @@ _READ_BYTES = 64 * 1024
 
 
 class ExecSink(Sink):
+    may_be_cut_short = False  # Half a deploy is worse than a late one.
+
     def __init__(self, name: str, target: ExecTarget) -> None:
         self._target = target
         self._workers = Workers(name, target.concurrency)

@@ -14,6 +14,7 @@ class Sink(ABC):
     batch_count = 1  # The most deliveries one `send` takes...
     batch_bytes = 1024 * 1024  # ...and the most payload, unless a single one is larger.
     gather_s = 0.0  # After a send that was not full, how long to let the next one fill.
+    may_be_cut_short = True  # By an edit of the target. A shutdown cuts any attempt short.
 
     @abstractmethod
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:

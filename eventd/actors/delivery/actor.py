@@ -39,7 +39,7 @@ class TargetActor:
 
     def stop(self) -> None:
         self._stopping = True
-        self.shift.end()
+        self.shift.end(stopping=True)
 
     def pause(self) -> None:
         if self.health.state.paused_ms is None:
@@ -68,7 +68,7 @@ class TargetActor:
             self._bell.close()
 
     def _new_shift(self) -> Shift:
-        missing = isinstance(self._settings, MissingTarget)
+        missing = isinstance(self._settings, MissingTarget) and not self._settings.holds
         if missing:
             self.health.forget()
         shift = Shift(

@@ -49,6 +49,8 @@ class Courier:
         reason = f"older than max_age of {limit}"
         if error := delivery.last_error or self._health.last_error:
             reason += f"; last error: {error}"
+        if delivery.attempts and self._health.breaker.is_open:
+            reason += "; probes while the target was down are not counted as attempts"
         self._settler.give_up(Failure(delivery, "TIMEOUT", reason, "MaximumEventAgeInSeconds"))
 
     def prepare(self, deliveries: list[Delivery], now_ms: int) -> list[Delivery]:
@@ -127,7 +129,7 @@ class Courier:
 
     def _prepare_one(self, delivery: Delivery, now_ms: int) -> bool:
         route = delivery.route
-        if current := self._services.routing.current(route):
+        if current := self._services.routing.current(route, redriven=delivery.was_redriven):
             route = delivery.route = msgspec.structs.replace(current, target=route.target)
         elif route.arn and not route.from_scheduler and not delivery.was_redriven:
             reason = "the target was removed from its rule"

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import anyio
+import structlog
 from anyio.abc import TaskGroup
 
 from eventd.activity import Bell
@@ -22,6 +23,8 @@ from eventd.mailbox import Mailbox
 from eventd.store.queue import TargetQueue
 
 GRACE_S = 3.0  # How long attempts in flight get to finish when a shift ends.
+
+log = structlog.get_logger()
 
 
 class Shift:
@@ -50,7 +53,7 @@ class Shift:
         self._ordered = settings.order_path is not None
         self._limit = settings.concurrency
         self._throttle = Throttle(services.activity, bell.ring)
-        self._probing = self._ending = False
+        self._probing = self._ending = self._stopping = False
         self._has_unkeyed = True
         self._hasten: bool | None = None  # Whether to bring everything forward, or None if no call.
 
@@ -60,8 +63,9 @@ class Shift:
         if not will_wake or self.settings.max_backlog is not None:
             self._bell.ring()
 
-    def end(self) -> None:
+    def end(self, *, stopping: bool = False) -> None:
         self._ending = True
+        self._stopping |= stopping
         self._bell.ring()
 
     def rows_added(self) -> None:
@@ -75,15 +79,16 @@ class Shift:
 
     async def run(self) -> None:
         try:
-            await self._forget_stale_keys()
+            while self.settings.holds_backlog and not self._ending:
+                await self._bell.wait()
+            if not self._ending:
+                await self._forget_stale_keys()
             async with anyio.create_task_group() as workers:
                 while not self._ending:
                     await self._tend()
                     self._dispatch(workers)
                     await self._bell.wait(resting=self._is_at_rest())
-                with anyio.move_on_after(GRACE_S):
-                    while self.in_flight:
-                        await self._bell.wait(resting=False)
+                await self._let_attempts_finish()
                 workers.cancel_scope.cancel()
             # The next shift starts from the disk, so that must show all that this one did.
             await self._settler.send_failures()
@@ -94,6 +99,16 @@ class Shift:
             self._services.timers.set(self._bell.ring, None)
             with anyio.move_on_after(1, shield=True):
                 await self._sink.close()
+
+    async def _let_attempts_finish(self) -> None:
+        while self.in_flight and not (self._sink.may_be_cut_short or self._stopping):
+            await self._bell.wait(resting=False)
+        with anyio.move_on_after(GRACE_S):
+            while self.in_flight:
+                await self._bell.wait(resting=False)
+        if self.in_flight:
+            message = "attempts were cut short, and will be made again"
+            log.warning(message, target=self._queue.target, attempts=self.in_flight)
 
     @property
     def _is_paused(self) -> bool:

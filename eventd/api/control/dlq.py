@@ -62,7 +62,7 @@ def _describe(engine: Engine, letter: DeadLetter, with_payload: bool) -> dict[st
         "event": Raw(delivery.event),
     }
     if with_payload:  # As a redrive would send it now.
-        route = engine.routing.current(delivery.route) or delivery.route
+        route = engine.routing.current(delivery.route, redriven=True) or delivery.route
         try:
             line["payload"] = render_payload(route, delivery.event, delivery.accepted_ms).decode()
         except RenderError:

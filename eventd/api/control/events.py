@@ -137,6 +137,8 @@ def _copy(engine: Engine, batch: Batch, offset: int) -> dict[str, Any]:
 
 def _hold_up(engine: Engine, target: str) -> str | None:
     """Why a delivery waits, when the cause is its target's and not its own."""
+    if engine.catalog.is_held(target):
+        return "there is no configuration file"
     health = engine.fleet.actor(target).health
     if health.state.paused_ms is not None:
         return "the target is paused"
