@@ -21,7 +21,8 @@ import structlog
 
 from eventd import log as logging
 from eventd import paths
-from eventd.api.control.server import serve_control, serve_metrics
+from eventd.api.control.monitor import serve_metrics
+from eventd.api.control.server import serve_control
 from eventd.api.events_socket import EventsSocket
 from eventd.api.listeners import ListenError, unix_listener
 from eventd.config.load import Config, load_config

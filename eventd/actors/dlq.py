@@ -20,6 +20,7 @@ from eventd.store.database import Database, Transaction
 from eventd.store.dead_letters import Burial, DeadLetter, DeadLetters
 
 FORWARD_PAGE = 50
+_SAME_TARGET = Outcome(Verdict.REFUSED, "that is the target that failed")
 
 
 class DlqActor:
@@ -28,6 +29,7 @@ class DlqActor:
         mailbox: MemoryObjectReceiveStream[Burial],
         database: Database,
         letters: DeadLetters,
+        target_for: Callable[[str], str],
         send_once: Callable[[str, Sequence[Delivery]], Awaitable[Sequence[Outcome]]],
         announce: Announce,
         clock: Clock,
@@ -37,6 +39,7 @@ class DlqActor:
         self._mailbox = mailbox
         self._database = database
         self._letters = letters
+        self._target_for = target_for
         self._send_once = send_once
         self._announce = announce
         self._clock = clock
@@ -90,25 +93,34 @@ class DlqActor:
         while True:
             await self._forward_bell.wait()
             while page := self._letters.to_forward(FORWARD_PAGE):
-                page.sort(key=lambda pair: pair[1])
+                page.sort(key=_queue_and_target)
                 async with anyio.create_task_group() as tasks:
-                    for arn, pairs in groupby(page, key=lambda pair: pair[1]):
+                    for (arn, _), pairs in groupby(page, key=_queue_and_target):
                         letters = [letter for letter, _ in pairs]
                         messages = [_message(x, self._letters.delivery(x), arn) for x in letters]
                         tasks.start_soon(self._forward, arn, letters, messages)
 
     async def _forward(self, arn: str, letters: list[DeadLetter], messages: list[Delivery]) -> None:
-        outcomes = await self._send_once(arn, messages)
+        """The letters are all one target's."""
+        server = self._target_for(arn)
+        place = arn if server == arn else f"{arn} (the target {server})"
+        outcomes: Sequence[Outcome] = [_SAME_TARGET] * len(letters)
+        if server != letters[0].target:
+            outcomes = await self._send_once(server, messages)
 
         def record(transaction: Transaction) -> None:
             for letter, outcome in zip(letters, outcomes, strict=True):
                 if outcome.verdict is Verdict.DELIVERED:
-                    note, now_ms = f"moved to {arn}", self._clock.now_ms()
+                    note, now_ms = f"moved to {place}", self._clock.now_ms()
                     dead_letters.discard(transaction, [letter], "dead", note, now_ms)
                 else:
-                    dead_letters.keep(transaction, letter, f"not sent to {arn}: {outcome.error}")
+                    dead_letters.keep(transaction, letter, f"not sent to {place}: {outcome.error}")
 
         await self._database.write(record)
+
+
+def _queue_and_target(pair: tuple[DeadLetter, str]) -> tuple[str, str]:
+    return pair[1], pair[0].target
 
 
 def _message(letter: DeadLetter, delivery: Delivery, queue_arn: str) -> Delivery:

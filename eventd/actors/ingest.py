@@ -56,6 +56,7 @@ class IngestActor:
             MAILBOX_SUBMISSIONS
         )
         self._in_flight = 0
+        self._ended = False
         self._held_back: deque[asyncio.Future[None]] = deque()
         self._second, self._time = -1, ""
         self.configure(settings)
@@ -81,6 +82,7 @@ class IngestActor:
         return (
             self.in_flight_bytes < self._max_in_flight_bytes
             and self._in_flight < MAILBOX_SUBMISSIONS
+            and not self._ended  # The process is ending too, so senders need only be held.
         )
 
     async def room(self) -> None:
@@ -137,6 +139,12 @@ class IngestActor:
         await self._call(Submission((), internal=True, even_if_full=True))
 
     async def run(self) -> None:
+        try:
+            await self._pass_on()
+        finally:
+            self._ended = True
+
+    async def _pass_on(self) -> None:
         with self._send, self._mailbox, self._matcher:
             async for submission in self._mailbox:
                 if not submission.even_if_full:

@@ -19,6 +19,7 @@ import msgspec
 from msgspec import Raw
 
 from eventd.cli.output import Failure
+from eventd.core.rawjson import skim
 
 STANDARD_INPUT = Path("-")
 MAX_VALUE_BYTES = 256 * 1024**2
@@ -26,7 +27,6 @@ READ_BYTES = 256 * 1024
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _LIST_START = re.compile(rb'\s*(?:\[|\{\s*"Entries"\s*:)')
-_decode_raw = msgspec.json.Decoder(Raw).decode
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -162,7 +162,7 @@ def _is_whole_event(line: bytes) -> bool:
     if not line.startswith(b"{") or b'"Entries"' in line:
         return False
     try:
-        _decode_raw(line)
+        skim(line)
     except (ValueError, RecursionError):
         return False
     return True
@@ -190,7 +190,7 @@ def _records_of(file: str, number: int, text: bytes) -> list[Record]:
 def _elements(text: bytes) -> list[Raw]:
     if text.lstrip().startswith(b"["):
         return _decode_list(text)
-    whole = _decode_raw(text)
+    whole = skim(text)
     try:
         return msgspec.json.decode(text, type=_Request).entries
     except msgspec.ValidationError:

@@ -13,6 +13,7 @@ from eventd.config.targets import (
     MissingTarget,
     Target,
 )
+from eventd.core.arn import split_arn
 from eventd.core.envelope import bus_name
 from eventd.core.model import DEFAULT_BUS, TO_BUS
 from eventd.core.resources import (
@@ -62,7 +63,12 @@ class Catalog:
 
     def target_for(self, name: str) -> str:
         """The name of the queue that serves a target: for an ARN, perhaps a configured target."""
-        return self._claim(name) if name.startswith("arn:") else name
+        if not name.startswith("arn:"):
+            return name
+        claimed = self._claim(name)
+        if ":api-destination/" in claimed and (destination := self._destination(claimed)):
+            return self._claim(destination.arn)  # However it is spelt, it has one rate limit.
+        return claimed
 
     def settings_for(self, name: str) -> Target:
         if name in self.config.targets:
@@ -76,7 +82,7 @@ class Catalog:
             return MissingTarget(reason=f"the target was deleted; add [targets.{name}] and redrive")
         if (claimed := self.target_for(name)) != name:
             return MissingTarget(
-                reason=f"targets.{claimed} now serves this ARN; redrive to send it"
+                reason=f"the target {claimed} now serves this ARN; redrive to send it"
             )
         if own := self._own_resource(name):
             return own
@@ -92,28 +98,36 @@ class Catalog:
         return self.settings_for(name).holds_backlog
 
     def _first_claim(self, arn: str) -> str:
-        if _events_resource(arn).startswith("archive/"):  # A catch-all glob must not empty those.
+        if split_arn(arn).is_a("events", "archive"):  # A catch-all glob must not empty those.
             return arn
         return next((name for glob, name in self._globs if fnmatchcase(arn, glob)), arn)
 
+    def _destination(self, arn: str) -> Destination | None:
+        parts = split_arn(arn)
+        is_one = parts.is_a("events", "api-destination")
+        return self.destinations.get(parts.path.partition("/")[0]) if is_one else None
+
     def _own_resource(self, arn: str) -> Target | None:
-        kind, _, path = _events_resource(arn).partition("/")
-        name = path.partition("/")[0]
+        parts = split_arn(arn)
+        kind = parts.resource.partition("/")[0] if parts.service == "events" else ""
+        name = parts.path.partition("/")[0]
         if kind == "event-bus":
-            return BusTarget(bus=bus_name(arn))
+            # Accounts share one namespace, but each has a default bus, and this one is not ours.
+            is_foreign = parts.path == DEFAULT_BUS and parts.account != self.config.daemon.account
+            return None if is_foreign else BusTarget(bus=bus_name(arn))
         if kind == "archive":
             if name not in self.archives:
                 return MissingTarget(reason=f"the archive {name} was deleted")
             return ArchiveTarget(archive=name)
         if kind != "api-destination":
             return None
-        destination = self.destinations.get(name)
+        destination = self._destination(arn)
         if destination is None:
             return MissingTarget(
                 reason=f"there is no API destination {name}; create it and redrive"
             )
-        connection_name = _events_resource(destination.connection_arn).split("/")[1:2]
-        connection = self.connections.get("".join(connection_name))
+        connection_name = split_arn(destination.connection_arn).path.partition("/")[0]
+        connection = self.connections.get(connection_name)
         if connection is None or not connection.authorized:
             return MissingTarget(reason=f"the connection of {name} is deleted or deauthorized")
         return DestinationTarget(
@@ -123,8 +137,3 @@ class Catalog:
             allow_networks=self.config.api.allow_networks,
             deny_networks=self.config.api.deny_networks,
         )
-
-
-def _events_resource(arn: str) -> str:
-    parts = arn.split(":", 5)
-    return parts[5] if len(parts) == 6 and parts[2] == "events" else ""

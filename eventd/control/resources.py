@@ -9,10 +9,11 @@ import structlog
 
 from eventd.actors.delivery.fleet import Fleet
 from eventd.config.load import Config
-from eventd.config.targets import MissingTarget
+from eventd.config.targets import BusTarget, MissingTarget
 from eventd.control.catalog import Catalog
 from eventd.control.errors import Conflict, ControlError, NotFound, ReadOnly
 from eventd.control.schedules import ScheduleControl
+from eventd.core.arn import split_arn
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.patterns import PatternError, parse_pattern
 from eventd.core.resources import (
@@ -133,9 +134,12 @@ class Control:
     def warn_if_unserved(self, arn: str) -> None:
         settings = self._catalog.settings_for(self._catalog.target_for(arn))
         if isinstance(settings, MissingTarget):
-            log.warning(
-                "events for this target will be dead-lettered", target=arn, why=settings.reason
-            )
+            why = settings.reason
+        elif isinstance(settings, BusTarget) and settings.bus not in self._catalog.buses:
+            why = f"there is no bus {settings.bus!r}"
+        else:
+            return
+        log.warning("events for this target will be dead-lettered", target=arn, why=why)
 
     def _check(self, save: Sequence[Resource], delete: Sequence[Resource]) -> None:
         catalog = self._catalog
@@ -193,7 +197,7 @@ def _check_pattern(pattern: str) -> None:
 
 
 def _timing_of(rule: Rule) -> Schedule:
-    _, _, _, region, account, _ = rule.arn.split(":", 5)
+    _, _, region, account, _ = split_arn(rule.arn)
     event = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}
     return Schedule(
         name=rule.key,

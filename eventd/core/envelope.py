@@ -13,6 +13,7 @@ import orjson
 from msgspec import Meta, Raw, Struct
 
 from eventd.core.model import DEFAULT_BUS, Event, Refused
+from eventd.core.rawjson import skim, why_malformed
 from eventd.core.units import LAST_MS, format_time, parse_time_ms, shorten
 
 MAX_EVENT_BYTES = 1024 * 1024
@@ -215,13 +216,13 @@ def _read_time(key: str, text: str) -> int | Refused:
 
 def _read_other_form(text: bytes, error: Exception) -> Envelope | Refused:
     if not isinstance(error, msgspec.ValidationError):
-        return _refusal(error)
+        return _refusal(error, text)
     try:
         if _ENTRY_KEYS.isdisjoint(_decode_keys(text)):
-            return _refusal(error)
+            return _refusal(error, text)
         return _from_entry(_decode_entry(text))
     except (ValueError, RecursionError) as other:
-        return _refusal(other)
+        return _refusal(other, text)
 
 
 def _from_entry(entry: _PutEventsEntry) -> Envelope | Refused:
@@ -229,7 +230,7 @@ def _from_entry(entry: _PutEventsEntry) -> Envelope | Refused:
     if bytes(detail).startswith(b'"'):
         try:
             inner = msgspec.json.decode(detail, type=str)
-            detail = msgspec.json.decode(inner, type=Raw)
+            detail = skim(inner)
         except ValueError as error:
             return Refused("InvalidEvent", f"Detail is not JSON text: {error}")
     time = entry.time
@@ -252,15 +253,13 @@ def _from_entry(entry: _PutEventsEntry) -> Envelope | Refused:
     )
 
 
-def _refusal(error: Exception) -> Refused:
+def _refusal(error: Exception, text: bytes) -> Refused:
     if isinstance(error, RecursionError):
         return _TOO_DEEP
     if isinstance(error, UnicodeError):
         return Refused("MalformedJson", "the event is not valid UTF-8")
     if not isinstance(error, msgspec.ValidationError):
-        # The decoder's words for half a surrogate pair do not say what it is.
-        message = str(error).replace("end of hex escape", r"end of a \u escape or surrogate pair")
-        return Refused("MalformedJson", message)
+        return Refused("MalformedJson", why_malformed(error, text))
     message, _, place = str(error).partition(" - at `$.")
     place = place.rstrip("`") or "the event"
     if found := re.fullmatch(r"Object missing required field `(.*)`", message):

@@ -13,6 +13,17 @@ _SPACE = re.compile(rb"\s")
 _UP_TO_SPACE = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+"|[^"\s]++)++')
 _BRACKETS = re.compile(_STRING + rb"|(?P<open>[\[{])|(?P<close>[\]}])")
 _TOKEN = re.compile(_STRING + rb'|(?P<close>[\]}])|[\[{]|[^\s,:"\]}]++')
+_ENDS_IN_HALF_A_PAIR = re.compile(rb"\\u[dD][89abAB]\w\w[^\\]{1,5}$")
+
+skim = msgspec.json.Decoder(msgspec.Raw).decode
+"""Check that it is one JSON value, without building it."""
+
+
+def why_malformed(error: Exception, text: bytes) -> str:
+    """The decoder's words for half a surrogate pair do not say what it is."""
+    if "truncated" in str(error) and _ENDS_IN_HALF_A_PAIR.search(text[-11:]):
+        return "JSON is malformed: it ends with half of a surrogate pair"
+    return str(error).replace("end of hex escape", r"end of a \u escape or surrogate pair")
 
 
 @dataclass(slots=True)

@@ -5,12 +5,13 @@ from typing import Any
 
 import orjson
 
+from eventd.core.arn import split_arn
 from eventd.core.model import Route
 
 
 def describe_call(route: Route, payload: bytes) -> bytes:
     """The target service's request as JSON. For any other kind of target, the payload itself."""
-    _, _, service, region, account, resource = route.arn.split(":", 5)
+    _, service, region, account, resource = split_arn(route.arn)
     text, data = payload.decode(), base64.b64encode(payload).decode()
     kind, _, name = resource.partition("/")
     given = route.parameters

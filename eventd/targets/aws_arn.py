@@ -3,7 +3,8 @@
 import re
 from typing import NamedTuple
 
-_ARN = re.compile(r"arn:[a-z-]+:([a-z]+):([a-z0-9-]+):([0-9]+):(.+)")
+from eventd.core.arn import split_arn
+
 # By the service in an ARN: botocore's name for it, and the resource with its name captured.
 _RESOURCES = {
     "sqs": ("sqs", r"([\w-]+(?:\.fifo)?)"),
@@ -29,16 +30,16 @@ def parse_arn(arn: str, region: str | None = None) -> AwsResource | None:
 
     A `region` takes the place of the ARN's own.
     """
-    parts = _ARN.fullmatch(arn)
-    if parts is None or parts[1] not in _RESOURCES:
+    parts = split_arn(arn)
+    has_place = re.fullmatch(r"[a-z0-9-]+:[0-9]+", f"{parts.region}:{parts.account}")
+    if not has_place or parts.service not in _RESOURCES:
         return None
-    service, pattern = _RESOURCES[parts[1]]
-    resource = re.fullmatch(pattern, parts[4])
+    service, pattern = _RESOURCES[parts.service]
+    resource = re.fullmatch(pattern, parts.resource)
     if resource is None:
         return None
-    region = region or parts[2]
-    arn = arn[: parts.start(2)] + region + arn[parts.end(2) :]
-    return AwsResource(arn, service, region, parts[3], resource[1])
+    parts = parts._replace(region=region or parts.region)
+    return AwsResource(str(parts), service, parts.region, parts.account, resource[1])
 
 
 def is_callable(arn: str) -> bool:

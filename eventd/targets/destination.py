@@ -8,7 +8,7 @@ from yarl import URL
 
 from eventd.config.http import is_header_name
 from eventd.config.targets import DestinationTarget
-from eventd.core.model import Delivery, Outcome, Verdict
+from eventd.core.model import Delivery, Outcome
 from eventd.targets.address_guard import AddressGuard
 from eventd.targets.destination_requests import (
     AWS_HEADERS,
@@ -17,7 +17,7 @@ from eventd.targets.destination_requests import (
     add_headers,
     merge_into_body,
 )
-from eventd.targets.failures import Redactor, Unsendable, failure
+from eventd.targets.failures import Redactor, Unsendable
 from eventd.targets.http_answers import judge_answer, judge_error
 from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
 from eventd.targets.http_requests import basic_credentials, id_headers
@@ -41,10 +41,6 @@ class DestinationSink(Sink):
         self._credentials: CIMultiDict[str] = CIMultiDict()
         self._tokens: TokenSource | None = None
         self._unusable: Outcome | None = None
-        if not target.connection.authorized:
-            reason = f"the connection {target.connection.name} is not authorized"
-            self._unusable = failure(Verdict.REFUSED, reason, "NO_PERMISSIONS")
-            return
         try:
             self._endpoint = Endpoint(target.destination.endpoint)
             self._secrets += self._endpoint.secrets

@@ -4,16 +4,14 @@ import msgspec
 import orjson
 
 from eventd.core.model import Delivery
-from eventd.core.rawjson import compact
-
-_skim = msgspec.json.Decoder(msgspec.Raw).decode
+from eventd.core.rawjson import compact, skim
 
 
 def is_json(payload: bytes) -> bool:
     """Whether it is exactly one JSON value."""
     try:
         try:
-            _skim(payload)  # Unlike orjson, this takes numbers of any size...
+            skim(payload)  # Unlike orjson, this takes numbers of any size...
         except RecursionError:
             orjson.loads(payload)  # ...but not the deepest events.
     except (msgspec.DecodeError, ValueError):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.aws.support import Aws, events_arn, file_target, function
+from tests.aws.support import ROLE, Aws, events_arn, file_target, function
 from tests.support.daemon import eventually
 from tests.support.moto_server import unique_name
 
@@ -140,3 +140,35 @@ def test_an_unserved_arn_says_what_to_configure_and_a_redrive_then_works(start_a
     assert sorted(each["id"] for each in aws.received(name="later")) == [event_id, "job"]
     assert [json.loads(m["Body"])["id"] for m in moto.messages(queue)] == [event_id]
     assert aws.dead_letters() == []
+
+
+DEAD_QUEUE = "arn:aws:sqs:us-east-1:123456789012:dead"
+NO_RETRY = {"RetryPolicy": {"MaximumRetryAttempts": 0}, "DeadLetterConfig": {"Arn": DEAD_QUEUE}}
+
+
+def test_a_dead_letter_is_not_sent_back_to_the_target_that_failed(start_aws, webhook):
+    webhook.answer = 500
+    aws = start_aws(f'[targets.all]\ntype = "http"\nurl = "{webhook.url}"\narn = "*"\n')
+    aws.publish(aws.rule({"Arn": function("job")} | NO_RETRY))
+    aws.wait()
+    (letter,) = aws.dead_letters()
+    assert (len(webhook.requests), "the target that failed" in letter["reason"]) == (1, True)
+
+
+def test_a_dead_letter_is_not_sent_to_a_paused_target(start_aws):
+    aws = start_aws(f'[targets.dead]\ntype = "file"\npath = "dead.jsonl"\narn = "{DEAD_QUEUE}"\n')
+    aws.control.call("target/pause", name="dead")
+    aws.publish(aws.rule({"Arn": function("unserved")} | NO_RETRY))
+    assert aws.received(name="dead") == []
+    assert "(the target dead): it is paused" in aws.dead_letters()[0]["reason"]
+
+
+def test_another_accounts_default_bus_is_not_ours(start_aws):
+    aws = start_aws()
+    buses = ["arn:aws:events:eu-west-1:999999999999:event-bus/default", events_arn("event-bus/no")]
+    source = aws.rule({"Arn": function("out")}, *({"Arn": arn, "RoleArn": ROLE} for arn in buses))
+    aws.publish(source)
+    assert len(aws.received(source)) == 1
+    assert sorted(letter["target"] for letter in aws.dead_letters()) == buses
+    warned = aws.log("events for this target will be dead-lettered")
+    assert [line["target"] for line in warned] == buses

@@ -249,8 +249,8 @@ def test_what_the_file_defines_is_listed_but_read_only(start_aws):
     assert [b["Name"] for b in events.list_event_buses()["EventBuses"]] == ["default", "orders"]
     assert events.list_rules(**orders)["Rules"][0]["ManagedBy"] == "eventd.config"
     assert events.list_targets_by_rule(Rule="audit", **orders)["Targets"] == [
-        {"Id": "out", "Arn": out},
-        {"Id": "out#2", "Arn": out, "InputPath": "$.detail"},
+        {"Id": "out#1-of-2", "Arn": out},
+        {"Id": "out#2-of-2", "Arn": out, "InputPath": "$.detail"},
     ]
     assert scheduler.get_schedule(**nightly)["Target"]["Arn"] == events_arn("event-bus/orders")
     groups = scheduler.list_schedule_groups()["ScheduleGroups"]

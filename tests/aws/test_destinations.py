@@ -259,3 +259,21 @@ def test_secrets_stay_out_of_answers_logs_and_traces(start_aws):
     for secret in ("secret-", "basic-password", base64.b64encode(b"ann:basic-pass-").decode()[:16]):
         assert secret not in text
     assert aws.data_dir.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_connection_sent_back_as_described_keeps_its_secrets(aws, webhook):
+    arn = aws.connection(auth=BASIC | {"InvocationHttpParameters": HIDDEN})
+    described = aws.events.describe_connection(Name=name_of(arn))["AuthParameters"]
+    aws.events.update_connection(Name=name_of(arn), AuthParameters=described)
+    aws.publish(aws.rule({"Arn": aws.destination(webhook.url, arn)}))
+    aws.wait()
+    (request,) = webhook.requests
+    assert (request.headers["X-Hidden"], request.json["b"]) == ("header-secret-2", "body-secret-4")
+
+
+def test_every_spelling_of_a_destination_shares_one_queue_and_so_one_rate(aws, webhook):
+    arn = aws.destination(webhook.url)
+    spellings = [arn, arn.replace("us-east-1", "eu-west-1"), arn.rpartition("/")[0]]
+    aws.publish(aws.rule(*({"Arn": each} for each in spellings)))
+    aws.wait()
+    assert aws.target(arn)["delivered"] == 3

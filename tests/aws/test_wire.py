@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from eventd.api import http_server
 from eventd.api.aws import bodies, events, scheduler, server
 from eventd.api.aws.shapes import Model, compile_pattern
 from eventd.config.load import Config
@@ -156,7 +157,7 @@ async def first_line(connect, data):
 
 
 async def test_silent_unfinished_and_idle_connections_are_closed(serving):
-    async with serving(server, IDLE_TIMEOUT_S=1) as connect:
+    async with serving(http_server, IDLE_TIMEOUT_S=1) as connect:
         readers = [(await connect(data))[0] for data in (b"", HEAD, HEAD + b"\r\n")]
         assert [(await reader.read())[:12] for reader in readers] == [b"", b"", b"HTTP/1.1 200"]
 
@@ -166,14 +167,16 @@ async def test_a_body_that_stalls_is_given_up_on(serving):
         assert b" 408 " in await first_line(connect, HEAD + b"Content-Length: 2\r\n\r\n{")
 
 
-async def test_connections_past_the_limit_are_closed_until_one_ends(serving):
-    async with serving(server, MAX_CONNECTIONS=2) as connect:
-        held = [await connect(HEAD + b"\r\n") for _ in range(2)]
-        assert [b" 200 " in await reader.readline() for reader, _ in held] == [True, True]
-        assert await first_line(connect, HEAD + b"\r\n") == b""
-        held[0][1].close()
-        while b" 200 " not in await first_line(connect, HEAD + b"\r\n"):
-            await asyncio.sleep(0.01)
+async def test_past_the_limit_the_longest_idle_connection_makes_way(serving):
+    async with serving(http_server, MAX_CONNECTIONS=2) as connect:
+        (busy, to_busy), (idle, _) = await connect(b""), await connect(HEAD + b"\r\n")
+        assert b" 200 " in await idle.readline()
+        to_busy.write(HEAD + b"\r\n")
+        assert b" 200 " in await busy.readline()
+        assert b" 200 " in await first_line(connect, HEAD + b"\r\n")
+        await idle.read()  # To its end.
+        to_busy.write(HEAD + b"\r\n")
+        await busy.readuntil(b"HTTP/1.1 200 ")
 
 
 async def test_bodies_in_progress_share_one_limit_and_give_their_share_back(serving):

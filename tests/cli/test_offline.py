@@ -143,7 +143,8 @@ def test_the_example_rule_matches_the_example_event(cli):
 
 def test_the_commented_examples_work_once_uncommented(cli):
     preamble, mark, examples = (EXAMPLES / "eventd.toml").read_text().partition("\n## ")
-    Path("all.toml").write_text(preamble + mark + re.sub(r"(?m)^#( |$)", "", examples))
+    text = preamble.replace("../.run/", "") + mark + re.sub(r"(?m)^#( |$)", "", examples)
+    Path("all.toml").write_text(text)
     (answer,) = cli("check", "--json", "all.toml").json
     assert answer == {"rules": 3, "targets": 3, "schedules": 1, "warnings": []}
 

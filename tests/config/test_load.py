@@ -64,7 +64,26 @@ def test_a_file_is_read_with_its_units_paths_and_secrets(load, tmp_path):
     assert config.targets["監査"].path == tmp_path / "audit.jsonl"
     assert config.targets["page"].directory == tmp_path
     assert config.schedules["nightly"].start_ms == 1_798_761_600_000
-    assert config.warnings(0) == ["rules.idle has no target", "targets.page has no rule"]
+
+
+def test_warnings_name_what_is_unused_or_cannot_work(load, tmp_path):
+    unused = ["rules.idle has no target", "targets.page has no rule"]
+    assert load(GOOD.replace("audit.jsonl", "logs/audit.jsonl")).warnings(0) == [
+        *unused,
+        f"targets.監査: there is no directory {tmp_path}/logs",
+        f"targets.page: {tmp_path}/page.sh is missing or not executable",
+    ]
+    (tmp_path / "page.sh").touch(0o700)
+    assert load(GOOD).warnings(0) == unused
+
+
+def test_oversized_files_are_refused_unread(load, tmp_path):
+    with (tmp_path / "token").open("wb") as file:
+        file.truncate(100 * 1024**3)  # Sparse.
+    with pytest.raises(ConfigError, match="longer than the limit of 65,536 characters"):
+        load(GOOD)
+    with pytest.raises(ConfigError, match="larger than the limit of 256MiB"):
+        load_config(tmp_path / "token")
 
 
 def test_a_bom_and_crlf_change_nothing(load):
@@ -106,6 +125,7 @@ def test_secrets_can_be_left_unread(load, tmp_path):
         ),
         ('source = "billing", ', "", "schedules.nightly.event: source is missing"),
         ("[buses.orders]", "[buses.orders", "line 6"),
+        ('["監査", ', "[" + '"page", ' * 1000, "more than the limit of 1,000 targets"),
         ('[">", 100]', "[" * 3000 + "]" * 3000, "nested too deeply"),
         (
             "[targets.page]",

@@ -103,6 +103,7 @@ def nested(depth):
         (with_detail(b'{"a":"\xff"}'), "MalformedJson", "UTF-8"),
         (GOOD.replace(b"test", b"\xff"), "MalformedJson", "UTF-8"),
         (with_detail(b'{"a":"\\ud800 and on"}'), "MalformedJson", "surrogate"),
+        (with_detail(b'{"a":"\\ud800"}'), "MalformedJson", "surrogate"),
         (with_detail(b'{"a":1e999}'), "MalformedJson", "number"),
         (with_detail(b'{"a":NaN}'), "MalformedJson", "invalid character"),
         (nested(1001), "InvalidEvent", "deeper than 1,000"),

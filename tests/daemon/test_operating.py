@@ -289,3 +289,29 @@ def test_trace_says_why_an_untried_event_waits(start_manual, webhook):
     daemon.control.call("target/resume", name="hook")
     daemon.wait()
     assert (delivery()["state"], delivery()["held_because"]) == ("delivered", None)
+
+
+def test_tail_and_trace_keep_to_their_limits(start):
+    daemon = start()
+    daemon.put(*[event(id="same")] * 1001)
+    assert len(list(daemon.control.stream("trace", id="same"))) == 1000
+    tails = [daemon.control.stream("tail") for _ in range(17)]
+    assert [next(tail) for tail in tails[:16]] == [{"following": True}] * 16
+    with pytest.raises(CommandFailed, match="16 readers"):
+        next(tails[16])
+
+
+FORWARDING = "[buses.side]\n" + routed_to(hop={"type": "bus", "bus": "side"})
+ON_THE_SIDE = '[rules.side]\nbus = "side"\npattern.source = ["test"]\ntargets = ["late"]\n'
+
+
+@pytest.mark.parametrize("before", ["", FORWARDING], ids=["new forward", "old forward"])
+@pytest.mark.parametrize("rule", ["", ON_THE_SIDE], ids=["no rule", "rule on the other bus"])
+def test_a_replay_to_one_target_sends_a_forwarded_event_once(start, before, rule):
+    daemon = start(before)
+    ids = daemon.put(event())
+    daemon.wait()
+    daemon.reload(FORWARDING + LATE + rule)
+    daemon.control.call("replay/start", name="again", since_ms=0, target="late")
+    daemon.wait()
+    assert [line["id"] for line in daemon.written("late.jsonl")] == ids

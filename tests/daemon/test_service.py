@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from eventd.actors.delivery.shift import GRACE_S
 from eventd.control_client import CommandFailed
 from tests.support.daemon import Daemon, event, eventually, routed_to
 from tests.support.webhook import HANG
@@ -162,3 +163,80 @@ def test_a_terminal_gets_colour_and_no_control_characters_from_events():
         os.close(terminal)
     assert b"\x1b[32m" in shown
     assert rb"\x1b]0;owned\x07\x9b" in shown
+
+
+def sending(*entries):
+    """One rule that names the target `out` once for each transform."""
+    listed = ", ".join(f'{{ name = "out", {entry} }}' for entry in entries)
+    return routed_to(out=FILE).replace("['out']", f"[{listed}]")
+
+
+@pytest.mark.parametrize("edited", [(3, 1, 2), (2,), (2, 3), (2, 1)], ids=str)
+def test_editing_a_rule_never_swaps_the_payloads_that_wait_for_one_target(start, edited):
+    daemon = start(sending('input = "1"', 'input = "2"'))
+    daemon.control.call("target/pause", name="out")
+    daemon.put(event())
+    daemon.reload(sending(*(f'input = "{number}"' for number in edited)))
+    daemon.control.call("target/resume", name="out")
+    daemon.wait()
+    assert daemon.written() == [1, 2]
+
+
+def test_a_redrive_takes_the_mended_one_of_several_transforms(start):
+    broken = """input_paths.d = "$.detail", input_template = '{"text": "<d>"}'"""
+    daemon = start(sending('input = "1"', broken))
+    daemon.put(event({"n": 2}))
+    daemon.wait()
+    daemon.reload(sending('input = "1"', 'input_path = "$.detail.n"'))
+    assert daemon.redrive() == 1
+    daemon.wait()
+    assert daemon.written() == [1, 2]
+
+
+def test_an_edit_lets_a_running_command_finish(start):
+    def config(timeout):
+        script = f"echo 1 >> out.jsonl; sleep {GRACE_S + 0.5}; echo 2 >> out.jsonl"
+        return routed_to(job={"type": "exec", "command": ["sh", "-c", script], "timeout": timeout})
+
+    daemon = start(config("60s"))
+    daemon.put(event())
+    eventually(daemon.written)
+    daemon.reload(config("90s"))
+    daemon.wait()
+    assert daemon.written() == [1, 2]
+
+
+def test_a_start_with_no_file_holds_what_an_earlier_file_left(start_manual):
+    config = routed_to(out=FILE | {"ordered": True}) + "".join(
+        f'[schedules.{name}]\nexpression = "{expression}"\n'
+        f'event = {{ source = "test", detail-type = "{name}", detail = {{}} }}\n'
+        for name, expression in {"once": "at(2020-01-01T00:00:00)", "hour": "rate(1 hour)"}.items()
+    )
+    daemon = start_manual(config)
+    daemon.wait()
+    daemon.control.call("target/pause", name="out")
+    (waiting,) = daemon.put(event())
+    daemon.stop()
+
+    config_path, daemon.config_path = daemon.config_path, None
+    daemon.env = {"XDG_CONFIG_HOME": str(daemon.directory), "CONFIGURATION_DIRECTORY": ""}
+    daemon.start().advance("90m")
+    assert "held; start with --config" in daemon.log("configuration")[-1]["warning"]
+    assert "no configuration file" in daemon.trace(waiting)["deliveries"][0]["held_because"]
+    assert (daemon.dead_letters(), daemon.status()["schedules"]["fired"]) == ([], 2)
+    assert daemon.stop() == 0
+
+    daemon.config_path = config_path
+    daemon.start().wait()
+    assert daemon.target("out")["state"] == "paused"
+    daemon.control.call("target/resume", name="out")
+    daemon.wait()
+    assert sorted(x["detail-type"] for x in daemon.written()) == ["Test", "hour", "hour", "once"]
+
+
+def test_the_real_clock_warns_of_a_manual_one_that_ran_ahead(start_manual):
+    daemon = start_manual()
+    daemon.advance("6d")
+    daemon.flags = ()
+    (line,) = daemon.crash_and_restart().log("configuration")
+    assert "a manual clock ran ahead" in line["warning"]

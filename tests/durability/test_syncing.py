@@ -1,10 +1,13 @@
 """What is promised has been synced, and a harness that would notice if it had not."""
 
+import asyncio
 import errno
 from random import Random
 
 import pytest
 
+from eventd.config.load import Config
+from eventd.engine import Engine
 from tests.durability.harness.trial import Trial
 from tests.support.daemon import event, eventually, routed_to
 
@@ -87,3 +90,10 @@ def test_a_file_targets_disk_fault_stays_with_that_target(start, call):
     assert "input/output error" in daemon.trace(ids[0])["deliveries"][0]["last_error"]
     daemon.cut_power()
     assert written_ids(daemon) == ids
+
+
+async def test_a_sender_that_comes_as_the_process_ends_is_held_without_an_error(tmp_path):
+    async with Engine(tmp_path, Config()).running() as engine:
+        pass
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(engine.ingest.flush(), 0.01)

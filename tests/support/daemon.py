@@ -69,14 +69,8 @@ class Daemon:
 
     @property
     def command(self):
-        places = [
-            "--config",
-            self.config_path,
-            "--data-dir",
-            self.data_dir,
-            "--socket",
-            self.socket,
-        ]
+        places = ["--data-dir", self.data_dir, "--socket", self.socket]
+        places += ["--config", self.config_path] if self.config_path else []
         return [*self.prefix, *EVENTD, "run", *map(str, places), *self.flags]
 
     def spawn(self, **options):

@@ -18,10 +18,10 @@ LOOPBACK = ("127.0.0.0/8", "::1")
 
 @pytest.fixture
 def destination(sink_for):
-    def make(url, auth=API_KEY, *, authorized=True, **settings):
+    def make(url, auth=API_KEY, **settings):
         kind = "BASIC" if auth is BASIC else "API_KEY"
         kind = "OAUTH_CLIENT_CREDENTIALS" if "OAuthParameters" in auth else kind
-        connection = Connection(name="c", arn="c", auth_type=kind, auth=auth, authorized=authorized)
+        connection = Connection(name="c", arn="c", auth_type=kind, auth=auth)
         to = Destination(name="d", arn="d", connection_arn="c", endpoint=url, method="POST")
         return sink_for(DestinationTarget(destination=to, connection=connection, **settings))
 
@@ -134,7 +134,6 @@ async def test_text_that_would_change_the_request_is_refused(
 async def test_an_unusable_destination_says_why(serve, destination):
     server = await serve()
     for sink, error in [
-        (destination(server.url, {}, authorized=False), "the connection c is not authorized"),
         (destination("ftp://127.0.0.1"), "the endpoint is not an HTTP URL"),
         (destination(server.url, {}), "the connection's ApiKeyName is not"),
     ]:

@@ -8,8 +8,9 @@ import anyio
 from eventd.actors.delivery.actor import TargetActor
 from eventd.actors.delivery.services import Services
 from eventd.config.targets import Target
-from eventd.core.model import Delivery, Outcome
+from eventd.core.model import Delivery, Outcome, Verdict
 from eventd.core.packing import NewBatch
+from eventd.store.queue import TargetQueue
 
 
 class Fleet:
@@ -53,6 +54,8 @@ class Fleet:
 
     async def send_once(self, name: str, deliveries: Sequence[Delivery]) -> list[Outcome]:
         """One attempt each, outside the target's queue."""
+        if TargetQueue(self._services.database, self._services.batches, name).state().paused_ms:
+            return [Outcome(Verdict.RETRY, "it is paused")] * len(deliveries)
         sink = self._services.open_sink(name, self._settings_for(name))
         outcomes: list[Outcome] = []
         try:

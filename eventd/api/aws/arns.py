@@ -1,32 +1,13 @@
 """Reading the ARNs that callers give."""
 
-import re
-from typing import NamedTuple
-
 from eventd.api.aws.errors import bad_parameter
-
-_ARN = re.compile(r"arn:[\w-]+:([\w-]+):[\w-]*:[\w-]*:([!-~][ -~]*)", re.ASCII)
-
-
-class Arn(NamedTuple):
-    """Without its region and account, which never tell two of eventd's resources apart."""
-
-    service: str
-    resource: str
-
-    def is_a(self, service: str, kind: str) -> bool:
-        return self.service == service and self.resource.startswith(f"{kind}/")
-
-    @property
-    def path(self) -> str:
-        return self.resource.partition("/")[2]
+from eventd.core.arn import Arn, is_arn, split_arn
 
 
 def read_arn(text: str, parameter: str) -> Arn:
-    found = _ARN.fullmatch(text)
-    if found is None:
+    if not is_arn(text):
         raise bad_parameter(parameter, "Provided Arn is not in correct format")
-    return Arn(found[1], found[2])
+    return split_arn(text)
 
 
 def path_in(text: str, kind: str, parameter: str) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from eventd.config.daemon import DaemonSettings
 from eventd.control.catalog import Catalog
+from eventd.core.arn import split_arn
 from eventd.core.resources import Resource
 from eventd.engine import Engine
 
@@ -38,8 +39,8 @@ class Call:
 
     def own(self, arn: str) -> str:
         """A stored ARN as this caller sees it: every region shows the one namespace."""
-        _, _, service, _, _, resource = arn.split(":", 5)
-        return self.arn(resource, service)
+        stored = split_arn(arn)
+        return self.arn(stored.resource, stored.service)
 
     async def save(self, *resources: Resource) -> None:
         await self.engine.control.change(save=resources)

@@ -16,6 +16,7 @@ from eventd.control.errors import ControlError, LimitExceeded, NotFound, ReadOnl
 from eventd.engine import Engine
 from eventd.log import Folder
 from eventd.store.database import StorageFull
+from eventd.store.schema import StoreError
 
 _CHANGES_NOTHING = ("PutEvents", "List", "Describe", "Get", "Test")
 _CONTROL_CODES: dict[type[Exception], str] = {
@@ -61,7 +62,7 @@ class Front:
             return web.Response(status=status, body=body, headers=headers)
         return web.Response(body=body, headers=headers)
 
-    def note_refusal(self, why: str, peer: str | None, **fields: str) -> None:
+    def note_refusal(self, why: str, peer: str | None = None, **fields: str) -> None:
         if self._refused_lines.has_room(1, why):
             self._refused_lines.line(error=why, peer=peer, **fields)
 
@@ -108,5 +109,6 @@ def _refusal(error: Exception, request_id: str) -> ApiError:
         text = str(error)
         code = _CONTROL_CODES.get(type(error), "ValidationException")
         return ApiError(code, f"{text[:1].upper()}{text[1:]}.")
-    log.error("unexpected error in the AWS API", request_id=request_id, exc_info=error)
+    if not isinstance(error, StoreError):  # The daemon is about to report that, and stop.
+        log.error("unexpected error in the AWS API", request_id=request_id, exc_info=error)
     return ApiError("InternalException", f"eventd failed; its log has the request {request_id}.")

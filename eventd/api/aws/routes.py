@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from eventd.api.aws.arns import Arn, read_arn
+from eventd.api.aws.arns import read_arn
 from eventd.api.aws.call import Call, Members, pick
 from eventd.api.aws.errors import bad_parameter, invalid
+from eventd.core.arn import Arn
 from eventd.core.model import Route
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 

@@ -1,4 +1,4 @@
-"""Serves the operations on the control socket, and health and metrics there or on a port."""
+"""Serves the operations on the control socket."""
 
 import socket
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
@@ -7,12 +7,10 @@ from typing import cast, get_type_hints
 
 import msgspec
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from eventd.api.control import dlq, events, replays, schedules, status, steering, tail
-from eventd.api.control.metrics import registry_for
+from eventd.api.control.monitor import Monitor
 from eventd.api.control.operation import Arguments, Lines, Operation
-from eventd.config.values import Address
 from eventd.control.errors import ControlError
 from eventd.engine import Engine
 from eventd.store.database import StorageFull
@@ -58,24 +56,10 @@ async def serve_control(
     async def reload_file(_engine: Engine, _given: Arguments) -> Lines:
         yield {"warnings": await reload()}
 
-    application = _monitoring(engine)
+    application, monitor = web.Application(client_max_size=MAX_REQUEST_BYTES), Monitor(engine)
+    application.add_routes([web.get(path, monitor.handle) for path in monitor.pages])
     for name, operation in (OPERATIONS | {"reload": reload_file}).items():
         application.router.add_post(f"/v1/{name}", _handler(engine, operation))
-    async with _running(application) as runner:
-        # A copy, since the loop closes what it is given and systemd may own the original.
-        await web.SockSite(runner, listener.dup()).start()
-        yield
-
-
-@asynccontextmanager
-async def serve_metrics(address: Address, engine: Engine) -> AsyncIterator[str]:
-    async with _running(_monitoring(engine)) as runner:
-        await web.TCPSite(runner, address.host, address.port).start()
-        yield f"{address.host}:{runner.addresses[0][1]}"
-
-
-@asynccontextmanager
-async def _running(application: web.Application) -> AsyncIterator[web.AppRunner]:
     runner = web.AppRunner(
         application,
         access_log=None,
@@ -85,29 +69,11 @@ async def _running(application: web.Application) -> AsyncIterator[web.AppRunner]
     )
     await runner.setup()
     try:
-        yield runner
+        # A copy, since the loop closes what it is given and systemd may own the original.
+        await web.SockSite(runner, listener.dup()).start()
+        yield
     finally:
         await runner.cleanup()
-
-
-def _monitoring(engine: Engine) -> web.Application:
-    registry = registry_for(engine)
-
-    async def health(_: web.Request) -> web.Response:
-        """Healthy means accepting events. A target that is down is that target's trouble."""
-        engine.database.measure_space()
-        space = engine.database.space
-        if space.is_full:
-            return web.Response(status=503, text=f"refusing events: {space.why_full()}\n")
-        return web.Response(text="ok\n")
-
-    async def metrics(_: web.Request) -> web.Response:
-        body = generate_latest(registry)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    application = web.Application(client_max_size=MAX_REQUEST_BYTES)
-    application.add_routes([web.get("/healthz", health), web.get("/metrics", metrics)])
-    return application
 
 
 def _handler(

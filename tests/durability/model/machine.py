@@ -53,7 +53,7 @@ from tests.support.daemon import event
 # Small enough for a few events to reach every limit and page boundary, and no real time is spent.
 SCALED_DOWN = {
     "eventd.mailbox.MAX_HINTS": 2,
-    "eventd.actors.matcher.BATCH_MATCHES": 16,
+    "eventd.core.packing.BATCH_MATCHES": 16,
     "eventd.actors.delivery.window.PAGE_ROWS": 3,
     "eventd.actors.delivery.shift.PAGE_ROWS": 3,
     "eventd.actors.delivery.shift.GRACE_S": 0.002,

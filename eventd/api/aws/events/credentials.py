@@ -69,12 +69,23 @@ def without_secrets(auth: Members) -> Members:
 
 def _merged(old: Members, new: Members) -> Members:
     """A password can change without its user name; a set of HTTP parameters is replaced whole."""
-    return old | {
-        name: _merged(old.get(name, {}), value)
-        if isinstance(value, dict) and not name.endswith("HttpParameters")
-        else value
-        for name, value in new.items()
-    }
+    merged = dict(old)
+    for name, value in new.items():
+        if name.endswith("HttpParameters"):
+            stored = old.get(name, {})
+            merged[name] = {k: _with_secrets(v, stored.get(k, [])) for k, v in value.items()}
+        else:
+            merged[name] = _merged(old.get(name, {}), value) if isinstance(value, dict) else value
+    return merged
+
+
+def _with_secrets(items: list[Members], stored: list[Members]) -> list[Members]:
+    """A secret that is sent back as Describe showed it, without its value, keeps the one it has."""
+    values = {item.get("Key"): pick(item, "Value") for item in stored}
+    return [
+        values.get(item.get("Key"), {}) | item if item.get("IsValueSecret") else item
+        for item in items
+    ]
 
 
 def _shown_http(parent: Members, member: str) -> Members:

@@ -1,6 +1,5 @@
 """PutEvents: the one operation that runs for every event, so it makes few calls."""
 
-import msgspec
 from msgspec import Raw
 
 from eventd.api.aws.call import Call, Members
@@ -8,13 +7,12 @@ from eventd.api.aws.errors import invalid, try_later, unsupported
 from eventd.config.daemon import DaemonSettings
 from eventd.core.envelope import Envelope, bus_name, too_large
 from eventd.core.model import Accepted, Event, Refused, Reply
-from eventd.core.rawjson import compact
+from eventd.core.rawjson import compact, skim, why_malformed
 from eventd.core.units import format_time
 
 MAX_CALL_BYTES = 1024 * 1024
 _TIME_BYTES = 14  # What AWS counts for an entry's Time.
 
-_skim = msgspec.json.Decoder(Raw).decode
 _ENTRY_CODES = {
     "MalformedJson": "MalformedDetail",
     "InvalidEvent": "MalformedDetail",
@@ -85,11 +83,11 @@ def _envelope(
         return too_large(settings.max_event_bytes)
     try:
         # It is spliced into the envelope, where `{},"source":"x"` would forge a field.
-        detail = _skim(text)
+        detail = skim(text)
         if "\n" in text or "\r" in text:
             detail = Raw(compact(bytes(detail)))
     except ValueError as error:
-        return Refused("MalformedJson", str(error))
+        return Refused("MalformedJson", why_malformed(error, text.encode()))
     except RecursionError:
         return Refused("InvalidEvent", "it is nested too deeply")
     return Envelope(

@@ -120,8 +120,9 @@ def _check_times(schedule: Schedule, now_ms: int) -> None:
     try:
         expression = parse_expression(schedule.expression, schedule.timezone, Dialect.SCHEDULER)
     except ExpressionError as error:
+        reason = str(error) if str(error).endswith("?") else f"{error}."
         raise invalid(
-            f"Invalid Schedule Expression {schedule.expression}. Reason: {error}."
+            f"Invalid Schedule Expression {schedule.expression}. Reason: {reason}"
         ) from None
     start_ms = schedule.start_ms
     if start_ms is None and not isinstance(expression, At):

@@ -1,0 +1,112 @@
+"""An HTTP port that strangers may reach: how many connections it keeps, and for how long."""
+
+import asyncio
+import logging
+import resource
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+import anyio
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from eventd.config.values import Address
+
+MAX_CONNECTIONS = 1024
+MAX_HEADERS = 64
+MAX_LINE_BYTES = 8190
+IDLE_TIMEOUT_S = 120.0  # Longer than the SDKs' own, so that they are the ones to hang up.
+HANDSHAKE_TIMEOUT_S = 10.0
+SHUTDOWN_S = 0.5
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
+
+
+async def resolve(address: Address) -> list[str]:
+    loop = asyncio.get_running_loop()
+    found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+    return sorted({str(place[0]) for *_, place in found})
+
+
+@asynccontextmanager
+async def serve_http(
+    handle: Handler,
+    note_refusal: Callable[[str], None],
+    address: Address,
+    hosts: list[str],
+    context: ssl.SSLContext | None = None,
+) -> AsyncIterator[str]:
+    """Yields the HOST:PORT it listens on. `hosts` are what the address resolved to."""
+    server = _Server(handle, note_refusal)
+    listener = await asyncio.get_running_loop().create_server(
+        server,
+        hosts if address.port else hosts[:1],  # Each would be given a different free port.
+        address.port,
+        backlog=MAX_CONNECTIONS,
+        ssl=context,
+        ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if context else None,
+    )
+    try:
+        for bound in listener.sockets:
+            # Connections inherit it: the kernel drops a peer that stops reading its answers.
+            timeout_ms = int(IDLE_TIMEOUT_S * 1000)
+            bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
+        host = f"[{address.host}]" if ":" in address.host else address.host
+        yield f"{host}:{listener.sockets[0].getsockname()[1]}"
+    finally:
+        listener.close()
+        server.pre_shutdown()
+        with anyio.CancelScope(shield=True):
+            await server.shutdown(SHUTDOWN_S)
+
+
+class _Server(web.Server):
+    """aiohttp's lowest layer: PutEvents pays for no router, middleware or access log."""
+
+    def __init__(self, handle: Handler, note_refusal: Callable[[str], None]) -> None:
+        self._answer = handle
+        self._note_refusal = note_refusal
+        self._open: dict[web.RequestHandler, asyncio.Transport] = {}  # Longest idle first.
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._limit = min(MAX_CONNECTIONS, descriptors // 8)
+        logger = logging.Logger("aiohttp.server", logging.WARNING)
+        logger.parent = logging.root
+        logger.addFilter(self._is_our_fault)
+        super().__init__(
+            self._handle,
+            logger=logger,
+            access_log=None,
+            auto_decompress=False,
+            keepalive_timeout=IDLE_TIMEOUT_S,
+            max_headers=MAX_HEADERS,
+            max_line_size=MAX_LINE_BYTES,
+            max_field_size=MAX_LINE_BYTES,
+        )
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._open) >= self._limit:  # Refusing the newcomer would let idlers shut all out.
+            self._note_refusal("TooManyConnections")
+            self._open.pop(next(iter(self._open))).abort()
+        self._open[handler] = transport
+
+    def connection_lost(
+        self, handler: web.RequestHandler, exc: BaseException | None = None
+    ) -> None:
+        self._open.pop(handler, None)
+        super().connection_lost(handler, exc)
+
+    def _handle(self, request: web.BaseRequest) -> Awaitable[web.Response]:
+        if transport := self._open.pop(request.protocol, None):
+            self._open[request.protocol] = transport
+        return self._answer(request)
+
+    def _is_our_fault(self, record: logging.LogRecord) -> bool:
+        """aiohttp would log bad HTTP with a traceback that quotes it, credentials and all."""
+        error = record.exc_info[1] if record.exc_info else None
+        if isinstance(error, HttpProcessingError | web.RequestPayloadError):
+            self._note_refusal("MalformedHttp")
+            return False
+        return True
