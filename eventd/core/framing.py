@@ -9,7 +9,10 @@ _OPENING_BRACE = ord("{")
 
 
 class LineFramer:
-    """Gives each non-blank line once. An over-long one is refused in its place, and not kept."""
+    """Gives each non-blank line once, perhaps with its line break: removing that means a copy.
+
+    An over-long one is refused in its place, and not kept.
+    """
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
@@ -21,19 +24,19 @@ class LineFramer:
         return len(self._partial)
 
     def feed(self, data: bytes) -> list[bytes | Refused]:
-        end = data.rfind(b"\n") + 1
-        whole = [line[:-1] for line in BytesIO(data[:end])]  # Much quicker than `split`.
+        whole = BytesIO(data).readlines()  # Much quicker than `split`.
+        rest = whole.pop() if whole and not data.endswith(b"\n") else b""
         lines: list[bytes | Refused] = []
         if whole and (self._partial or self._refusal):
-            self._extend(whole.pop(0))
+            self._extend(whole.pop(0)[:-1])
             lines = self.finish()
         limit = self._max_bytes
         for line in whole:
-            if 0 < len(line) <= limit and line[0] == _OPENING_BRACE:  # As nearly every line is.
+            if line[0] == _OPENING_BRACE and len(line) <= limit:  # As nearly every line is.
                 lines.append(line)
-            elif entry := self._unusual(line):
+            elif entry := self._unusual(line[:-1]):
                 lines.append(entry)
-        self._extend(data[end:])
+        self._extend(rest)
         return lines
 
     def finish(self) -> list[bytes | Refused]:

@@ -8,10 +8,6 @@ from eventd.core.model import Route
 from eventd.core.transform import Context, Transform, compile_transform
 
 
-def is_plain(route: Route) -> bool:
-    return route.input is route.input_path is route.input_template is None
-
-
 def render_payload(route: Route, event: bytes, accepted_ms: int, attempt: int = 1) -> bytes:
     """Raises RenderError."""
     if route.from_scheduler and route.input is not None:

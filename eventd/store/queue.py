@@ -55,6 +55,7 @@ class Settlement:
     delivered: list[Delivery] = field(default_factory=list)
     retries: list[Retry] = field(default_factory=list)
     dropped: list[Delivery] = field(default_factory=list)
+    size_bytes: int = 0  # Of their events, which stay in memory until it commits.
 
 
 def states_of_targets(database: Database) -> dict[str, TargetState]:

@@ -1,6 +1,8 @@
-"""PutEvents, ten a call and one call at a time, through 300 rules without targets, beside moto."""
+"""PutEvents, ten a call, through 300 rules without targets, beside moto."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import cycle, islice
 
 import orjson
@@ -12,30 +14,28 @@ from scripts.bench.harness import Goal, Sample, compare, expect, p99_ms
 from scripts.bench.traffic import Traffic
 
 ENTRIES = 10
+CALLERS = {"one caller": 1, "16 callers": 16}
 
 
 def measure(run):
     traffic = Traffic.of(run)
     entries = list(map(_entry, traffic.events))
-    our_calls, their_calls = run.size((1_500, 10), (10, 1))
-    with (
-        peers.moto() as moto_port,
-        AwsClient(moto_port) as moto,
-        Daemon("", *WITH_API) as daemon,
-        AwsClient(daemon.http_port) as eventd,
-    ):
-        for client in eventd, moto:
-            for name, pattern in islice(traffic.rules.items(), run.size(None, 20)):
-                client.put_rule(name, pattern)
-            _put_events(client, entries, 1)  # To warm up.
-        ours, theirs = run.interleave(
-            lambda: _put_events(eventd, entries, our_calls),
-            lambda: _put_events(moto, entries, their_calls),
-        )
-        expect(
-            "events on disk", daemon.status()["accepted"], (1 + run.rounds * our_calls) * ENTRIES
-        )
-    yield compare("PutEvents, ten a call", "events/s", ours, "moto", theirs, Goal(300, 600))
+    our_calls, their_calls = run.size((3_200, 16), (16, 16))
+    with peers.moto() as moto_port, Daemon("", *WITH_API) as daemon:
+        for port in daemon.http_port, moto_port:
+            with AwsClient(port) as client:
+                for name, pattern in islice(traffic.rules.items(), run.size(None, 20)):
+                    client.put_rule(name, pattern)
+            _put_events(port, entries, 1, 1)  # To warm up.
+        for manner, callers in CALLERS.items():
+            before = daemon.status()["accepted"]
+            ours, theirs = run.interleave(
+                partial(_put_events, daemon.http_port, entries, our_calls, callers),
+                partial(_put_events, moto_port, entries, their_calls, callers),
+            )
+            stored = daemon.status()["accepted"] - before
+            expect("events on disk", stored, run.rounds * our_calls * ENTRIES)
+            yield compare(f"PutEvents, {manner}", "events/s", ours, "moto", theirs, Goal(300, 600))
 
 
 def _entry(event):
@@ -47,16 +47,23 @@ def _entry(event):
     }
 
 
-def _put_events(client, entries, calls):
-    source = cycle(entries)
-    requests = [
-        client.encode("PutEvents", Entries=list(islice(source, ENTRIES))) for _ in range(calls)
-    ]
+def _put_events(port, entries, calls, callers):
+    """Each caller has its own connection, and makes one call at a time."""
+    source, encode = cycle(entries), AwsClient(port).encode
+    requests = [encode("PutEvents", Entries=list(islice(source, ENTRIES))) for _ in range(calls)]
     answers, times_s = [], []
-    for request in requests:
-        started_s = time.perf_counter()
-        answers.append(client.send(request))
-        times_s.append(time.perf_counter() - started_s)
+
+    def call(share):
+        with AwsClient(port) as client:
+            for request in share:
+                sent_s = time.perf_counter()
+                answers.append(client.send(request))
+                times_s.append(time.perf_counter() - sent_s)
+
+    started_s = time.perf_counter()
+    with ThreadPoolExecutor(callers) as pool:
+        list(pool.map(call, [requests[first::callers] for first in range(callers)]))
+    elapsed_s = time.perf_counter() - started_s
     results = [result for answer in answers for result in orjson.loads(answer)["Entries"]]
     expect("entries accepted", sum("EventId" in result for result in results), calls * ENTRIES)
-    return Sample(calls * ENTRIES / sum(times_s), p99_ms(times_s))
+    return Sample(calls * ENTRIES / elapsed_s, p99_ms(times_s))

@@ -31,6 +31,6 @@ def test_lines_do_not_depend_on_how_the_stream_is_cut(stream, size):
 def test_an_abandoned_line_is_answered_in_its_place():
     framer = LineFramer(LIMIT)
     refusal = Refused("EventTooLarge", "no room")
-    assert framer.feed(b"{1}\n{2") == [b"{1}"]
+    assert framer.feed(b"{1}\n{2") == [b"{1}\n"]
     framer.abandon(refusal)
-    assert framer.feed(b"22}\n{3}\n") == [refusal, b"{3}"]
+    assert framer.feed(b"22}\n{3}\n") == [refusal, b"{3}\n"]

@@ -12,7 +12,7 @@ from eventd.actors.delivery.services import Services
 from eventd.actors.delivery.settler import Settler
 from eventd.config.targets import MissingTarget, Target
 from eventd.core.model import Delivery, Outcome, Verdict
-from eventd.core.payload import is_plain, render_payload
+from eventd.core.payload import render_payload
 from eventd.core.retry import backoff_ms, expires_ms
 from eventd.core.transform import RenderError
 from eventd.core.units import format_duration, format_time
@@ -63,8 +63,9 @@ class Courier:
         young_ms = now_ms - self._settings.max_age_ms
         ready = []
         for d in deliveries:
+            route = d.route
             usual = d.batch >= changed_at_seq and d.born_ms > young_ms and not d.in_retry_table
-            if usual and is_plain(d.route):
+            if usual and route.input is route.input_path is route.input_template is None:
                 d.payload = d.event
             elif not self._prepare_one(d, now_ms):
                 continue

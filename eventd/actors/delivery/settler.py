@@ -1,6 +1,7 @@
 """Writes down what became of deliveries, many to a transaction."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from eventd.actors.delivery.services import Services
 from eventd.actors.delivery.window import Window
@@ -43,7 +44,7 @@ class Settler:
         self._settlement(deliveries, urgent=True).dropped += deliveries
 
     def give_up(self, failure: Failure) -> None:
-        self._count([failure.delivery], +1)
+        self._take_on([failure.delivery])
         self._failures.append(failure)
         self._wake()
 
@@ -52,12 +53,10 @@ class Settler:
         if failures := self._failures:
             self._failures = []
             deliveries = [failure.delivery for failure in failures]
-            await self._services.dlq.send(
-                Burial(self._queue, failures, lambda: self._settled(deliveries, rows_changed=False))
-            )
+            stored = partial(self._settled, deliveries, _size_bytes(deliveries), rows_changed=False)
+            await self._services.dlq.send(Burial(self._queue, failures, stored))
 
     def _settlement(self, deliveries: Sequence[Delivery], *, urgent: bool) -> Settlement:
-        self._count(deliveries, +1)
         database = self._services.database
         if self._open is None:
             settlement = self._open = Settlement()
@@ -68,22 +67,32 @@ class Settler:
                 self._queue.settle(transaction, settlement, self._services.clock.now_ms())
 
             def written(_: None) -> None:
-                retried = [retry.delivery for retry in settlement.retries]
-                everything = settlement.delivered + settlement.dropped + retried
-                self._settled(everything, rows_changed=bool(retried))
+                others = settlement.dropped + [retry.delivery for retry in settlement.retries]
+                everything = settlement.delivered + others if others else settlement.delivered
+                self._settled(
+                    everything, settlement.size_bytes, rows_changed=bool(settlement.retries)
+                )
 
             database.submit(write, written, lazy=True)
+        self._open.size_bytes += self._take_on(deliveries)
         if urgent or self.is_full or self._services.activity.is_awaited:
             database.hurry()
         return self._open
 
-    def _settled(self, deliveries: list[Delivery], *, rows_changed: bool) -> None:
-        self._count(deliveries, -1)
+    def _take_on(self, deliveries: Sequence[Delivery]) -> int:
+        size_bytes = _size_bytes(deliveries)
+        self.unsettled += len(deliveries)
+        self._unsettled_bytes += size_bytes
+        return size_bytes
+
+    def _settled(self, deliveries: list[Delivery], size_bytes: int, *, rows_changed: bool) -> None:
+        self.unsettled -= len(deliveries)
+        self._unsettled_bytes -= size_bytes
         rows = [delivery for delivery in deliveries if delivery.in_retry_table]
         if rows or rows_changed:
             self._window.release(rows)
         self._wake()
 
-    def _count(self, deliveries: Sequence[Delivery], sign: int) -> None:
-        self.unsettled += sign * len(deliveries)
-        self._unsettled_bytes += sign * sum([len(delivery.event) for delivery in deliveries])
+
+def _size_bytes(deliveries: Sequence[Delivery]) -> int:
+    return sum([len(delivery.event) for delivery in deliveries])

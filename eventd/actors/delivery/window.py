@@ -164,6 +164,12 @@ class Window:
 
 def _move(source: deque[Delivery], taken: list[Delivery], count: int, size_bytes: int) -> int:
     """Fill `taken` up to `count`, with one at least. Returns the bytes left, negative if none."""
+    if len(taken) + len(source) <= count:
+        left_bytes = size_bytes - sum([len(delivery.event) for delivery in source])
+        if left_bytes >= 0:
+            taken += source
+            source.clear()
+            return left_bytes
     for _ in range(min(count - len(taken), len(source))):
         size_bytes -= len(source[0].event)
         if size_bytes < 0 and taken:

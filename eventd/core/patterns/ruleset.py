@@ -139,8 +139,7 @@ class RuleSet:
                     branches = True
         if branches:
             names = list(dict.fromkeys(names))
-        if len(names) > 1:
-            names.sort()
+        names.sort()
         return names
 
     def __len__(self) -> int:
