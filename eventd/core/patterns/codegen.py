@@ -5,11 +5,13 @@ and rules of one shape share a code object.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
+
+import orjson
 
 from eventd.core.patterns.model import LEAF_TYPES, NUMBERS
 
@@ -21,7 +23,8 @@ _key_sets: WeakValueDictionary[tuple[str, ...], frozenset[str]] = WeakValueDicti
 
 class FunctionBuilder:
     def __init__(self, *parameters: str) -> None:
-        self._parameters = list(parameters)
+        self._parameters = parameters
+        self._names: dict[int, str] = {}  # By the identity of the value.
         self._values: list[object] = []
         self._rare: list[object] = []
         self._lines: list[str] = []
@@ -29,9 +32,12 @@ class FunctionBuilder:
 
     def bind(self, value: object) -> str:
         """The name by which the function's text can refer to `value`."""
-        self._values.append(_shared(value) if type(value) is str else value)
-        self._parameters.append(f"bound{len(self._values)}")
-        return self._parameters[-1]
+        if type(value) is str:
+            value = _shared(value)
+        if id(value) not in self._names:  # Each call loads every value, used or not.
+            self._values.append(value)
+            self._names[id(value)] = f"bound{len(self._values)}"
+        return self._names[id(value)]
 
     def bind_rare(self, value: object) -> str:
         """The same for a value that most calls never use, and so should not pay to load."""
@@ -61,13 +67,19 @@ class FunctionBuilder:
         return " or ".join(f"{self.bind(key)} in {variable}" for key in keys)
 
     def build(self) -> Callable[..., Any]:
-        text = "\n".join([f"def generated({', '.join(self._parameters)}, rare):", *self._lines])
+        parameters = ", ".join([*self._parameters, *self._names.values(), "rare"])
+        text = "\n".join([f"def generated({parameters}):", *self._lines])
         return FunctionType(_compile(text), _GLOBALS, argdefs=(*self._values, tuple(self._rare)))
 
 
 @lru_cache(maxsize=1024)
 def _shared(key: str) -> str:
-    """One copy of each common key, which then stays in the processor's cache."""
+    """One copy of each common key, which then stays in the processor's cache.
+
+    orjson reuses its key objects, and a dict finds that very object without comparing text.
+    """
+    with suppress(TypeError):  # Half a surrogate pair.
+        (key,) = orjson.loads(orjson.dumps({key: None}))
     return key
 
 

@@ -17,6 +17,16 @@ MAX_TUPLE_ITEMS = 16  # A tuple is one fetch from memory fewer than a list, but 
 MAX_UNROLLED_SHELVES = 3
 
 
+def _new_buckets() -> Buckets:
+    """Once it has had a key that is not a string, CPython keeps each key's hash in the table.
+
+    A look-up that misses, as most do, then fetches no key from memory.
+    """
+    buckets: Buckets = {None: ()}
+    del buckets[None]
+    return buckets
+
+
 def _put(buckets: Buckets, key: Any, item: Any) -> None:
     bucket = buckets.get(key, ())
     if isinstance(bucket, list):
@@ -41,7 +51,7 @@ class Table(ABC):
     leaf_types: ClassVar[frozenset[type]] = frozenset({str})  # All that `find` may be given.
 
     def __init__(self) -> None:
-        self.buckets: Buckets = {}
+        self.buckets = _new_buckets()
 
     def __bool__(self) -> bool:
         return bool(self.buckets)
@@ -142,7 +152,7 @@ class SizedTable(Table):
         if (place := self._shelf(size)) is None:
             place = bisect_left(self._sizes, size)
             self._sizes.insert(place, size)
-            self.shelves.insert(place, (self._cut(size), {}))
+            self.shelves.insert(place, (self._cut(size), _new_buckets()))
         _put(self.shelves[place][1], piece, item)
 
     def remove(self, key: Any, item: Any) -> None:
