@@ -75,7 +75,7 @@ class Settler:
 
             database.submit(write, written, lazy=True)
         self._open.size_bytes += self._take_on(deliveries)
-        if urgent or self.is_full or self._services.activity.is_awaited:
+        if urgent or self.is_full:
             database.hurry()
         return self._open
 

@@ -213,6 +213,8 @@ class Shift:
             self.in_flight += 1
             workers.start_soon(self._work, group, False)
         self._set_timer()
+        if self._services.activity.is_awaited and self._settler.unsettled and not self.in_flight:
+            self._services.database.hurry()  # That commit is all there is left to wait for.
         state = self._health.state
         caught_up = self._is_at_rest() and not self._is_paused and not self._health.breaker.is_open
         if state.catch_up_rate is not None and caught_up and not self._bell.is_rung:

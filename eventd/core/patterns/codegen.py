@@ -5,13 +5,11 @@ and rules of one shape share a code object.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
-
-import orjson
 
 from eventd.core.patterns.model import LEAF_TYPES, NUMBERS
 
@@ -74,12 +72,7 @@ class FunctionBuilder:
 
 @lru_cache(maxsize=1024)
 def _shared(key: str) -> str:
-    """One copy of each common key, which then stays in the processor's cache.
-
-    orjson reuses its key objects, and a dict finds that very object without comparing text.
-    """
-    with suppress(TypeError):  # Half a surrogate pair.
-        (key,) = orjson.loads(orjson.dumps({key: None}))
+    """One copy of each common key, which then stays in the processor's cache."""
     return key
 
 
