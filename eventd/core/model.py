@@ -74,6 +74,7 @@ Reply = Accepted | Refused
 
 
 # Every completed envelope starts this way, so its id is found without reading `detail`.
+_find_plain_id = re.compile(rb'\{"version":"0","id":"([^"\\]*+)"').match
 _find_id = re.compile(rb'\{"version":"(?:[^"\\]|\\.)*+","id":("(?:[^"\\]++|\\.)*+")').match
 
 
@@ -82,6 +83,8 @@ class _Identified(Struct, gc=False):
 
 
 def event_id(body: bytes) -> str:
+    if found := _find_plain_id(body):
+        return found[1].decode()
     if found := _find_id(body):
         return msgspec.json.decode(found[1], type=str)
     return msgspec.json.decode(body, type=_Identified).id

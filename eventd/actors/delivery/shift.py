@@ -59,7 +59,9 @@ class Shift:
 
     def hint_added(self) -> None:
         """Waking costs time at every commit, so it is skipped if something else is sure to."""
-        will_wake = self._throttle.is_waiting or self.in_flight >= self._limit
+        will_wake = self._throttle.is_waiting or self.in_flight >= self._limit or self._is_paused
+        if self._is_held and self._window.has_more:  # Then the timer is set for older work.
+            will_wake |= self._services.clock.now_ms() < (self._health.breaker.probe_at_ms or 0)
         if not will_wake or self.settings.max_backlog is not None:
             self._bell.ring()
 
