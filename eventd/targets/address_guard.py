@@ -53,9 +53,10 @@ class AddressGuard:
 
 
 def _reached_by(ip: IPv4Address | IPv6Address) -> list[IPv4Address | IPv6Address]:
-    if ip.is_unspecified:  # Connecting to it reaches this machine.
+    """By number: in newer Pythons, `is_loopback` and its like look inside a mapped address."""
+    if int(ip) == 0:  # Connecting to it reaches this machine.
         return [ip, ip_address("127.0.0.1" if ip.version == 4 else "::1")]
-    if isinstance(ip, IPv6Address) and not ip.is_loopback:
+    if isinstance(ip, IPv6Address) and int(ip) != 1:
         if ip.sixtofour:
             return [ip, ip.sixtofour]
         if any(ip in network for network in _ENDING_IN_IPV4):

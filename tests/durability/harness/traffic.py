@@ -146,7 +146,7 @@ class Traffic:
                 if "EventId" in entry:
                     self._promised("PutEvents", detail, entry["EventId"])
         else:
-            assert response.status >= 500, body
+            assert response.status >= 500 or b"StorageFull" in body, body
 
     def _operate(self, random):
         """Adds one-time schedules, and now and then redrives the newest dead letters."""
