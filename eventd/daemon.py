@@ -61,7 +61,7 @@ class Options:
 
 def run(options: Options) -> int:
     """Serve until told to stop, and return the exit status."""
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during the start must not kill it.
+    _claim_signals()
     _tune_interpreter()
     writer = None
     try:
@@ -236,6 +236,13 @@ class _Daemon:
 
     async def _watch(self) -> None:
         await self._broken
+
+
+def _claim_signals() -> None:
+    """Ignored and blocked signals are inherited from whatever launched the daemon."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during the start must not kill it.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, a failed command reads as exit 0.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
 def _tune_interpreter() -> None:

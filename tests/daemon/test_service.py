@@ -15,6 +15,18 @@ from tests.support.webhook import HANG
 FILE = {"type": "file", "path": "out.jsonl"}
 
 
+@pytest.mark.parametrize("inherited", ["--ignore-signal", "--block-signal"])
+def test_signal_settings_inherited_from_the_launcher_do_no_harm(start, inherited):
+    config = routed_to(failing={"type": "exec", "command": ["false"], "max_retries": 0})
+    daemon = start(config, prefix=("env", inherited))
+    daemon.put(event())
+    daemon.wait()
+    assert [letter["reason"] for letter in daemon.dead_letters()] == ["exit 1 (no retries left)"]
+    daemon.process.send_signal(signal.SIGHUP)
+    eventually(lambda: daemon.log("reloaded"))
+    assert daemon.stop() == 0
+
+
 def test_sighup_reloads_and_a_bad_file_changes_nothing(start):
     daemon = start()
     daemon.config_path.write_text(routed_to(out=FILE))
