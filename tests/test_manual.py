@@ -19,6 +19,7 @@ from eventd.config.load import read_config
 from eventd.config.values import Converter
 from eventd.core.patterns import parse_pattern
 from tests.support.daemon import NO_REAL_AWS, Daemon, eventually
+from tests.support.processes import spawned
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
@@ -79,7 +80,7 @@ def test_the_readme_delivers_its_event(clone):
     log = clone / "log"
     with (
         log.open("w") as output,
-        subprocess.Popen([start.strip()], cwd=clone, env=environment, stdout=output) as daemon,
+        spawned([start.strip()], cwd=clone, env=environment, stdout=output) as daemon,
     ):
         try:
             eventually(lambda: '"ready"' in log.read_text() or daemon.poll() is not None, 60)

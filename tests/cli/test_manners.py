@@ -15,6 +15,7 @@ import typer
 
 from eventd.cli import app
 from tests.support.daemon import EVENTD, Daemon, event, eventually, routed_to
+from tests.support.processes import spawned
 
 CLIENT_CALLS = [
     *("reload", "put", "explain", "explain an-id", "status", "status --watch", "tail", "trace a"),
@@ -49,7 +50,7 @@ def on_a_terminal(daemon, *arguments, until=None, typing=b""):
     screen, terminal = pty.openpty()
     settings = {"EVENTD_SOCKET": str(daemon.socket), "TERM": "xterm", "COLUMNS": "80"}
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal)
-    with subprocess.Popen([*EVENTD, *arguments], env=os.environ | settings, **streams) as process:
+    with spawned([*EVENTD, *arguments], env=os.environ | settings, **streams) as process:
         os.close(terminal)
         os.write(screen, typing)
         shown = b""

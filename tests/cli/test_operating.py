@@ -9,6 +9,7 @@ import pytest
 
 from eventd.core.units import format_time
 from tests.support.daemon import EVENTD, event, routed_to
+from tests.support.processes import spawned
 from tests.support.webhook import HANG
 
 FILE = {"type": "file", "path": "out.jsonl"}
@@ -73,7 +74,7 @@ def test_tail_follows_only_what_is_asked_for(start, flag):
     daemon = start("[buses.other]\n" + routed_to(out=FILE))
     filters = ["--pattern", '{"detail": {"n": [1]}}', "--bus", "default", "--target", "out"]
     command = [*EVENTD, "tail", "--socket", daemon.socket, *filters, *filter(None, [flag])]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
+    with spawned(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
         assert b"Following" in tail.stderr.readline()
         daemon.put(event({"n": 2}), event({"n": 1}, bus="other"), event({"n": 1}, id="\x9bit"))
         first = tail.stdout.readline()
@@ -90,7 +91,7 @@ def test_tail_follows_only_what_is_asked_for(start, flag):
 def test_a_slow_tail_is_told_what_it_missed(start):
     daemon = start()
     command = [*EVENTD, "tail", "--json", "--socket", daemon.socket]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
+    with spawned(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as tail:
         tail.stderr.readline()
         count = len(daemon.put(*[event({"text": "x" * 100_000})] * 150))
         gaps = []

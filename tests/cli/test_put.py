@@ -10,6 +10,7 @@ import pytest
 from eventd.cli import records
 from eventd.core.units import parse_time_ms
 from tests.support.daemon import EVENTD, Daemon, event, routed_to
+from tests.support.processes import spawned
 
 EVENTS = [event({"name": 'Zoë 日本 🙂 } ] "', "items": [{"n": n}]}, id=f"e{n}") for n in (1, 2)]
 ENTRIES = [
@@ -192,7 +193,7 @@ def test_an_open_pipe_is_answered_as_it_goes_and_outlives_a_restart(start):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     environment = os.environ | {"PYTHONUNBUFFERED": ""}
     command = [*EVENTD, "put", "--socket", daemon.socket]
-    with subprocess.Popen(command, text=True, bufsize=1, env=environment, **pipes) as put:
+    with spawned(command, text=True, bufsize=1, env=environment, **pipes) as put:
         for number in "12":
             print(json.dumps(event(id=number), indent=2), file=put.stdin)
             assert put.stdout.readline() == f"{number}\n"
