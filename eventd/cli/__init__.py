@@ -89,6 +89,7 @@ def _root(
 
 def main() -> None:
     sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
+    _fill_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     status = 0
@@ -107,6 +108,13 @@ def main() -> None:
     except KeyboardInterrupt:
         status = 130
     sys.exit(status)
+
+
+def _fill_closed_streams() -> None:
+    """If the launcher closed one, the next file opened would get its number, and our output."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Opening takes the lowest free number: this stream's.
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, encoding="utf-8"))
 
 
 def _run() -> int:

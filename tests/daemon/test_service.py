@@ -4,12 +4,13 @@ import os
 import pty
 import signal
 import subprocess
+from contextlib import closing
 
 import pytest
 
 from eventd.actors.delivery.shift import GRACE_S
 from eventd.control_client import CommandFailed
-from tests.support.daemon import Daemon, event, eventually, routed_to
+from tests.support.daemon import EVENTD, Daemon, event, eventually, routed_to
 from tests.support.webhook import HANG
 
 FILE = {"type": "file", "path": "out.jsonl"}
@@ -25,6 +26,17 @@ def test_signal_settings_inherited_from_the_launcher_do_no_harm(start, inherited
     daemon.process.send_signal(signal.SIGHUP)
     eventually(lambda: daemon.log("reloaded"))
     assert daemon.stop() == 0
+
+
+def test_standard_streams_closed_by_the_launcher_do_no_harm():
+    closed = ("sh", "-c", 'exec "$@" <&- >&- 2>&-', "-")
+    with closing(Daemon(routed_to(out=FILE), prefix=closed)) as daemon:
+        daemon.spawn()
+        put = [*EVENTD, "put", "--socket", daemon.socket, "--source", "a", "--detail-type", "b"]
+        eventually(lambda: daemon.cli("wait").returncode == 0)
+        subprocess.run([*closed, *put], check=True)
+        daemon.wait()
+        assert ([x["source"] for x in daemon.written()], daemon.stop()) == (["a"], 0)
 
 
 def test_sighup_reloads_and_a_bad_file_changes_nothing(start):
