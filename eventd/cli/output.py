@@ -45,7 +45,7 @@ def to_the_second(time: str | None) -> str:
 
 
 def is_interactive() -> bool:
-    return all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout))
+    return sys.stdin.isatty() and sys.stdout.isatty()
 
 
 def confirm(question: str) -> None:
