@@ -54,7 +54,11 @@ class LogWriter:
         return waiting_bytes > MAX_QUEUED_BYTES or self._lines.qsize() >= MAX_QUEUED_LINES
 
     def _write_forever(self) -> None:
-        while data := self._lines.get():
+        closing = False
+        # The count of dropped lines may be queued behind the empty line that ends the log.
+        while not (closing and self._lines.empty()):
+            data = self._lines.get()
+            closing = closing or not data
             self._write(data)
             self._written_bytes += len(data)
             if self.dropped > self._reported and self._lines.empty():

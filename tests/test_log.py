@@ -1,19 +1,40 @@
-import os
+import subprocess
+import sys
 
-import structlog
+import orjson
+import pytest
 
 from eventd import log
+from tests.support.processes import spawned
+
+TOTAL = 3 * log.MAX_QUEUED_LINES
+
+# Logging is set up once for a whole process, so the flood has a process of its own.
+FLOOD = f"""
+import sys
+from eventd import log
+
+writer = log.configure("info")
+for _ in range({TOTAL}):
+    log.log.info("flood")
+if sys.argv[1] == "stopping":
+    writer.close(timeout_s=0)
+print("flooded", file=sys.stderr, flush=True)
+if sys.argv[1] == "running":
+    sys.stdin.read()
+writer.close(timeout_s=60)
+"""
 
 
-def test_lines_past_a_stalled_reader_are_dropped_and_then_counted():
-    reading, writing = os.pipe()
-    writer = log.LogWriter(writing)
-    total = 3 * log.MAX_QUEUED_LINES
-    with structlog.testing.capture_logs() as captured, os.fdopen(reading, "rb") as pipe:
-        for _ in range(total):
-            writer.msg("x" * 99)
-        assert writer.dropped > log.MAX_QUEUED_LINES
-        assert len(pipe.read(100 * (total - writer.dropped))) == 100 * (total - writer.dropped)
-        writer.close(timeout_s=20)
-    os.close(writing)
-    assert [line["count"] for line in captured] == [writer.dropped]
+@pytest.mark.parametrize("state", ["running", "stopping"])
+def test_lines_past_a_stalled_reader_are_dropped_and_then_counted(state):
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with spawned([sys.executable, "-c", FLOOD, state], **pipes) as flood:
+        assert flood.stderr.readline() == b"flooded\n"
+        lines = map(orjson.loads, flood.stdout)
+        written, notice = next(
+            (number, line) for number, line in enumerate(lines) if line["event"] != "flood"
+        )
+        flood.stdin.close()
+    assert notice["event"] == "log lines were dropped: the reader was too slow"
+    assert notice["count"] == TOTAL - written > 0
