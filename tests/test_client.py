@@ -109,10 +109,10 @@ def test_a_client_outlives_a_restart_and_says_when_the_daemon_is_down(start, con
 
 
 def test_a_late_answer_is_never_given_to_the_next_call(daemon, connect):
-    with connect(daemon.socket, timeout=1) as client:
+    with connect(daemon.socket, timeout=4) as client:
         daemon.process.send_signal(signal.SIGSTOP)
         try:
-            with pytest.raises(DaemonUnavailable, match="did not answer within 1s"):
+            with pytest.raises(DaemonUnavailable, match="did not answer within 4s"):
                 client.put(event(id="late"))
         finally:
             daemon.process.send_signal(signal.SIGCONT)

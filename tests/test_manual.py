@@ -83,7 +83,7 @@ def test_the_readme_delivers_its_event(clone):
         spawned([start.strip()], cwd=clone, env=environment, stdout=output) as daemon,
     ):
         try:
-            eventually(lambda: '"ready"' in log.read_text() or daemon.poll() is not None, 60)
+            eventually(lambda: '"ready"' in log.read_text() or daemon.poll() is not None)
             event_id, line = shell(publish, clone, environment).splitlines()
             eventually(lambda: '"delivered"' in log.read_text())
         finally:

@@ -170,5 +170,6 @@ def test_another_accounts_default_bus_is_not_ours(start_aws):
     aws.publish(source)
     assert len(aws.received(source)) == 1
     assert sorted(letter["target"] for letter in aws.dead_letters()) == buses
+    aws.stop()
     warned = aws.log("events for this target will be dead-lettered")
     assert [line["target"] for line in warned] == buses

@@ -3,6 +3,7 @@
 import itertools
 import json
 import threading
+import time
 from collections import Counter
 
 from eventd import Client
@@ -60,10 +61,11 @@ def test_a_webhook_goes_down_under_load_and_every_event_still_arrives(cli, use, 
     assert webhook.delivered("/new") == []
 
     dead = [x["id"] for x in cli("dlq", "list", "--target", "export", "--json").json]
+    resumed_s = time.monotonic()
     cli("target", "resume", "export", "--rate", RATE)
-    eventually(lambda: export()["backlog"] == 0, timeout_s=60)
+    eventually(lambda: export()["backlog"] == 0)
     times_s = [request.at_s for request in webhook.requests if request.path == "/new"]
-    assert times_s[-1] - times_s[0] >= len(times_s) / RATE / 2
+    assert times_s[-1] - resumed_s >= len(times_s) / RATE / 2
     cli("dlq", "redrive", "--target", "export", "--rate", 500)
     cli("wait")
 

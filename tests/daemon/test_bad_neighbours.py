@@ -64,7 +64,7 @@ def test_a_blocked_stdout_stops_nothing():
     os.set_blocking(blocked, True)
     try:
         daemon.spawn(stdout=blocked)
-        eventually(daemon.socket.exists)
+        eventually(lambda: daemon.cli("wait").returncode == 0)
         assert_routes_work(daemon)
         assert daemon.stop() == 0
     finally:

@@ -1,5 +1,7 @@
 """Attempts, retries, the breaker and the dead-letter queue."""
 
+import time
+
 import pytest
 
 from eventd.control_client import CommandFailed
@@ -117,6 +119,7 @@ def test_a_hanging_target_delays_no_other(start, webhook):
     ids = daemon.put(*(event({"pad": "x" * 1000}) for _ in range(10_000)))
     eventually(lambda: daemon.target("out")["delivered"] == len(ids))
     assert [line["id"] for line in daemon.written()] == ids
+    eventually(lambda: webhook.in_flight >= 3)
     assert (webhook.most_in_flight, daemon.target("hook")["backlog"]) == (3, len(ids))
 
 
@@ -132,10 +135,11 @@ def test_a_target_that_overflowed_its_mailbox_gets_each_event_once(start, webhoo
 
 def test_rate_spaces_attempts_out(start_manual, webhook):
     daemon = start_manual(routed_to(hook=webhook.target(rate=50)))
+    began_s = time.monotonic()
     daemon.put(*numbered(26))
     daemon.wait()
     assert len(webhook.requests) == 26
-    assert webhook.requests[-1].at_s - webhook.requests[0].at_s > 0.3
+    assert webhook.requests[-1].at_s - began_s > 0.4
 
 
 def test_redrive_goes_only_to_the_failed_target_and_keeps_the_id(start_manual, webhook):

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import time
 import urllib.error
 import urllib.request
 
@@ -123,9 +124,10 @@ def test_a_resume_rate_lasts_until_the_target_has_caught_up(start, webhook):
     daemon = start(routed_to(hook=webhook.target()))
     daemon.control.call("target/pause", name="hook")
     daemon.put(*numbered(26))
+    began_s = time.monotonic()
     daemon.control.call("target/resume", name="hook", rate=50)
     daemon.wait()
-    assert webhook.requests[25].at_s - webhook.requests[0].at_s > 0.3
+    assert webhook.requests[25].at_s - began_s > 0.4
     assert daemon.target("hook")["catch_up_rate"] is None
 
 

@@ -28,7 +28,7 @@ def test_order_holds_through_retries_and_crashes(start, webhook):
     for progress in (100, 300):
         eventually(lambda progress=progress: len(webhook.delivered()) >= progress)
         daemon.crash_and_restart()
-    eventually(lambda: daemon.target("hook")["backlog"] == 0, 60)
+    eventually(lambda: daemon.target("hook")["backlog"] == 0)
     assert by_key(webhook.delivered()) == by_key(events)
 
 

@@ -110,9 +110,9 @@ def test_a_damaged_page_met_at_the_start_is_refused(stopped, table):
 )
 def test_a_damaged_row_stops_the_daemon_and_is_never_delivered(stopped, damage):
     run_sql(stopped.database, damage)
-    before = stopped.database.read_bytes()
+    before, logged = stopped.database.read_bytes(), stopped.log_path.stat().st_size
     stopped.spawn()
-    eventually(lambda: stopped.process.poll() is not None or stopped.socket.exists())
+    eventually(lambda: stopped.process.poll() is not None or stopped.log("ready", logged))
     with suppress(CommandFailed):
         stopped.control.call("target/resume", name="out")
     assert f"{stopped.database} is corrupt" in stopped.last_words()

@@ -85,7 +85,7 @@ def test_a_backlog_fills_storage_and_draining_it_makes_room(cramped):
     daemon.wait()
     assert written_ids(daemon) == ids
     daemon.put(LARGE)
-    assert daemon.log("storage has room again: accepting events")
+    eventually(lambda: daemon.log("storage has room again: accepting events"))
 
 
 @pytest.mark.parametrize("remedy", ["dlq/redrive", "dlq/purge"])

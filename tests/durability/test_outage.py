@@ -42,15 +42,16 @@ def test_sixty_targets_fail_under_load_and_a_crash_then_recover_gently(start, we
 
     webhook.answer = 503
     daemon.crash_and_restart()
-    webhook.delay_s = ANSWER_S
+    webhook.delay_s, recovery = ANSWER_S, slice(len(webhook.requests), None)
     webhook.answer = 200
     under_load(lambda states: set(states) == {"ok"})
-    eventually(lambda: not any(t["backlog"] for t in daemon.status()["targets"].values()), 60)
+    eventually(lambda: not any(t["backlog"] for t in daemon.status()["targets"].values()))
     for request in webhook.requests:
         if request.status == 200:
             ledger.received(request.path[1:], request.json)
     for name in TARGETS:  # A probe, then one, then two: at most four in three round trips.
-        times = [r.at_s for r in webhook.requests if (r.path, r.status) == (f"/{name}", 200)]
+        answered = (r for r in webhook.requests[recovery] if r.status == 200)
+        times = [r.at_s for r in answered if r.path == f"/{name}"]
         assert times[4] - times[0] > 2.5 * ANSWER_S
     verdict = ledger.verdict()
     assert verdict.is_clean, verdict

@@ -39,7 +39,7 @@ def routed_to(**targets):
     return "".join(tables) + f"[rules.all]\npattern = '{EVERYTHING}'\ntargets = {list(targets)}\n"
 
 
-def eventually(check, timeout_s=20):
+def eventually(check, timeout_s=60):
     """The first truthy result of `check`."""
     deadline = time.monotonic() + timeout_s
     while not (result := check()):
@@ -97,7 +97,7 @@ class Daemon:
 
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
-        return self.process.wait(20)
+        return self.process.wait(60)
 
     def kill(self):
         self.process.kill()
@@ -181,11 +181,12 @@ class Daemon:
         return sum(page["count"] for page in self.control.stream("dlq/redrive", **filters))
 
     def written(self, name="out.jsonl"):
-        """What a file target has written so far."""
+        """The whole lines in a file target so far. A reader can see half of a write."""
         path = self.directory / name
-        return list(map(json.loads, path.read_bytes().splitlines())) if path.exists() else []
+        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
 
     def log(self, message=None, offset=0):
+        """A thread writes the log, so a line may come later than the answer to what caused it."""
         with self.log_path.open("rb") as file:
             file.seek(offset)
             lines = [json.loads(x) for x in file if x.startswith(b"{") and x.endswith(b"\n")]

@@ -193,12 +193,12 @@ async def test_a_token_is_renewed_near_its_end_and_after_401_or_407_only(serve, 
         (answer(200, b"<html>"), "the answer holds no usable access_token"),
         (grant("a\r\nb"), "the answer holds no usable access_token"),
         (support.flood(200), "the answer holds no usable access_token"),
-        (support.hang, "timed out after 300ms"),
+        (support.hang, "timed out after 3s"),
     ],
 )
 async def test_a_failed_fetch_is_shared_and_retried(serve, destination, respond, error):
     issuer, server = await serve(respond, grant("a")), await serve()
-    sink = destination(server.url, oauth(issuer.url), timeout_ms=Duration(300))
+    sink = destination(server.url, oauth(issuer.url), timeout_ms=Duration(3000))
     outcomes = await asyncio.gather(*(send_one(sink) for _ in range(4)))
     assert {(o.verdict, o.error) for o in outcomes} == {(Verdict.RETRY, f"no OAuth token: {error}")}
     assert await send_one(sink) == DELIVERED

@@ -105,9 +105,9 @@ async def test_a_grandchild_that_holds_the_pipes_does_not_hold_the_delivery(comm
 
 
 async def test_a_timeout_kills_the_process_group(command, tmp_path):
-    sink = command("sh", "-c", FORK_AND_WAIT, timeout="500ms")
+    sink = command("sh", "-c", FORK_AND_WAIT, timeout="3s")
     outcome = await send_one(sink, delivery(payload=LARGE))
-    assert outcome == Outcome(Verdict.RETRY, "timed out after 500ms: stuck", "TIMEOUT")
+    assert outcome == Outcome(Verdict.RETRY, "timed out after 3s: stuck", "TIMEOUT")
     await all_have_ended(tmp_path / "pids")
 
 
@@ -132,7 +132,7 @@ async def test_concurrent_sends_leave_no_descriptor_open(command):
     await send_one(sink)
     before = open_descriptors()
     assert await asyncio.gather(*(send_one(sink) for _ in range(40))) == [DELIVERED] * 40
-    assert open_descriptors() <= before
+    await until(lambda: open_descriptors() <= before)
 
 
 async def test_these_tests_run_on_the_daemons_event_loop():

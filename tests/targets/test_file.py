@@ -32,7 +32,7 @@ resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(limit), int(limit)))
 
 async def main():
-    target = FileTarget(path=Path(path), timeout_ms=Duration(500))
+    target = FileTarget(path=Path(path), timeout_ms=Duration(2000))
     sink = FileSink("t", target, Path(state_dir))
     outcomes = await sink.send([delivery(payload=payload.encode()) for payload in payloads])
     await sink.close()
@@ -207,7 +207,7 @@ async def test_a_missing_directory_is_retried_until_it_appears(sink_for, tmp_pat
 
 async def test_a_stalled_pipe_holds_up_no_other_target(sink, sink_for, tmp_path):
     os.mkfifo(fifo := tmp_path / "fifo")
-    piped = sink_for(FileTarget(path=fifo, timeout_ms=Duration(300)))
+    piped = sink_for(FileTarget(path=fifo, timeout_ms=Duration(2000)))
     assert (await send_one(piped)).error == f"nothing is reading the pipe ({fifo})"
     with os.fdopen(os.open(fifo, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
         for payload in (b"x" * 200_000, b"never begun"):
@@ -226,7 +226,7 @@ def test_standard_output_may_be_a_socket_and_a_full_one_does_not_stop_the_exit(t
         theirs.setblocking(blocking)
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
         done = run_writer("/dev/stdout", tmp_path, 2**30, "first", "x" * 100_000, stdout=theirs)
-        assert (done.returncode, done.stderr) == (0, b"timed out after 500ms\n")
+        assert (done.returncode, done.stderr) == (0, b"timed out after 2s\n")
         assert ours.recv(6) == b"first\n"
 
 

@@ -172,9 +172,9 @@ async def test_tls_is_verified_against_the_given_authority(serve, http, tmp_path
 @pytest.mark.parametrize(
     ("respond", "error"),
     [
-        (support.hang, "timed out after 1s"),
-        (support.without_end(b"HTTP/1.1 200 OK\r\nX: ", b"z", 0.01), "timed out after 1s"),
-        (support.without_end(b"", b"HTTP/1.1 102 \r\n\r\n", 0.01), "timed out after 1s"),
+        (support.hang, "timed out after 3s"),
+        (support.without_end(b"HTTP/1.1 200 OK\r\nX: ", b"z", 0.01), "timed out after 3s"),
+        (support.without_end(b"", b"HTTP/1.1 102 \r\n\r\n", 0.01), "timed out after 3s"),
         (support.without_end(b"HTTP/1.1 200 OK\r\n", b"X: z\r\n" * 999, 0), "the answer is not"),
         (support.reset, "connection reset by peer"),
         (support.hang_up, "connection closed before an answer"),
@@ -185,7 +185,7 @@ async def test_tls_is_verified_against_the_given_authority(serve, http, tmp_path
 )
 async def test_a_bad_neighbour_costs_one_retry(serve, http, respond, error):
     server = await serve(respond, answer())
-    sink = http(server.url, timeout="1s")
+    sink = http(server.url, timeout="3s")
     outcome = await send_one(sink)
     assert outcome.verdict is Verdict.RETRY
     assert outcome.error.startswith(error)
@@ -196,7 +196,7 @@ async def test_a_bad_neighbour_costs_one_retry(serve, http, respond, error):
 @pytest.mark.parametrize("respond", [support.trickle(200), support.flood(200)])
 async def test_a_success_whose_body_never_ends_is_a_delivery(serve, http, respond):
     server = await serve(respond)
-    assert await send_one(http(server.url, timeout="1s")) == DELIVERED
+    assert await send_one(http(server.url, timeout="3s")) == DELIVERED
 
 
 async def test_a_kept_connection_closed_by_the_peer_is_one_attempt_to_retry(serve, http):

@@ -72,7 +72,7 @@ class Trial:
         before = disk.injected
         with self._life():
             disk.fail(call, suffix, error, skip=self._random.randrange(3))
-            eventually(lambda: disk.injected > before, 60)
+            eventually(lambda: disk.injected > before)
             if fatal:
                 assert "cannot use" in self._daemon.last_words()
         assert fatal or self._daemon.process.returncode == -signal.SIGKILL, self._last_lines()
@@ -118,7 +118,7 @@ class Trial:
         with self.traffic.flowing():
             try:
                 # However busy the machine is, there is something to lose.
-                eventually(lambda: len(self._ledger) > before, 60)
+                eventually(lambda: len(self._ledger) > before)
                 yield
                 time.sleep(self._random.uniform(0, LONGEST_LIFE_S))
             finally:
