@@ -56,13 +56,6 @@ class Daemon(support.Daemon):
         self._counted_bytes = {}
         self._earlier_peak_mb = 0
 
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.close()
-            raise
-
     def start(self, timeout_s=600):
         started_s = time.perf_counter()
         super().start(timeout_s)
