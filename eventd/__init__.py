@@ -2,7 +2,7 @@
 
 TYPE_CHECKING = False  # Spares importing `typing`; type checkers go by the name.
 if TYPE_CHECKING:
-    from eventd.client import AsyncClient, Client, DaemonUnavailable, EventRefused
+    from eventd.client.publishers import AsyncClient, Client, DaemonUnavailable, EventRefused
     from eventd.core.patterns import PatternError, RuleSet
 
 __all__ = ["AsyncClient", "Client", "DaemonUnavailable", "EventRefused", "PatternError", "RuleSet"]
@@ -13,7 +13,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'eventd' has no attribute {name!r}")
     from importlib import import_module
 
-    module = "core.patterns" if name in ("PatternError", "RuleSet") else "client"
+    module = "core.patterns" if name in ("PatternError", "RuleSet") else "client.publishers"
     return getattr(import_module(f"eventd.{module}"), name)
 
 

@@ -4,7 +4,7 @@ import sys
 import orjson
 import pytest
 
-from eventd import log
+from eventd.runtime import log
 from tests.support.processes import spawned
 
 TOTAL = 3 * log.MAX_QUEUED_LINES
@@ -12,7 +12,7 @@ TOTAL = 3 * log.MAX_QUEUED_LINES
 # Logging is set up once for a whole process, so the flood has a process of its own.
 FLOOD = f"""
 import sys
-from eventd import log
+from eventd.runtime import log
 
 writer = log.configure("info")
 for _ in range({TOTAL}):

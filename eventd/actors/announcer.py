@@ -11,12 +11,12 @@ from typing import Any
 
 import orjson
 
-from eventd.activity import Activity, Bell
 from eventd.core.envelope import OWN_SOURCE
 from eventd.core.model import DEFAULT_BUS, Event, Origin, Refused
 from eventd.core.routing import RoutingTable
-from eventd.mailbox import Publish
-from eventd.store.database import StorageFull
+from eventd.runtime.idle import Activity, Bell
+from eventd.runtime.mailbox import Publish
+from eventd.store.sqlite.database import StorageFull
 
 MAX_WAITING = 10_000  # Past it the oldest go; each has had its log line.
 

@@ -7,17 +7,17 @@ import anyio
 import msgspec
 from anyio.streams.memory import MemoryObjectReceiveStream
 
-from eventd.activity import Activity, Bell
-from eventd.clock import Clock
 from eventd.core.envelope import decode_envelope, is_own_event
 from eventd.core.model import Delivery, Outcome, Route, Verdict
 from eventd.core.payload import execution_id, render_payload
 from eventd.core.scheduler_call import describe_call
-from eventd.mailbox import Announce
-from eventd.stats import Stats
-from eventd.store import dead_letters
-from eventd.store.database import Database, Transaction
-from eventd.store.dead_letters import Burial, DeadLetter, DeadLetters
+from eventd.runtime.clock import Clock
+from eventd.runtime.idle import Activity, Bell
+from eventd.runtime.mailbox import Announce
+from eventd.runtime.stats import Stats
+from eventd.store.sqlite import dead_letters
+from eventd.store.sqlite.database import Database, Transaction
+from eventd.store.sqlite.dead_letters import Burial, DeadLetter, DeadLetters
 
 FORWARD_PAGE = 50
 _SAME_TARGET = Outcome(Verdict.REFUSED, "that is the target that failed")

@@ -9,15 +9,15 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 
-from eventd.activity import Activity
-from eventd.clock import Clock
 from eventd.config.daemon import DaemonSettings
 from eventd.core.envelope import EventReader
 from eventd.core.model import Event, Reply
 from eventd.core.units import format_time
-from eventd.mailbox import Submission
-from eventd.stats import Stats
-from eventd.store.database import StorageFull, Transaction
+from eventd.runtime.clock import Clock
+from eventd.runtime.idle import Activity
+from eventd.runtime.mailbox import Submission
+from eventd.runtime.stats import Stats
+from eventd.store.sqlite.database import StorageFull, Transaction
 
 MAX_IN_FLIGHT_BYTES = 4 * 1024**2
 MAILBOX_SUBMISSIONS = 256

@@ -11,18 +11,18 @@ import msgspec
 import orjson
 from anyio.streams.memory import MemoryObjectReceiveStream
 
-from eventd.clock import Clock
 from eventd.config.daemon import DaemonSettings
 from eventd.core.envelope import parse_body
 from eventd.core.model import TO_BUS, Accepted, Event, Origin, Refused, Reply, Route
 from eventd.core.packing import BATCH_BYTES, NewBatch, pack
 from eventd.core.routing import RoutingTable
 from eventd.core.units import format_time, shorten
-from eventd.mailbox import Submission
-from eventd.stats import Stats
-from eventd.store import batches, schedules
-from eventd.store.batches import Batches
-from eventd.store.database import Database, Transaction
+from eventd.runtime.clock import Clock
+from eventd.runtime.mailbox import Submission
+from eventd.runtime.stats import Stats
+from eventd.store.sqlite import batches, schedules
+from eventd.store.sqlite.batches import Batches
+from eventd.store.sqlite.database import Database, Transaction
 
 MAX_SUBMISSIONS = 64  # In one commit.
 _COUNTED = (Origin.PUBLISHED, Origin.DELAYED)

@@ -13,8 +13,6 @@ import orjson
 import structlog
 from msgspec.structs import replace
 
-from eventd.activity import Activity, Bell
-from eventd.clock import Clock
 from eventd.config.targets import BusTarget, Target
 from eventd.core.envelope import with_replay_name
 from eventd.core.model import DEFAULT_BUS, Event, Origin, Route, event_id
@@ -22,11 +20,13 @@ from eventd.core.patterns import Pattern, matches, parse_pattern
 from eventd.core.resources import Replay
 from eventd.core.retry import Pacer
 from eventd.core.routing import RoutingTable
-from eventd.mailbox import Publish
-from eventd.store import resources
-from eventd.store.archives import Archives
-from eventd.store.batches import Batches
-from eventd.store.database import Database, StorageFull, Transaction
+from eventd.runtime.clock import Clock
+from eventd.runtime.idle import Activity, Bell
+from eventd.runtime.mailbox import Publish
+from eventd.store.sqlite import resources
+from eventd.store.sqlite.archives import Archives
+from eventd.store.sqlite.batches import Batches
+from eventd.store.sqlite.database import Database, StorageFull, Transaction
 
 PAGE_EVENTS = 250
 KEPT_REPLAYS = 1_000

@@ -13,19 +13,19 @@ from functools import partial
 import anyio.lowlevel
 import structlog
 
-from eventd.activity import Activity, Bell
-from eventd.clock import Clock, Timers
 from eventd.core import timetable
 from eventd.core.envelope import EventReader
 from eventd.core.model import Event, Origin
 from eventd.core.resources import Schedule
 from eventd.core.routing import RoutingTable
 from eventd.core.units import format_time
-from eventd.mailbox import Publish
-from eventd.stats import Stats
-from eventd.store import schedules
-from eventd.store.database import StorageFull, Transaction
-from eventd.store.schedules import Schedules, StoredSchedule
+from eventd.runtime.clock import Clock, Timers
+from eventd.runtime.idle import Activity, Bell
+from eventd.runtime.mailbox import Publish
+from eventd.runtime.stats import Stats
+from eventd.store.sqlite import schedules
+from eventd.store.sqlite.database import StorageFull, Transaction
+from eventd.store.sqlite.schedules import Schedules, StoredSchedule
 
 PAGE_ROWS = 250
 PAGE_BYTES = 1024**2

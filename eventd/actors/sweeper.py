@@ -6,15 +6,15 @@ from contextlib import suppress
 
 import structlog
 
-from eventd.activity import Activity, Bell
-from eventd.clock import Clock, Timers
 from eventd.config.daemon import DaemonSettings
 from eventd.core.resources import Archive
-from eventd.mailbox import Announce
-from eventd.store import archives, sweep
-from eventd.store.archives import Archives
-from eventd.store.batches import Batches
-from eventd.store.database import Database, StorageFull, Transaction
+from eventd.runtime.clock import Clock, Timers
+from eventd.runtime.idle import Activity, Bell
+from eventd.runtime.mailbox import Announce
+from eventd.store.sqlite import archives, sweep
+from eventd.store.sqlite.archives import Archives
+from eventd.store.sqlite.batches import Batches
+from eventd.store.sqlite.database import Database, StorageFull, Transaction
 
 MEASURE_EVERY_S = 0.1
 REVIEW_EVERY_S = 10.0

@@ -9,9 +9,9 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from eventd.activity import Activity
-from eventd.clock import Clock, ManualClock
 from eventd.core.wheel import Wheel
+from eventd.runtime.clock import Clock, ManualClock
+from eventd.runtime.idle import Activity
 
 Callback = Callable[[], None]
 

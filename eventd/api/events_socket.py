@@ -19,8 +19,8 @@ import structlog
 
 from eventd.core.framing import LineFramer
 from eventd.core.model import Refused, Reply
-from eventd.engine import Engine
-from eventd.mailbox import Submission
+from eventd.daemon.engine import Engine
+from eventd.runtime.mailbox import Submission
 
 READ_BYTES = 256 * 1024
 SUBMISSION_LINES = 1024

@@ -141,8 +141,8 @@ def _run() -> int:
 
 def _explained() -> tuple[type[Exception], ...]:
     """Errors whose message says it all. They are imported only once something has gone wrong."""
+    from eventd.client.control import CommandFailed
+    from eventd.client.events import DaemonUnavailable
     from eventd.config.values import ConfigError
-    from eventd.control_client import CommandFailed
-    from eventd.events_client import DaemonUnavailable
 
     return Failure, CommandFailed, ConfigError, DaemonUnavailable

@@ -30,7 +30,7 @@ from eventd.cli.output import (
     to_the_second,
     warn,
 )
-from eventd.control_client import CommandFailed, ControlClient
+from eventd.client.control import CommandFailed, ControlClient
 
 Id = Annotated[str | None, typer.Argument(metavar="ID", help="Only this event's.")]
 IdFlag = Annotated[str | None, text_option("--id", "ID", "The same, as an option.")]

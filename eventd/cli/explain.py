@@ -22,8 +22,8 @@ from eventd.cli.options import (
 )
 from eventd.cli.output import Failure, emit, say, warn
 from eventd.cli.records import STANDARD_INPUT, RecordReader
+from eventd.client.control import CommandFailed, ControlClient
 from eventd.config.load import Config, load_config
-from eventd.control_client import CommandFailed, ControlClient
 from eventd.core.envelope import EventReader, parse_body, too_large
 from eventd.core.explain import Explanation
 from eventd.core.model import DEFAULT_BUS, Refused

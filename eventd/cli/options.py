@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from eventd import paths
+from eventd.config import paths
 from eventd.core.units import LAST_MS, parse_duration_ms, parse_time_ms
 
 if TYPE_CHECKING:
-    from eventd.control_client import ControlClient
+    from eventd.client.control import ControlClient
 
 MIN_RATE, MAX_RATE = 0.0001, 1e9
 
@@ -55,7 +55,7 @@ class WrongCall(typer.BadParameter):
 
 
 def control(socket: Path | None, timeout_s: float | None = None) -> "ControlClient":
-    from eventd.control_client import ControlClient  # `put` seldom needs HTTP.
+    from eventd.client.control import ControlClient  # `put` seldom needs HTTP.
 
     return ControlClient(socket or paths.find_socket(), timeout_s)
 

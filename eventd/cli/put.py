@@ -10,15 +10,15 @@ from typing import Annotated
 import msgspec
 import typer
 
-from eventd import paths
 from eventd.cli import options
 from eventd.cli.event_flags import event_from_flags, steered
 from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCall, text_option
 from eventd.cli.output import Failure, counted, emit, emit_lines, is_interactive, warn
 from eventd.cli.records import Record, RecordReader
+from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection
+from eventd.config import paths
 from eventd.core.terminal import escape_controls
 from eventd.core.units import LAST_MS, format_time
-from eventd.events_client import WINDOW_EVENTS, DaemonUnavailable, EventsConnection
 
 app = typer.Typer()
 
@@ -185,7 +185,7 @@ def _delivery_time(
         return lambda: fixed
     if delay is None:
         return None
-    from eventd.control_client import CommandFailed
+    from eventd.client.control import CommandFailed
 
     delay_ms = options.read_duration_ms("--in", delay)
     daemon_now_ms = options.daemon_clock(options.control(socket))

@@ -19,7 +19,7 @@ from eventd.cli.options import (
     text_option,
 )
 from eventd.cli.output import Failure, counted, emit_lines, report, warn
-from eventd.control_client import CommandFailed, ControlClient
+from eventd.client.control import CommandFailed, ControlClient
 
 POLL_S = 0.1
 

@@ -20,7 +20,7 @@ from eventd.cli.options import (
 from eventd.cli.output import confirm, counted, emit_lines, is_interactive, report, warn
 from eventd.cli.schedule_next import next_times
 from eventd.cli.schedule_save import Group, Name, add, import_schedules
-from eventd.control_client import ControlClient
+from eventd.client.control import ControlClient
 from eventd.core.resources import DEFAULT_GROUP
 
 OnlyGroup = Annotated[str | None, text_option("--group", "NAME", "Only this group.")]

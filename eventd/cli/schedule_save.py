@@ -14,7 +14,7 @@ from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCa
 from eventd.cli.output import Failure, counted, emit, emit_lines, report, say, warn
 from eventd.cli.records import Record, RecordReader
 from eventd.cli.schedule_next import ExpressionText, Timezone
-from eventd.control_client import CommandFailed, ControlClient
+from eventd.client.control import CommandFailed, ControlClient
 from eventd.core.envelope import MAX_EVENT_BYTES
 from eventd.core.resources import DEFAULT_GROUP
 

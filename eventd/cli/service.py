@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from eventd import paths
 from eventd.cli.options import Json, Socket, WrongCall, control, real_now_ms, text_option
 from eventd.cli.output import counted, report, warn
+from eventd.config import paths
 
 app = typer.Typer()
 
@@ -38,8 +38,8 @@ def run(
     $ eventd run --config eventd.toml
     $ eventd run --http 127.0.0.1:4010 --data-dir ./data --clock manual
     """
-    from eventd import daemon
     from eventd.config.values import parse_address
+    from eventd.daemon import process
 
     try:
         if http is not None:
@@ -47,7 +47,9 @@ def run(
     except ValueError as error:
         raise WrongCall(f"--http: {error}") from None
     socket = socket or context.find_root().params["socket"]
-    raise typer.Exit(daemon.run(daemon.Options(config, data_dir, socket, http, clock == "manual")))
+    raise typer.Exit(
+        process.run(process.Options(config, data_dir, socket, http, clock == "manual"))
+    )
 
 
 @app.command()

@@ -14,7 +14,7 @@ from rich.table import Column, Table
 from eventd.cli.display import console, state, styled
 from eventd.cli.options import Json, Socket, control
 from eventd.cli.output import counted, emit, say
-from eventd.control_client import ControlClient
+from eventd.client.control import ControlClient
 from eventd.core.units import format_duration, shorten
 
 WATCH_INTERVAL_S = 1.0

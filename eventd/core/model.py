@@ -120,6 +120,7 @@ class Verdict(Enum):
     DELIVERED = "delivered"
     RETRY = "retry"  # The target's fault: counts towards its breaker.
     REFUSED = "refused"  # The event's fault, or a final answer: straight to the DLQ.
+    POSTPONED = "postponed"  # eventd itself was short of something, so this was no attempt.
 
 
 class Outcome(Struct, frozen=True):

@@ -1,1 +1,1 @@
-"""The only SQL. Functions that take a `Transaction` are steps of one; the rest read."""
+"""Where events and their deliveries are kept: one interface, and what implements it."""

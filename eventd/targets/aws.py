@@ -7,8 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from eventd.config.targets import AwsTarget
+from eventd.core.aws_arn import parse_arn
 from eventd.core.model import Delivery, Outcome, Verdict
-from eventd.targets.aws_arn import parse_arn
 from eventd.targets.aws_services import SERVICES
 from eventd.targets.failures import failure, os_reason, timed_out
 from eventd.targets.sink import Sink

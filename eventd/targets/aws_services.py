@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
+from eventd.core.aws_arn import AwsResource
 from eventd.core.model import Delivery
 from eventd.core.units import parse_time_ms
-from eventd.targets.aws_arn import AwsResource
 from eventd.targets.failures import Unsendable
 from eventd.targets.parameters import resolve
 

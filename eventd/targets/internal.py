@@ -6,9 +6,9 @@ import orjson
 
 from eventd.core.envelope import decode_envelope, encode_envelope, parse_body
 from eventd.core.model import DELIVERED, TO_BUS, Delivery, Event, Origin, Outcome, Refused, Verdict
-from eventd.mailbox import Publish
-from eventd.store import archives
-from eventd.store.database import Database, StorageFull, Transaction
+from eventd.runtime.mailbox import Publish
+from eventd.store.sqlite import archives
+from eventd.store.sqlite.database import Database, StorageFull, Transaction
 from eventd.targets.sink import Sink
 
 Settle = Callable[[Transaction, Sequence[Delivery]], None]

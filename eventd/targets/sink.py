@@ -15,6 +15,11 @@ class Sink(ABC):
     batch_bytes = 1024 * 1024  # ...and the most payload, unless a single one is larger.
     gather_s = 0.0  # After a send that was not full, how long to let the next one fill.
     may_be_cut_short = True  # By an edit of the target. A shutdown cuts any attempt short.
+    descriptors = 1  # The most that one `send` opens. The sink may keep them until `close`.
+
+    def body_bytes(self, delivery: Delivery) -> int:
+        """How much of `batch_bytes` a rendered delivery takes."""
+        return len(delivery.payload)
 
     @abstractmethod
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:

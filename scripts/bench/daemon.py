@@ -8,7 +8,7 @@ from pathlib import Path
 
 import orjson
 
-from eventd.control_client import ControlClient
+from eventd.client.control import ControlClient
 from scripts.bench.harness import expect
 from scripts.bench.load import pump
 from tests.support import daemon as support

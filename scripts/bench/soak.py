@@ -10,7 +10,7 @@ import time
 from typing import NamedTuple
 
 from eventd.core.units import parse_duration_ms
-from eventd.store.schema import DATABASE_NAME
+from eventd.store.sqlite.schema import DATABASE_NAME
 from scripts.bench import options
 from scripts.bench.daemon import Daemon, rule
 from scripts.bench.harness import WrongResult, expect

@@ -14,7 +14,7 @@ from eventd.api.aws import bodies, events, scheduler, server
 from eventd.api.aws.shapes import Model, compile_pattern
 from eventd.config.load import Config
 from eventd.config.values import Address
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
 from tests.aws.support import entry, refused
 
 HEAD = b"POST / HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: AWSEvents.ListRules\r\n"

@@ -179,8 +179,15 @@ def test_put_loads_nothing_heavy(troubled):
     command = [sys.executable, "-X", "importtime", "-m", "eventd", *arguments]
     result = subprocess.run(command, input="", capture_output=True, text=True, check=True)
     loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "eventd.events_client" in loaded
-    assert not loaded & {"rich", "asyncio", "aiohttp", "http.client", "sqlite3", "eventd.config"}
+    assert "eventd.client.events" in loaded
+    assert not loaded & {
+        "rich",
+        "asyncio",
+        "aiohttp",
+        "http.client",
+        "sqlite3",
+        "eventd.config.values",
+    }
 
 
 @pytest.mark.parametrize("has_runtime_directory", [True, False])

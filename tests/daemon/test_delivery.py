@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from eventd.control_client import CommandFailed
+from eventd.client.control import CommandFailed
 from eventd.core.units import parse_time_ms
 from tests.support.daemon import EVERYTHING, event, eventually, routed_to
 from tests.support.webhook import HANG

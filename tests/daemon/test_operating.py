@@ -9,7 +9,7 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from eventd.control_client import CommandFailed
+from eventd.client.control import CommandFailed
 from tests.support.daemon import EVERYTHING, Daemon, event, eventually, routed_to
 
 FILE = {"type": "file", "path": "out.jsonl"}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eventd.control_client import CommandFailed
+from eventd.client.control import CommandFailed
 from eventd.core.units import format_time, parse_time_ms
 from tests.support.daemon import event, eventually, routed_to
 from tests.support.stepped_clock import SteppedClock

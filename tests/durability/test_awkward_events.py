@@ -9,7 +9,7 @@ from itertools import islice
 import orjson
 import pytest
 
-from eventd.control_client import CommandFailed
+from eventd.client.control import CommandFailed
 from eventd.core.units import format_time
 from tests.support.daemon import event
 

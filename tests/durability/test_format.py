@@ -7,8 +7,8 @@ from random import Random
 
 import pytest
 
-from eventd.control_client import CommandFailed
-from eventd.store import schema
+from eventd.client.control import CommandFailed
+from eventd.store.sqlite import schema
 from tests.support.daemon import event, eventually, routed_to
 
 FILE = {"type": "file", "path": "out.jsonl"}

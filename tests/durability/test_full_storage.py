@@ -6,7 +6,7 @@ import json
 import pytest
 from botocore.exceptions import ClientError
 
-from eventd.control_client import CommandFailed
+from eventd.client.control import CommandFailed
 from eventd.core.units import format_time
 from tests.durability.harness.aws import events_client
 from tests.support.daemon import event, eventually, routed_to

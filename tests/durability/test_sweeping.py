@@ -6,16 +6,16 @@ from functools import partial
 
 import pytest
 
-from eventd.activity import Activity
 from eventd.core.batch import Batch
 from eventd.core.model import Route
 from eventd.core.packing import NewBatch
 from eventd.core.units import LAST_MS
-from eventd.store import batches, dead_letters, sweep
-from eventd.store.batches import Batches
-from eventd.store.database import Database
-from eventd.store.dead_letters import DeadLetterFilter, DeadLetters, Failure
-from eventd.store.queue import TargetQueue
+from eventd.runtime.idle import Activity
+from eventd.store.sqlite import batches, dead_letters, sweep
+from eventd.store.sqlite.batches import Batches
+from eventd.store.sqlite.database import Database
+from eventd.store.sqlite.dead_letters import DeadLetterFilter, DeadLetters, Failure
+from eventd.store.sqlite.queue import TargetQueue
 from tests.support.daemon import event
 
 NO_HISTORY = sweep.HistoryLimits(LAST_MS, 0)

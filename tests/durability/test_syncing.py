@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from eventd.config.load import Config
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
 from tests.durability.harness.trial import Trial
 from tests.support.daemon import event, eventually, routed_to
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from eventd.store.schema import MIGRATIONS
+from eventd.store.sqlite.schema import MIGRATIONS
 from tests.aws.support import ROLE, Aws, events_arn, function
 from tests.support.daemon import event
 

@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-from eventd.control_client import ControlClient
+from eventd.client.control import ControlClient
 from eventd.core.units import parse_duration_ms
 
 EVENTD = [sys.executable, "-m", "eventd"]

@@ -11,8 +11,8 @@ import pytest
 
 from eventd.config.targets import AwsSettings, AwsTarget
 from eventd.config.values import Converter, Duration
+from eventd.core.aws_arn import is_callable
 from eventd.core.model import DELIVERED, Verdict
-from eventd.targets.aws_arn import is_callable
 from tests.support.moto_server import ACCOUNT, REGION, unique_name
 from tests.targets import support
 from tests.targets.support import answer, delivery, send_one

@@ -2,15 +2,15 @@
 
 import structlog
 
-from eventd.activity import Bell
 from eventd.actors.delivery.health import Health
 from eventd.actors.delivery.services import Services
 from eventd.actors.delivery.shift import Shift
 from eventd.config.targets import MissingTarget, Target
 from eventd.core.batch import Batch
 from eventd.core.retry import with_pause
-from eventd.mailbox import Mailbox
-from eventd.store.queue import TargetQueue
+from eventd.runtime.idle import Bell
+from eventd.runtime.mailbox import Mailbox
+from eventd.store.sqlite.queue import TargetQueue
 
 log = structlog.get_logger()
 

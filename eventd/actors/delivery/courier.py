@@ -16,8 +16,8 @@ from eventd.core.payload import render_payload
 from eventd.core.retry import backoff_ms, expires_ms
 from eventd.core.transform import RenderError
 from eventd.core.units import format_duration, format_time
-from eventd.store.dead_letters import Failure
-from eventd.store.queue import Retry
+from eventd.store.sqlite.dead_letters import Failure
+from eventd.store.sqlite.queue import Retry
 from eventd.targets.sink import Sink
 
 log = structlog.get_logger()

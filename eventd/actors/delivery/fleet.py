@@ -10,7 +10,7 @@ from eventd.actors.delivery.services import Services
 from eventd.config.targets import Target
 from eventd.core.model import Delivery, Outcome, Verdict
 from eventd.core.packing import NewBatch
-from eventd.store.queue import TargetQueue
+from eventd.store.sqlite.queue import TargetQueue
 
 
 class Fleet:

@@ -11,7 +11,7 @@ from eventd.config.targets import Target
 from eventd.core.envelope import is_own_event
 from eventd.core.retry import FAILURES_TO_OPEN, Breaker
 from eventd.core.units import format_duration, format_time
-from eventd.store.queue import TargetQueue
+from eventd.store.sqlite.queue import TargetQueue
 
 log = structlog.get_logger()
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 from anyio.streams.memory import MemoryObjectSendStream
 
-from eventd.activity import Activity
-from eventd.clock import Clock, Timers
 from eventd.config.targets import Target
 from eventd.core.routing import RoutingTable
-from eventd.mailbox import Announce
-from eventd.stats import Stats
-from eventd.store.batches import Batches
-from eventd.store.database import Database
-from eventd.store.dead_letters import Burial
+from eventd.runtime.clock import Clock, Timers
+from eventd.runtime.idle import Activity
+from eventd.runtime.mailbox import Announce
+from eventd.runtime.stats import Stats
+from eventd.store.sqlite.batches import Batches
+from eventd.store.sqlite.database import Database
+from eventd.store.sqlite.dead_letters import Burial
 from eventd.targets.sink import Sink
 
 

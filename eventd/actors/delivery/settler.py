@@ -6,9 +6,9 @@ from functools import partial
 from eventd.actors.delivery.services import Services
 from eventd.actors.delivery.window import Window
 from eventd.core.model import Delivery
-from eventd.store.database import Transaction
-from eventd.store.dead_letters import Burial, Failure
-from eventd.store.queue import Retry, Settlement, TargetQueue
+from eventd.store.sqlite.database import Transaction
+from eventd.store.sqlite.dead_letters import Burial, Failure
+from eventd.store.sqlite.queue import Retry, Settlement, TargetQueue
 
 MAX_UNSETTLED = 8192
 MAX_UNSETTLED_BYTES = 8 * 1024**2

@@ -8,7 +8,6 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from eventd.activity import Bell
 from eventd.actors.delivery.courier import Courier
 from eventd.actors.delivery.health import Health
 from eventd.actors.delivery.services import Services
@@ -19,8 +18,9 @@ from eventd.config.targets import Target
 from eventd.core.jsonpath import JsonPath
 from eventd.core.model import DELIVERED, Delivery, Outcome, Verdict
 from eventd.core.retry import DEFAULT_MAX_RETRIES
-from eventd.mailbox import Mailbox
-from eventd.store.queue import TargetQueue
+from eventd.runtime.idle import Bell
+from eventd.runtime.mailbox import Mailbox
+from eventd.store.sqlite.queue import TargetQueue
 
 GRACE_S = 3.0  # How long attempts in flight get to finish when a shift ends.
 

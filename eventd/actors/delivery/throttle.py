@@ -7,8 +7,8 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from eventd.activity import Activity
 from eventd.core.retry import Pacer
+from eventd.runtime.idle import Activity
 
 LONGEST_WAIT_S = 1.0  # An edit or a pause should not leave the actor looking busy for longer.
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 
 from eventd.core.batch import SLOT_BITS
 from eventd.core.model import Delivery
-from eventd.mailbox import EVERYTHING, Mailbox
-from eventd.store.queue import Row, TargetQueue
+from eventd.runtime.mailbox import EVERYTHING, Mailbox
+from eventd.store.sqlite.queue import Row, TargetQueue
 
 PAGE_ROWS = 256
 PAGE_BYTES = 1024**2

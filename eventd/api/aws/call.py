@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from eventd.config.daemon import DaemonSettings
-from eventd.control.catalog import Catalog
 from eventd.core.arn import split_arn
 from eventd.core.resources import Resource
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
+from eventd.service.catalog import Catalog
 
 R = TypeVar("R", bound=Resource)
 Members = dict[str, Any]  # A request or an answer, as AWS spells it.

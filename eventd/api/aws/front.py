@@ -12,11 +12,11 @@ from eventd.api.aws.bodies import Bodies
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.wire import EventsWire, SchedulerWire, StsWire, Wire, read_query
-from eventd.control.errors import ControlError, LimitExceeded, NotFound, ReadOnly
-from eventd.engine import Engine
-from eventd.log import Folder
-from eventd.store.database import StorageFull
-from eventd.store.schema import StoreError
+from eventd.daemon.engine import Engine
+from eventd.runtime.log import Folder
+from eventd.service.errors import ControlError, LimitExceeded, NotFound, ReadOnly
+from eventd.store.sqlite.database import StorageFull
+from eventd.store.sqlite.schema import StoreError
 
 _CHANGES_NOTHING = ("PutEvents", "List", "Describe", "Get", "Test")
 _CONTROL_CODES: dict[type[Exception], str] = {

@@ -8,7 +8,7 @@ from eventd.api.aws.access import is_loopback
 from eventd.api.aws.front import Front
 from eventd.api.http_server import resolve, serve_http
 from eventd.config.values import Address
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
 
 
 @asynccontextmanager

@@ -7,8 +7,8 @@ from msgspec import Raw
 from eventd.api.control.operation import Lines, Rate, known_target, time_or_none
 from eventd.core.payload import render_payload
 from eventd.core.transform import RenderError
-from eventd.engine import Engine
-from eventd.store.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.daemon.engine import Engine
+from eventd.store.sqlite.dead_letters import DeadLetter, DeadLetterFilter
 
 
 class Selection(DeadLetterFilter, frozen=True, kw_only=True):

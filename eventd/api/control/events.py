@@ -6,7 +6,6 @@ import anyio.lowlevel
 from msgspec import Raw
 
 from eventd.api.control.operation import Arguments, Lines, time_or_none
-from eventd.control.errors import ControlError, NotFound
 from eventd.core.batch import SLOT_MASK, Batch
 from eventd.core.envelope import parse_body
 from eventd.core.explain import Explanation
@@ -14,8 +13,9 @@ from eventd.core.model import Origin, Refused
 from eventd.core.resources import DELAYED_GROUP
 from eventd.core.topology import describe_routes
 from eventd.core.units import format_time, shorten
-from eventd.engine import Engine
-from eventd.store.trace import delivery_states
+from eventd.daemon.engine import Engine
+from eventd.service.errors import ControlError, NotFound
+from eventd.store.sqlite.trace import delivery_states
 
 MAX_COPIES = 1000
 _RULES_AT_A_TIME = 100

@@ -12,7 +12,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from eventd.api.control.status import snapshot
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
 
 _ERRORS = ("MalformedJson", "InvalidEvent", "EventTooLarge", "UnknownBus", "StorageFull")
 _TARGET_COUNTERS = {

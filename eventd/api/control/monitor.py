@@ -9,7 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from eventd.api.control.metrics import registry_for
 from eventd.api.http_server import resolve, serve_http
 from eventd.config.values import Address
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
 
 
 @asynccontextmanager

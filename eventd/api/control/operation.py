@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import msgspec
 
 from eventd.config.values import suggestion
-from eventd.control.errors import NotFound
 from eventd.core.units import LAST_MS, format_time
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
+from eventd.service.errors import NotFound
 
 Lines = AsyncIterator[dict[str, Any] | list[dict[str, Any]] | bytes]
 """A line of the reply, a page of lines, or bytes to send as they are."""

@@ -12,10 +12,10 @@ from eventd.api.control.operation import (
     known_target,
     time_or_none,
 )
-from eventd.control.errors import ControlError
 from eventd.core.resources import Replay
 from eventd.core.units import format_time
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
+from eventd.service.errors import ControlError
 
 
 class Request(Arguments, frozen=True, kw_only=True):

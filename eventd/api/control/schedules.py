@@ -8,12 +8,12 @@ from eventd.api.control.operation import Arguments, Lines, time_or_none
 from eventd.config.schedules import ScheduleReader, warning_for
 from eventd.config.targets import BusTarget
 from eventd.config.values import ConfigError
-from eventd.control.errors import ControlError, ReadOnly
-from eventd.control.schedules import PAGE_ROWS
 from eventd.core.resources import DEFAULT_GROUP, RULES_GROUP, Schedule
 from eventd.core.units import format_duration, format_time
-from eventd.engine import Engine
-from eventd.store.schedules import ScheduleFilter, StoredSchedule
+from eventd.daemon.engine import Engine
+from eventd.service.errors import ControlError, ReadOnly
+from eventd.service.schedules import PAGE_ROWS
+from eventd.store.sqlite.schedules import ScheduleFilter, StoredSchedule
 
 
 class ByName(Arguments, frozen=True):

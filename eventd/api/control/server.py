@@ -11,10 +11,10 @@ from aiohttp import web
 from eventd.api.control import dlq, events, replays, schedules, status, steering, tail
 from eventd.api.control.monitor import Monitor
 from eventd.api.control.operation import Arguments, Lines, Operation
-from eventd.control.errors import ControlError
-from eventd.engine import Engine
-from eventd.store.database import StorageFull
-from eventd.store.schema import StoreError
+from eventd.daemon.engine import Engine
+from eventd.service.errors import ControlError
+from eventd.store.sqlite.database import StorageFull
+from eventd.store.sqlite.schema import StoreError
 
 MAX_REQUEST_BYTES = 64 * 1024**2
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from eventd.actors.delivery.actor import TargetActor
 from eventd.api.control.operation import Arguments, Lines, time_or_none
-from eventd.clock import ManualClock
 from eventd.config.targets import MissingTarget
-from eventd.engine import Engine
-from eventd.store.queue import TargetState, states_of_targets
-from eventd.store.tally import TargetTally
+from eventd.daemon.engine import Engine
+from eventd.runtime.clock import ManualClock
+from eventd.store.sqlite.queue import TargetState, states_of_targets
+from eventd.store.sqlite.tally import TargetTally
 
 
 async def status(engine: Engine, _: Arguments) -> Lines:

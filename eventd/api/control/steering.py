@@ -15,10 +15,10 @@ from eventd.api.control.operation import (
     known_target,
     time_or_none,
 )
-from eventd.control.errors import ControlError
 from eventd.core.units import LAST_MS
-from eventd.engine import Engine
-from eventd.store.backup import COPY_PREFIX, copy_database
+from eventd.daemon.engine import Engine
+from eventd.service.errors import ControlError
+from eventd.store.sqlite.backup import COPY_PREFIX, copy_database
 
 CHUNK_BYTES = 1024**2
 

@@ -9,11 +9,11 @@ import orjson
 from msgspec import Raw
 
 from eventd.api.control.operation import Arguments, Lines, known_target
-from eventd.control.errors import ControlError, LimitExceeded, NotFound
 from eventd.core.batch import Batch
 from eventd.core.packing import NewBatch
 from eventd.core.patterns import PatternError, RuleSet
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
+from eventd.service.errors import ControlError, LimitExceeded, NotFound
 
 MAX_BUFFERED_BYTES = 4 * 1024**2
 MAX_READERS = 16

@@ -14,9 +14,9 @@ import sys
 import traceback
 
 from eventd import cli
-from eventd.store import schema
+from eventd.store.sqlite import schema
 
-PRELOADED = ("eventd.daemon", "eventd.api.aws.server")
+PRELOADED = ("eventd.daemon.process", "eventd.api.aws.server")
 
 
 def database_never_syncs():

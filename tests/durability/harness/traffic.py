@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from random import Random
 
-from eventd.control_client import CommandFailed
+from eventd.client.control import CommandFailed
 from eventd.core.units import format_time
 from tests.support.daemon import event
 

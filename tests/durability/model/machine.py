@@ -31,13 +31,13 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from eventd import mailbox
 from eventd.core.model import Accepted, Route
 from eventd.core.resources import Rule
 from eventd.core.units import format_time
-from eventd.store.database import StorageFull
-from eventd.store.dead_letters import DeadLetterFilter
-from eventd.store.queue import states_of_targets
+from eventd.runtime import mailbox
+from eventd.store.sqlite.database import StorageFull
+from eventd.store.sqlite.dead_letters import DeadLetterFilter
+from eventd.store.sqlite.queue import states_of_targets
 from tests.durability.model.auditor import Auditor
 from tests.durability.model.driver import Driver
 from tests.durability.model.layout import (
@@ -52,17 +52,17 @@ from tests.support.daemon import event
 
 # Small enough for a few events to reach every limit and page boundary, and no real time is spent.
 SCALED_DOWN = {
-    "eventd.mailbox.MAX_HINTS": 2,
+    "eventd.runtime.mailbox.MAX_HINTS": 2,
     "eventd.core.packing.BATCH_MATCHES": 16,
     "eventd.actors.delivery.window.PAGE_ROWS": 3,
     "eventd.actors.delivery.shift.PAGE_ROWS": 3,
     "eventd.actors.delivery.shift.GRACE_S": 0.002,
     "eventd.actors.delivery.settler.MAX_UNSETTLED": 6,
-    "eventd.control.dead_letters.PAGE_LETTERS": 4,
-    "eventd.store.queue._CHUNK_ROWS": 3,
-    "eventd.store.sweep.CHUNK_BATCHES": 2,
-    "eventd.store.database.LAZY_DELAY_S": 0.002,
-    "eventd.store.database.FULL_RETRY_S": 0.001,
+    "eventd.service.dead_letters.PAGE_LETTERS": 4,
+    "eventd.store.sqlite.queue._CHUNK_ROWS": 3,
+    "eventd.store.sqlite.sweep.CHUNK_BATCHES": 2,
+    "eventd.store.sqlite.database.LAZY_DELAY_S": 0.002,
+    "eventd.store.sqlite.database.FULL_RETRY_S": 0.001,
 }
 API_RULE = Rule(
     name="api",

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from eventd.config.targets import HttpTarget
 from eventd.core.model import DELIVERED, Outcome, Verdict
-from eventd.engine import Engine
+from eventd.daemon.engine import Engine
 from eventd.targets.sink import Sink
 
 OUTCOMES = {

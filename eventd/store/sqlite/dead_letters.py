@@ -6,9 +6,9 @@ from typing import NamedTuple
 import msgspec
 
 from eventd.core.model import Delivery
-from eventd.store.batches import Batches
-from eventd.store.database import Database, Transaction
-from eventd.store.queue import UNKEYED, TargetQueue, loosen, record_outcomes
+from eventd.store.sqlite.batches import Batches
+from eventd.store.sqlite.database import Database, Transaction
+from eventd.store.sqlite.queue import UNKEYED, TargetQueue, loosen, record_outcomes
 
 _COLUMNS = "number, target, batch, item, event_id, attempts, code, reason, exhausted, dead_ms"
 

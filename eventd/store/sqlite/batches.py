@@ -12,7 +12,7 @@ import msgspec
 from eventd.core.batch import Batch, id_hash
 from eventd.core.model import Route, event_id
 from eventd.core.packing import NewBatch
-from eventd.store.database import Database, Transaction
+from eventd.store.sqlite.database import Database, Transaction
 
 CACHED_BATCHES = 32
 _SEARCH_STRIDE = 20_000  # Events looked through between yields to other work.

@@ -21,12 +21,12 @@ import anyio.to_thread
 import msgspec
 import structlog
 
-from eventd.activity import Activity
-from eventd.store import schema, wal
-from eventd.store.backup import remove_unfinished_copies
-from eventd.store.schema import StoreError
-from eventd.store.space import Space
-from eventd.store.tally import Tally
+from eventd.runtime.idle import Activity
+from eventd.store.sqlite import schema, wal
+from eventd.store.sqlite.backup import remove_unfinished_copies
+from eventd.store.sqlite.schema import StoreError
+from eventd.store.sqlite.space import Space
+from eventd.store.sqlite.tally import Tally
 
 T = TypeVar("T")
 LAZY_DELAY_S = 0.02

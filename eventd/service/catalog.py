@@ -14,6 +14,7 @@ from eventd.config.targets import (
     Target,
 )
 from eventd.core.arn import split_arn
+from eventd.core.aws_arn import is_callable
 from eventd.core.envelope import bus_name
 from eventd.core.model import DEFAULT_BUS, TO_BUS
 from eventd.core.resources import (
@@ -26,9 +27,8 @@ from eventd.core.resources import (
     Rule,
     ScheduleGroup,
 )
-from eventd.store import resources
-from eventd.store.database import Database
-from eventd.targets.aws_arn import is_callable
+from eventd.store.sqlite import resources
+from eventd.store.sqlite.database import Database
 
 R = TypeVar("R", bound=Resource)
 

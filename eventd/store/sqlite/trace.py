@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from eventd.core.batch import SLOT_MASK, Batch
-from eventd.store.batches import decode_items
-from eventd.store.database import Database
+from eventd.store.sqlite.batches import decode_items
+from eventd.store.sqlite.database import Database
 
 
 class DeliveryState(NamedTuple):

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from eventd.core.batch import SLOT_BITS
-from eventd.store import batches
-from eventd.store.database import Database, Transaction
-from eventd.store.queue import loosen
+from eventd.store.sqlite import batches
+from eventd.store.sqlite.database import Database, Transaction
+from eventd.store.sqlite.queue import loosen
 
 # A chunk stops at whichever comes first, which keeps it to a few milliseconds.
 CHUNK_BATCHES = 128

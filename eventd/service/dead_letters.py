@@ -8,11 +8,11 @@ import anyio
 import anyio.lowlevel
 
 from eventd.actors.delivery.fleet import Fleet
-from eventd.clock import Clock
 from eventd.core.retry import Pacer
-from eventd.store import dead_letters
-from eventd.store.database import Database
-from eventd.store.dead_letters import DeadLetter, DeadLetterFilter, DeadLetters
+from eventd.runtime.clock import Clock
+from eventd.store.sqlite import dead_letters
+from eventd.store.sqlite.database import Database
+from eventd.store.sqlite.dead_letters import DeadLetter, DeadLetterFilter, DeadLetters
 
 PAGE_LETTERS = 64
 

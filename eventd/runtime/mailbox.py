@@ -9,7 +9,7 @@ from eventd.core.batch import Batch
 from eventd.core.model import Event, Refused, Reply
 
 if TYPE_CHECKING:
-    from eventd.store.database import Transaction
+    from eventd.store.sqlite.database import Transaction
 
 EVERYTHING = 2**63
 MAX_HINTS = 1024

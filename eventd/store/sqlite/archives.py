@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from eventd.core.batch import SLOT_BITS
 from eventd.core.envelope import event_time_ms
 from eventd.core.model import Delivery
-from eventd.store.database import Database, Transaction
+from eventd.store.sqlite.database import Database, Transaction
 
 _DELETE_ROWS = 200
 _PAGE_BYTES = 1024**2

@@ -6,7 +6,7 @@ import msgspec
 
 from eventd.core import resources
 from eventd.core.resources import Resource
-from eventd.store.database import Database, Transaction
+from eventd.store.sqlite.database import Database, Transaction
 
 R = TypeVar("R", bound=Resource)
 _KINDS: dict[type[Resource], str] = {

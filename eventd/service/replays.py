@@ -3,10 +3,10 @@
 import asyncio
 
 from eventd.actors.replayer import Replayer
-from eventd.control.catalog import Catalog
-from eventd.control.errors import Conflict, ControlError, LimitExceeded, NotFound
 from eventd.core.patterns import PatternError, parse_pattern
 from eventd.core.resources import Replay
+from eventd.service.catalog import Catalog
+from eventd.service.errors import Conflict, ControlError, LimitExceeded, NotFound
 
 MAX_RUNNING_REPLAYS = 10
 

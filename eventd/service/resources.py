@@ -10,9 +10,6 @@ import structlog
 from eventd.actors.delivery.fleet import Fleet
 from eventd.config.load import Config
 from eventd.config.targets import BusTarget, MissingTarget
-from eventd.control.catalog import Catalog
-from eventd.control.errors import Conflict, ControlError, NotFound, ReadOnly
-from eventd.control.schedules import ScheduleControl
 from eventd.core.arn import split_arn
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.patterns import PatternError, parse_pattern
@@ -28,9 +25,12 @@ from eventd.core.resources import (
 )
 from eventd.core.routing import RoutingTable
 from eventd.core.units import LAST_MS
-from eventd.store import archives, resources
-from eventd.store.database import Database, Transaction
-from eventd.store.schedules import ScheduleFilter
+from eventd.service.catalog import Catalog
+from eventd.service.errors import Conflict, ControlError, NotFound, ReadOnly
+from eventd.service.schedules import ScheduleControl
+from eventd.store.sqlite import archives, resources
+from eventd.store.sqlite.database import Database, Transaction
+from eventd.store.sqlite.schedules import ScheduleFilter
 
 log = structlog.get_logger()
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from eventd.store import wal
+from eventd.store.sqlite import wal
 
 DATABASE_NAME = "eventd.db"
 APPLICATION_ID = b"evtd"

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from eventd import paths
+from eventd.config import paths
 
 _DONE = b'{"done":true}\n'
 _CHUNK_BYTES = 1024**2

@@ -7,7 +7,7 @@ import msgspec
 
 from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
 from eventd.core.timetable import Timing
-from eventd.store.database import Database, Transaction
+from eventd.store.sqlite.database import Database, Transaction
 
 FIRST = (-(2**63), 0)  # Before every due time and id.
 _SELECT = "SELECT id, occurrence_ms, due_ms, document FROM schedule"

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter
 from itertools import accumulate
 
-from eventd.log import Folder
+from eventd.runtime.log import Folder
 
 BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30, 300, 3600)
 

@@ -13,8 +13,8 @@ import msgspec
 
 from eventd.core.model import Delivery
 from eventd.core.retry import Pauses
-from eventd.store.batches import Batches, decode_items, encode
-from eventd.store.database import Database, Transaction
+from eventd.store.sqlite.batches import Batches, decode_items, encode
+from eventd.store.sqlite.database import Database, Transaction
 
 UNKEYED = b""
 """The order key of a row that was put here by someone other than the target's actor, which alone

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from eventd.store.schema import open_for_reading
+from eventd.store.sqlite.schema import open_for_reading
 
 COPY_PREFIX = "backup-in-progress-"
 

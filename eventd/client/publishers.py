@@ -12,8 +12,7 @@ from typing import Any, Self, TypeAlias
 
 import msgspec
 
-from eventd import paths
-from eventd.events_client import (
+from eventd.client.events import (
     WINDOW_EVENTS,
     DaemonUnavailable,
     EventsConnection,
@@ -21,6 +20,7 @@ from eventd.events_client import (
     unanswered,
     unreachable,
 )
+from eventd.config import paths
 
 __all__ = ["AsyncClient", "Client", "DaemonUnavailable", "EventRefused"]
 

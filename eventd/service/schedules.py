@@ -7,13 +7,13 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 import anyio.lowlevel
 
 from eventd.actors.scheduler import Scheduler
-from eventd.clock import Clock
-from eventd.control.errors import Conflict, NotFound, ReadOnly
 from eventd.core.resources import INTERNAL_GROUPS, Schedule
 from eventd.core.timetable import Timing, timing_on_save
-from eventd.store import schedules
-from eventd.store.database import Database, StorageFull, Transaction
-from eventd.store.schedules import ScheduleFilter, Schedules, StoredSchedule
+from eventd.runtime.clock import Clock
+from eventd.service.errors import Conflict, NotFound, ReadOnly
+from eventd.store.sqlite import schedules
+from eventd.store.sqlite.database import Database, StorageFull, Transaction
+from eventd.store.sqlite.schedules import ScheduleFilter, Schedules, StoredSchedule
 
 PAGE_ROWS = 250
 

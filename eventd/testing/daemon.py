@@ -13,9 +13,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from eventd import daemon
 from eventd.config.load import Config, read_config
 from eventd.config.values import ConfigError, Converter, suggestion
+from eventd.daemon import process
 
 # What would reach outside the test, or collide with another daemon.
 _SHARED_SETTINGS = ("http", "metrics", "socket_group")
@@ -53,8 +53,8 @@ def _stop_with_parent() -> None:
 def main() -> None:
     directory, file, base = map(Path, sys.argv[1:4])
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    daemon.run(
-        daemon.Options(
+    process.run(
+        process.Options(
             config=file,
             data_dir=directory / "data",
             socket=directory / "events.sock",

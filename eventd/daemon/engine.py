@@ -7,7 +7,6 @@ from pathlib import Path
 
 import anyio
 
-from eventd.activity import Activity
 from eventd.actors.announcer import Announcer
 from eventd.actors.delivery.fleet import Fleet
 from eventd.actors.delivery.services import Services
@@ -18,25 +17,26 @@ from eventd.actors.replayer import Replayer
 from eventd.actors.scheduler import Scheduler
 from eventd.actors.sweeper import Sweeper
 from eventd.actors.tick import TickActor
-from eventd.clock import Clock, ManualClock
 from eventd.config.load import Config
 from eventd.config.targets import ArchiveTarget, BusTarget, MissingTarget, Target
-from eventd.control.catalog import Catalog
-from eventd.control.dead_letters import DeadLetterControl
-from eventd.control.errors import ControlError
-from eventd.control.replays import ReplayControl
-from eventd.control.resources import Control
-from eventd.control.schedules import ScheduleControl
 from eventd.core.model import Delivery, Event, Refused
 from eventd.core.routing import RoutingTable
-from eventd.mailbox import Submission
-from eventd.stats import Stats
-from eventd.store.archives import Archives
-from eventd.store.batches import Batches
-from eventd.store.database import Database, Transaction
-from eventd.store.dead_letters import Burial, DeadLetters
-from eventd.store.queue import Settlement, TargetQueue
-from eventd.store.schedules import Schedules
+from eventd.runtime.clock import Clock, ManualClock
+from eventd.runtime.idle import Activity
+from eventd.runtime.mailbox import Submission
+from eventd.runtime.stats import Stats
+from eventd.service.catalog import Catalog
+from eventd.service.dead_letters import DeadLetterControl
+from eventd.service.errors import ControlError
+from eventd.service.replays import ReplayControl
+from eventd.service.resources import Control
+from eventd.service.schedules import ScheduleControl
+from eventd.store.sqlite.archives import Archives
+from eventd.store.sqlite.batches import Batches
+from eventd.store.sqlite.database import Database, Transaction
+from eventd.store.sqlite.dead_letters import Burial, DeadLetters
+from eventd.store.sqlite.queue import Settlement, TargetQueue
+from eventd.store.sqlite.schedules import Schedules
 from eventd.targets.factory import open_sink
 from eventd.targets.internal import ArchiveSink, BusSink, MissingSink
 from eventd.targets.sink import Sink

@@ -30,8 +30,8 @@ class PrivateDaemon:
     def __init__(
         self, stack: ExitStack, config: str | os.PathLike[str], real: Iterable[str]
     ) -> None:
-        from eventd.client import Client
-        from eventd.control_client import ControlClient
+        from eventd.client.control import ControlClient
+        from eventd.client.publishers import Client
 
         # Not pytest's tmp_path, which can be too long for a socket's name.
         self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eventd-")))
@@ -81,7 +81,7 @@ class PrivateDaemon:
     def _start(self, stack: ExitStack, arguments: list[str]) -> None:
         with self._log.open("wb") as log:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "eventd.testing_daemon", *arguments],
+                [sys.executable, "-P", "-m", "eventd.testing.daemon", *arguments],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
@@ -99,7 +99,7 @@ class PrivateDaemon:
         stack.callback(lambda: print(self._log.read_text(errors="replace"), end=""))
 
     def _is_ready(self) -> bool:
-        from eventd.control_client import CommandFailed
+        from eventd.client.control import CommandFailed
 
         try:
             return bool(self._control.call("clock/now"))

@@ -5,7 +5,7 @@ import os
 import sqlite3
 from pathlib import Path
 
-from eventd.store import wal
+from eventd.store.sqlite import wal
 
 DISK_RESERVE_BYTES = 128 * 1024**2
 BALLAST_BYTES = 2 * wal.LIMIT_BYTES  # Enough to copy the log into the database.

@@ -19,19 +19,19 @@ import anyio
 import anyio.to_thread
 import structlog
 
-from eventd import log as logging
-from eventd import paths
 from eventd.api.control.monitor import serve_metrics
 from eventd.api.control.server import serve_control
 from eventd.api.events_socket import EventsSocket
 from eventd.api.listeners import ListenError, unix_listener
+from eventd.config import paths
 from eventd.config.load import Config, load_config
 from eventd.config.values import ConfigError, parse_address
-from eventd.control.errors import ControlError
-from eventd.engine import Engine
-from eventd.store.database import StorageFull
-from eventd.store.schema import StoreError
-from eventd.systemd import Systemd
+from eventd.daemon.engine import Engine
+from eventd.daemon.systemd import Systemd
+from eventd.runtime import log as logging
+from eventd.service.errors import ControlError
+from eventd.store.sqlite.database import StorageFull
+from eventd.store.sqlite.schema import StoreError
 
 DRAIN_S = 5.0
 SPARE_DESCRIPTORS = 256  # Kept from senders, for the store, targets and commands.

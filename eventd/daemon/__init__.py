@@ -1,0 +1,1 @@
+"""The process, and the wiring that alone knows which store is in use."""

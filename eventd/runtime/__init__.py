@@ -1,0 +1,1 @@
+"""What the running parts share: mailboxes, the clock, budgets, logging and counts."""
