@@ -7,14 +7,13 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 
 from scripts.bench import flaky_fan_out, soak, workload
 from scripts.bench.__main__ import BENCHMARKS
 from scripts.bench.daemon import Daemon
-from scripts.bench.harness import Goal, Run, Sample, WrongResult, compare
+from scripts.bench.harness import Run, Sample, WrongResult, compare
 from scripts.bench.load import pump
 from scripts.bench.traffic import Traffic
 
@@ -76,29 +75,6 @@ def test_contenders_take_turns_and_are_compared_round_by_round():
     ours, theirs = run.interleave(lambda: Sample(next(clock)), lambda: Sample(next(clock)))
     row = compare("title", "unit", ours, "other", theirs)
     assert (row.ratios, row.figure) == ((0.5, 4, 0.1), 0.5)
-
-
-@pytest.mark.parametrize(
-    ("goal", "verdict"),
-    [
-        (Goal(1, 2), "aim met"),
-        (Goal(2, 3), "met"),
-        (Goal(3, 4), "MISSED"),
-        (Goal(aim=3), "short of aim"),
-        (Goal(3, 1, at_most=True), "met"),
-        (Goal(1, at_most=True), "MISSED"),
-    ],
-)
-def test_a_ratio_of_two_is_judged_against_its_goal(goal, verdict):
-    assert compare("title", "unit", [Sample(6)], "other", [Sample(3)], goal).verdict == verdict
-
-
-def test_the_chart_is_an_svg_of_the_rows_with_goals(tmp_path):
-    need("matplotlib")
-    done = run_tool("bench", "scan", "--quick", "--chart", tmp_path / "chart.svg")
-    assert done.returncode == 0, done.stderr
-    assert ElementTree.parse(tmp_path / "chart.svg").getroot().tag.endswith("svg")
-    assert "woken when due" in (tmp_path / "chart.svg").read_text()
 
 
 def test_fan_out_finds_every_miss_in_the_dlq():

@@ -1,6 +1,6 @@
 """Run benchmarks, each in turns with its baseline, and print the ratios.
 
-A goal reads "must reach (aim)". Missing one is reported; only wrong work makes the exit status 1.
+Only wrong work makes the exit status 1.
 The floor is orjson.loads alone on the same events. Data goes under TMPDIR.
 """
 
@@ -29,13 +29,11 @@ def parse_arguments():
     parser.add_argument("--schedules", type=options.positive, metavar="N", help="default: 1000000")
     options.add_workload(parser)
     parser.add_argument("--json", type=Path, metavar="FILE", help="keep the results")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them, as .svg or .png")
     given = parser.parse_args()
     if unknown := [name for name in given.names if name not in BENCHMARKS]:
         parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(BENCHMARKS)}")
-    for path in filter(None, (given.json, given.chart)):
-        if not path.parent.is_dir():
-            parser.error(f"there is no directory {path.parent}")
+    if given.json and not given.json.parent.is_dir():
+        parser.error(f"there is no directory {given.json.parent}")
     return given
 
 
@@ -50,13 +48,12 @@ def main():
     machine = report.machine()
     print(machine + ("; quick sizes, so the figures mean little" if run.quick else ""))
     print(report.HEADING, flush=True)
-    rows, results, failed = [], {}, False
+    results, failed = {}, False
     for name in given.names or BENCHMARKS:
         started_s, result = time.monotonic(), {"rows": []}
         try:
             for row in importlib.import_module(f"scripts.bench.{name}").measure(run):
                 print(report.as_text(row), flush=True)
-                rows.append(row)
                 result["rows"].append(report.as_json(row))
         except Unavailable as reason:
             result["skipped"] = str(reason)
@@ -68,10 +65,6 @@ def main():
         if given.json:  # After each, so that a run cut short keeps what it has.
             kept = {"machine": machine, "quick": run.quick, "benchmarks": results}
             given.json.write_text(json.dumps(kept, indent=1) + "\n")
-    if given.chart:
-        from scripts.bench import chart  # Only this needs matplotlib.
-
-        chart.draw(rows, machine, given.chart)
     return int(failed)
 
 

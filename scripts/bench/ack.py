@@ -2,7 +2,7 @@
 
 from scripts.bench import peers
 from scripts.bench.daemon import Daemon
-from scripts.bench.harness import Goal, compare, expect, latency
+from scripts.bench.harness import compare, expect, latency
 from scripts.bench.traffic import Traffic
 
 
@@ -20,4 +20,4 @@ def measure(run):
         ours, theirs = run.interleave(
             publish, lambda: latency(redis.add(count, in_flight=1).waits_s)
         )
-    yield compare("One event's ack, median", "ms", ours, "Redis", theirs, Goal(4, 2, at_most=True))
+    yield compare("One event's ack, median", "ms", ours, "Redis", theirs)

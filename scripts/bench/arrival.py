@@ -7,7 +7,7 @@ import aiohttp
 import uvloop
 
 from scripts.bench.daemon import EVERYTHING, Daemon, event_ids, rule, toml
-from scripts.bench.harness import Goal, Sample, compare, expect, latency
+from scripts.bench.harness import Sample, compare, expect, latency
 from scripts.bench.posting import post
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import Traffic
@@ -32,7 +32,7 @@ def measure(run):
             _through(daemon, receiver, lines[:100])  # To warm up.
             ours, theirs = run.interleave(lambda: _through(daemon, receiver, lines), ack_plus_post)
     title = f"Publish to HTTP arrival at {RATE}/s, median"
-    yield compare(title, "ms", ours, "ack + POST", theirs, Goal(2, 1.2, at_most=True))
+    yield compare(title, "ms", ours, "ack + POST", theirs)
 
 
 def _through(daemon, receiver, lines):

@@ -1,7 +1,7 @@
 """Healthy targets beside a dead one that has a million events waiting, and the memory used."""
 
 from scripts.bench.daemon import Daemon, rule
-from scripts.bench.harness import Goal, Row, Sample, compare, expect
+from scripts.bench.harness import Row, Sample, compare, expect
 from scripts.bench.receiver import dead_target
 from scripts.bench.traffic import Traffic, encode
 
@@ -33,5 +33,5 @@ def measure(run):
         )
         peak = Sample(burdened.peak_memory_mb(), notes={"MB without": free.peak_memory_mb()})
     title = f"Beside a dead target, {waiting:,} waiting"
-    yield compare(title, "events/s", ours, "without it", theirs, Goal(0.9, 1))
-    yield Row(f"Peak memory, {waiting:,} waiting", "MB", peak, Goal(200, at_most=True))
+    yield compare(title, "events/s", ours, "without it", theirs)
+    yield Row(f"Peak memory, {waiting:,} waiting", "MB", peak)

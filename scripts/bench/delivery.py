@@ -1,7 +1,7 @@
 """HTTP deliveries a second, one to a request and in batches, beside a bare aiohttp loop."""
 
 from scripts.bench.daemon import EVERYTHING, Daemon, rule, toml
-from scripts.bench.harness import Goal, compare
+from scripts.bench.harness import compare
 from scripts.bench.posting import bare_loop, through_daemon
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import Traffic
@@ -27,6 +27,6 @@ def measure(run):
             lambda: bare_loop(receiver, lines, count),
             lambda: through_daemon(batching, receiver, lines, count * 4, ["hook"]),
         )
-    yield compare("HTTP deliveries", "events/s", singly, "bare aiohttp", bare, Goal(0.6, 0.9))
+    yield compare("HTTP deliveries", "events/s", singly, "bare aiohttp", bare)
     title = f"HTTP deliveries, batches of {BATCH_SIZE}"
     yield compare(title, "events/s", batched, "bare aiohttp", bare)

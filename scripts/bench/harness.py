@@ -1,7 +1,7 @@
 """What the benchmarks share. Each is a module whose `measure(run)` yields rows."""
 
 import gc
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from statistics import median
 from types import ModuleType
 
@@ -51,23 +51,11 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Goal:
-    """Bounds on a row's ratio, or on its value if it has no ratio."""
-
-    must: float | None = None
-    aim: float | None = None
-    at_most: bool = False
-
-    def reaches(self, figure, bound):
-        return figure <= bound if self.at_most else figure >= bound
-
-
-@dataclass(frozen=True)
 class Row:
     title: str
     unit: str
     ours: Sample
-    goal: Goal | None = None
+    _: KW_ONLY
     baseline_name: str | None = None
     baseline: Sample | None = None
     ratios: tuple[float, ...] = ()  # One for each round.
@@ -76,21 +64,17 @@ class Row:
     def figure(self):
         return median(self.ratios) if self.ratios else self.ours.value
 
-    @property
-    def verdict(self):
-        goal = self.goal
-        if goal is None:
-            return ""
-        if goal.aim is not None and goal.reaches(self.figure, goal.aim):
-            return "aim met"
-        if goal.must is None:
-            return "short of aim"
-        return "met" if goal.reaches(self.figure, goal.must) else "MISSED"
 
-
-def compare(title, unit, ours, baseline_name, theirs, goal=None):
+def compare(title, unit, ours, baseline_name, theirs):
     ratios = tuple(a.value / b.value for a, b in zip(ours, theirs, strict=True))
-    return Row(title, unit, middle(ours), goal, baseline_name, middle(theirs), ratios)
+    return Row(
+        title,
+        unit,
+        middle(ours),
+        baseline_name=baseline_name,
+        baseline=middle(theirs),
+        ratios=ratios,
+    )
 
 
 def middle(samples):

@@ -33,4 +33,6 @@ def measure(run):
                 f"Memory, {title}", "MB", [held], "without them", [Sample(plain.memory_mb())]
             )
             used, spared = map(Sample, idle_cpu_ms([crowded, plain], run.size(5, 0.1)))
-            yield Row(f"CPU at rest, {title}", "ms/s", used, None, "without them", spared)
+            yield Row(
+                f"CPU at rest, {title}", "ms/s", used, baseline_name="without them", baseline=spared
+            )

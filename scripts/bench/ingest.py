@@ -5,7 +5,7 @@ from functools import partial
 
 from scripts.bench import peers
 from scripts.bench.daemon import Daemon
-from scripts.bench.harness import Goal, Sample, compare, p99_ms
+from scripts.bench.harness import Sample, compare, p99_ms
 from scripts.bench.traffic import Traffic
 
 
@@ -27,5 +27,5 @@ def measure(run):
                 partial(xadd, in_flight),
             )
             title = f"Socket to files, {manner}"
-            yield compare(title, "events/s", ours, "floor", floor, Goal(must=0.13))
-            yield compare(title, "events/s", ours, "Redis", theirs, Goal(aim=1))
+            yield compare(title, "events/s", ours, "floor", floor)
+            yield compare(title, "events/s", ours, "Redis", theirs)

@@ -12,10 +12,9 @@ import termios
 from functools import partial
 
 from scripts.bench.daemon import Daemon, rule, toml
-from scripts.bench.harness import Goal, Sample, compare, expect
+from scripts.bench.harness import Sample, compare, expect
 from scripts.bench.traffic import file_targets
 
-GOAL = Goal(2, at_most=True)
 PIECE_BYTES = 100
 ANY = {"source": ["linear"]}
 
@@ -126,7 +125,7 @@ def measure(run):
                 partial(_cost, job, daemon, large, times),
                 partial(_cost, job, daemon, large // 10, times * 10),
             )
-            yield compare(f"Ten times the {name}", f"ns/{unit}", ours, "usual size", theirs, GOAL)
+            yield compare(f"Ten times the {name}", f"ns/{unit}", ours, "usual size", theirs)
 
 
 def _cost(job, daemon, size, times):

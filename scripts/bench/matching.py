@@ -6,19 +6,19 @@ from time import perf_counter, process_time
 import orjson
 
 from eventd.core.patterns import RuleSet, matches, parse_pattern
-from scripts.bench.harness import SEED, Goal, Sample, compare, expect, p99_ms
+from scripts.bench.harness import SEED, Sample, compare, expect, p99_ms
 
 CHUNK_EVENTS = 500
 CHECKED_PAIRS = 50_000  # Of a rule and an event, for the reference matcher, which is slow.
-GOALS = {300: Goal(0.35, 0.5), 10_000: Goal(0.28, 0.45), 100_000: Goal(0.22, 0.4)}
+SIZES = (300, 10_000, 100_000)
 
 
 def measure(run):
-    for full_size, goal in GOALS.items():
+    for full_size in SIZES:
         size = run.size(full_size, full_size // 100)
         events = run.workload.events(run.size(20_000, 100), size, SEED)
         rules = list(run.workload.rules(size, SEED))
-        yield beside_floor(run, f"Parse and match, {size:,} rules", rules, events, goal)
+        yield beside_floor(run, f"Parse and match, {size:,} rules", rules, events)
 
 
 def build(rules):
@@ -38,7 +38,7 @@ def answers(rule_set, events):
     return {"total_matches": total, "sha256": digest.hexdigest()}
 
 
-def beside_floor(run, title, rules, events, goal=None):
+def beside_floor(run, title, rules, events):
     lines = list(map(orjson.dumps, events))
     started_s = process_time()
     rule_set = build(rules)
@@ -54,7 +54,7 @@ def beside_floor(run, title, rules, events, goal=None):
     slow_ms = p99_ms([time_s(lambda x: rule_set.match(orjson.loads(x)), line) for line in lines])
     (rates,) = run.interleave(lambda: _rates(rule_set, lines))
     ours = [Sample(rate, slow_ms, notes) for rate, _ in rates]
-    return compare(title, "events/s", ours, "floor", [Sample(floor) for _, floor in rates], goal)
+    return compare(title, "events/s", ours, "floor", [Sample(floor) for _, floor in rates])
 
 
 def time_s(function, *arguments):

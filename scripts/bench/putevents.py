@@ -10,7 +10,7 @@ import orjson
 from scripts.bench import peers
 from scripts.bench.aws_client import AwsClient
 from scripts.bench.daemon import WITH_API, Daemon
-from scripts.bench.harness import Goal, Sample, compare, expect, p99_ms
+from scripts.bench.harness import Sample, compare, expect, p99_ms
 from scripts.bench.traffic import Traffic
 
 ENTRIES = 10
@@ -35,7 +35,7 @@ def measure(run):
             )
             stored = daemon.status()["accepted"] - before
             expect("events on disk", stored, run.rounds * our_calls * ENTRIES)
-            yield compare(f"PutEvents, {manner}", "events/s", ours, "moto", theirs, Goal(300, 600))
+            yield compare(f"PutEvents, {manner}", "events/s", ours, "moto", theirs)
 
 
 def _entry(event):

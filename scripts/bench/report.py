@@ -8,8 +8,8 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-_COLUMNS = "{:<52} {:>7} {:<15} {:<22} {:>18} {:>8}  {}"
-HEADING = _COLUMNS.format("", "ratio", "over rounds", "goal", "eventd", "p99 ms", "baseline; notes")
+_COLUMNS = "{:<52} {:>7} {:<15} {:>18} {:>8}  {}"
+HEADING = _COLUMNS.format("", "ratio", "over rounds", "eventd", "p99 ms", "baseline; notes")
 
 
 def machine():
@@ -40,7 +40,6 @@ def as_text(row):
         row.title,
         ratio,
         spread,
-        _goal(row),
         f"{number(row.ours.value)} {row.unit}",
         "" if row.ours.p99_ms is None else number(row.ours.p99_ms),
         "; ".join(filter(None, [baseline, *_notes(row.ours)])),
@@ -48,17 +47,8 @@ def as_text(row):
 
 
 def as_json(row):
-    return asdict(row) | {"figure": row.figure, "verdict": row.verdict}
+    return asdict(row) | {"figure": row.figure}
 
 
 def _notes(sample):
     return [f"{number(value)} {name}" for name, value in sample.notes.items()]
-
-
-def _goal(row):
-    if row.goal is None:
-        return ""
-    must, aim = row.goal.must, row.goal.aim
-    bounds = [number(must)] if must is not None else []
-    bounds += [f"({number(aim)})"] if aim is not None else []
-    return f"{'≤' if row.goal.at_most else '≥'}{' '.join(bounds)} {row.verdict}"

@@ -7,11 +7,9 @@ import orjson
 
 from scripts.bench.aws_client import AwsClient
 from scripts.bench.daemon import WITH_API, Daemon, memory_mb, rule, toml
-from scripts.bench.harness import SEED, Goal, Row, Sample, compare, expect, latency
+from scripts.bench.harness import SEED, Row, Sample, compare, expect, latency
 from scripts.bench.matching import build, time_s
 from scripts.bench.traffic import RULES, encode
-
-MEMORY_GOAL = Goal(400, at_most=True)
 
 
 def measure(run):
@@ -24,7 +22,7 @@ def measure(run):
     # A fresh process has no freed memory to reuse, which would hide some of the cost.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         held, many, few = pool.submit(_matcher_alone, as_text, spare, events).result()
-    yield Row(f"Memory, the matcher with {size:,} rules", "MB", held, MEMORY_GOAL)
+    yield Row(f"Memory, the matcher with {size:,} rules", "MB", held)
     title = f"Add one rule among {size:,}, then match"
     yield compare(title, "ms", [many], f"among {RULES}", [few])
 
@@ -32,7 +30,7 @@ def measure(run):
         large.publish(list(map(encode, events)))
         notes = {"MB at the peak": large.peak_memory_mb(), "s to start": large.start_s}
         held = Sample(large.memory_mb(), notes=notes)
-        yield Row(f"Memory, the whole daemon with {size:,} rules", "MB", held, MEMORY_GOAL)
+        yield Row(f"Memory, the whole daemon with {size:,} rules", "MB", held)
         ours, theirs = run.interleave(
             lambda: _put_rules(large, spare[:100]), lambda: _put_rules(small, spare[:100])
         )

@@ -8,7 +8,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from eventd.core.wheel import Wheel
-from scripts.bench.harness import SEED, Goal, Sample, compare, expect
+from scripts.bench.harness import SEED, Sample, compare, expect
 
 MINUTE_MS = 60_000
 DAY_MS = 86_400_000
@@ -38,7 +38,7 @@ def measure(run):
         for manner, wake_times in ("when due", _when_due), ("each minute", lambda _: MINUTES_MS):
             title = f"Wheel, daily {kind}, woken {manner}"
             wheel = [_wheel(deadlines_ms, wake_times)]
-            yield compare(title, "fires/touch", wheel, "scan", scan, Goal(aim=720))
+            yield compare(title, "fires/touch", wheel, "scan", scan)
 
 
 def _when_due(wheel):

@@ -15,7 +15,7 @@ import orjson
 
 from eventd.core.units import format_time
 from scripts.bench.daemon import Daemon, idle_cpu_ms, rule, toml
-from scripts.bench.harness import SEED, Goal, Row, Sample, compare, expect, latency
+from scripts.bench.harness import SEED, Row, Sample, compare, expect, latency
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import encode, file_targets
 
@@ -24,7 +24,6 @@ LARGEST_BURST = 1_000_000
 LINES_PER_CALL = 5_000
 SPREAD_RATE = 200
 PROBE_RATE = 200
-IDLE_NOISE_MS = 0.1  # A second: a ten-thousandth of a core.
 ZONES = [UTC, ZoneInfo("Asia/Tokyo"), ZoneInfo("Asia/Kolkata"), ZoneInfo("America/Lima")]
 _PROBE = [encode({"source": "probe", "detail-type": "Probe", "detail": {}})]
 
@@ -50,12 +49,11 @@ def measure(run):
             yield Row(f"Import {held}", "a second", Sample(rate, notes=notes))
 
             ours, theirs = run.interleave(lambda: _restart(full), lambda: _restart(empty))
-            yield compare(f"Start with {held}", "s", ours, "empty", theirs, Goal(1.5, at_most=True))
+            yield compare(f"Start with {held}", "s", ours, "empty", theirs)
 
             time.sleep(run.size(1, 0))
             used, spared = map(Sample, idle_cpu_ms([full, empty], run.size(10, 0.1)))
-            goal = Goal(spared.value + IDLE_NOISE_MS, at_most=True)
-            yield Row(f"CPU at rest, {held}", "ms/s", used, goal, "empty", spared)
+            yield Row(f"CPU at rest, {held}", "ms/s", used, baseline_name="empty", baseline=spared)
             notes = {"MB at rest": full.memory_mb(), "MB when empty": empty.memory_mb()}
 
             late = _lateness(full, receiver, run.size(2_000, 20))
@@ -63,7 +61,7 @@ def measure(run):
 
             yield from _burst(full, min(count, LARGEST_BURST), now_s + 6 * HOUR_S, run.size(8, 1))
             peak = Sample(full.peak_memory_mb(), notes=notes)
-            yield Row(f"Peak memory in all that, {held}", "MB", peak, Goal(200, at_most=True))
+            yield Row(f"Peak memory in all that, {held}", "MB", peak)
 
 
 def _timing(number, due_s):
