@@ -49,9 +49,27 @@ def event_ids(exchange):
     return [orjson.loads(line)["id"] for line in exchange.replies.splitlines()]
 
 
+class CpuMeter:
+    """The CPU that a daemon uses during a `with` block."""
+
+    def __init__(self, daemon):
+        self._daemon = daemon
+
+    def __enter__(self):
+        self._before_s = self._daemon.cpu_s()
+        return self
+
+    def __exit__(self, *_):
+        self._used_s = self._daemon.cpu_s() - self._before_s
+
+    def each(self, unit, count):
+        """As a sample's notes."""
+        return {f"daemon CPU µs {unit}": self._used_s * 1e6 / count}
+
+
 class Daemon(support.Daemon):
-    def __init__(self, config="", *flags):
-        super().__init__(config, *flags)
+    def __init__(self, config="", *flags, **options):
+        super().__init__(config, *flags, **options)
         self.control = ControlClient(self.socket, timeout_s=1800)
         self._counted_bytes = {}
         self._earlier_peak_mb = 0
@@ -102,6 +120,9 @@ class Daemon(support.Daemon):
         error = ctypes.CDLL(None).clock_getcpuclockid(self.process.pid, ctypes.byref(clock))
         expect("the error from the daemon's CPU clock", error, 0)
         return time.clock_gettime(clock.value)
+
+    def cpu_meter(self):
+        return CpuMeter(self)
 
     def memory_mb(self):
         return memory_mb(self.process.pid)

@@ -15,14 +15,14 @@ CONCURRENCY = 16  # A target's default.
 
 def through_daemon(daemon, receiver, lines, count, paths):
     """Deliveries a second, from the first event's write to the last one's arrival."""
-    cpu_s = daemon.cpu_s()
-    exchange = daemon.publish(lines, count)
-    daemon.wait()
-    cpu_s, arrivals = daemon.cpu_s() - cpu_s, receiver.take()
+    with daemon.cpu_meter() as cpu:
+        exchange = daemon.publish(lines, count)
+        daemon.wait()
+    arrivals = receiver.take()
     wanted = {(path, event_id) for event_id in event_ids(exchange) for path in paths}
     expect("deliveries missing", wanted - {(a.path, a.event["id"]) for a in arrivals}, set())
     expect("deliveries", len(arrivals), len(wanted))
-    notes = {"daemon CPU µs a delivery": cpu_s * 1e6 / len(arrivals)}
+    notes = cpu.each("a delivery", len(arrivals))
     return Sample(len(arrivals) / (arrivals[-1].time_s - exchange.started_s), notes=notes)
 
 

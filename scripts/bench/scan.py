@@ -1,71 +1,61 @@
-"""How often the wheel, and a scan once a minute, look at an entry in a day of daily schedules.
+"""How often the daemon's wheel, and a scan once a minute, touch a daily schedule in a day.
 
-Both put a schedule back for tomorrow when it fires, and that write is counted on neither.
+The daemon counts each entry that it reads into the wheel or takes out of a slot. The scan is
+simulated. Neither is charged for storing the next due time. The daemon's CPU includes delivery to
+a file, and the manual clock's own commit at each distinct due time.
 """
 
 import random
 from collections import Counter
-from datetime import UTC, datetime
 
-from eventd.core.wheel import Wheel
-from scripts.bench.harness import SEED, Sample, compare, expect
+from scripts.bench.daemon import Daemon
+from scripts.bench.daily import DAY_S, fire_for_a_day, holding
+from scripts.bench.harness import SEED, Row, Sample, WrongResult, expect
 
-MINUTE_MS = 60_000
-DAY_MS = 86_400_000
-MIDNIGHT_MS = int(datetime(2027, 1, 5, tzinfo=UTC).timestamp()) * 1000
-MINUTES_MS = range(MIDNIGHT_MS + MINUTE_MS, MIDNIGHT_MS + DAY_MS + 1, MINUTE_MS)
-
-
-class CountingWheel(Wheel):
-    """Counts every entry that `advance` takes out of a slot, whether to move or to expire it."""
-
-    touched = 0
-
-    def _take(self, number):
-        slot = super()._take(number)
-        self.touched += len(slot)
-        return slot
+SIZES = (2_000, 30_000)  # The wheel holds the earliest 10,000.
+GRAINS_S = {"on the minute": 60, "at any second": 1}
 
 
 def measure(run):
     chance = random.Random(SEED)
-    for kind, grain_ms in ("on the minute", MINUTE_MS), ("at any ms", 1):
-        deadlines_ms = [
-            MIDNIGHT_MS + chance.randrange(grain_ms, DAY_MS, grain_ms)
-            for _ in range(run.size(10_000, 100))
-        ]
-        scan = [_scan(deadlines_ms)]
-        for manner, wake_times in ("when due", _when_due), ("each minute", lambda _: MINUTES_MS):
-            title = f"Wheel, daily {kind}, woken {manner}"
-            wheel = [_wheel(deadlines_ms, wake_times)]
-            yield compare(title, "fires/touch", wheel, "scan", scan)
+    for full_size in SIZES:
+        count = run.size(full_size, full_size // 200)
+        for manner, grain_s in GRAINS_S.items():
+            offsets_s = [chance.randrange(grain_s, DAY_S, grain_s) for _ in range(count)]
+            (wheel, cpu), scan = _wheel(offsets_s), _scan(offsets_s)
+            title = f"{count:,} daily, {manner}"
+            yield Row(
+                f"{title}: times fewer touches",
+                "touches a firing",
+                wheel,
+                baseline_name="scan",
+                baseline=scan,
+                ratios=(scan.value / wheel.value,),
+            )
+            yield Row(f"{title}: daemon CPU", "µs a firing", cpu)
 
 
-def _when_due(wheel):
-    """As in the daemon."""
-    while (now_ms := wheel.next_due_ms()) <= MINUTES_MS[-1]:
-        yield now_ms
+def _wheel(offsets_s):
+    """Touches and CPU for each firing. The import is left out, as it does not recur each day."""
+    count = len(offsets_s)
+    with holding(Daemon, offsets_s) as daemon:
+        before = daemon.status()["schedules"]["wheel"]
+        (cpu_us,) = fire_for_a_day(daemon, count).notes.values()
+        touches = daemon.status()["schedules"]["wheel"]["touches"] - before["touches"]
+    if touches <= 0:
+        raise WrongResult("the schedules fired without a touch in the wheel")
+    notes = {"held at first": before["held"], "touches in the import": before["touches"]}
+    cpu = Sample(cpu_us, notes={"distinct due times": len(set(offsets_s))})
+    return Sample(touches / count, notes=notes), cpu
 
 
-def _scan(deadlines_ms):
-    table, fired, touched = list(deadlines_ms), Counter(), 0
-    for now_ms in MINUTES_MS:
-        for key, due_ms in enumerate(table):
-            touched += 1
-            if due_ms <= now_ms:
+def _scan(offsets_s):
+    table, fired, touches = list(offsets_s), Counter(), 0
+    for now_s in range(60, DAY_S + 1, 60):
+        for key, due_s in enumerate(table):
+            touches += 1
+            if due_s <= now_s:
                 fired[key] += 1
-                table[key] += DAY_MS
+                table[key] += DAY_S
     expect("what the scan fired", fired, Counter(range(len(table))))
-    return Sample(len(table) / touched, notes={"touches each": touched / len(table)})
-
-
-def _wheel(deadlines_ms, wake_times):
-    wheel, fired, count = CountingWheel(MIDNIGHT_MS), Counter(), len(deadlines_ms)
-    for key, due_ms in enumerate(deadlines_ms):
-        wheel.set(key, due_ms)
-    for now_ms in wake_times(wheel):
-        for key in wheel.advance(now_ms):
-            fired[key] += 1
-            wheel.set(key, deadlines_ms[key] + DAY_MS)
-    expect("what the wheel fired", fired, Counter(range(count)))
-    return Sample(count / wheel.touched, notes={"touches each": wheel.touched / count})
+    return Sample(touches / len(table))

@@ -7,24 +7,20 @@ a few thousand that fire on the real clock, and then up to a million due in one 
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
-from itertools import islice
-from zoneinfo import ZoneInfo
 
 import orjson
 
 from eventd.core.units import format_time
 from scripts.bench.daemon import Daemon, idle_cpu_ms, rule, toml
 from scripts.bench.harness import SEED, Row, Sample, compare, expect, latency
+from scripts.bench.importing import import_schedules, line, timing
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import encode, file_targets
 
 HOUR_S = 3600
 LARGEST_BURST = 1_000_000
-LINES_PER_CALL = 5_000
 SPREAD_RATE = 200
 PROBE_RATE = 200
-ZONES = [UTC, ZoneInfo("Asia/Tokyo"), ZoneInfo("Asia/Kolkata"), ZoneInfo("America/Lima")]
 _PROBE = [encode({"source": "probe", "detail-type": "Probe", "detail": {}})]
 
 
@@ -41,10 +37,10 @@ def measure(run):
         )
         with Daemon(config) as full, Daemon(config) as empty:
             lines = (
-                _line("held", number, **_timing(number, now_s + chance.uniform(7, 23) * HOUR_S))
+                line("held", number, **timing(number, now_s + chance.uniform(7, 23) * HOUR_S))
                 for number in range(count)
             )
-            rate = _import(full, lines, count)
+            rate = import_schedules(full, lines, count)
             notes = {"bytes each on disk": full.status()["storage"]["used_bytes"] / count}
             yield Row(f"Import {held}", "a second", Sample(rate, notes=notes))
 
@@ -64,41 +60,6 @@ def measure(run):
             yield Row(f"Peak memory in all that, {held}", "MB", peak)
 
 
-def _timing(number, due_s):
-    """A cron, a rate or a one-time schedule, by turns, that is first due in that minute."""
-    zone = ZONES[number % len(ZONES)]
-    due = datetime.fromtimestamp(due_s, zone)
-    if number % 3 == 0:
-        return {"expression": f"cron({due.minute} {due.hour} * * ? *)", "timezone": str(zone)}
-    if number % 3 == 1:
-        return {"expression": "rate(1 day)", "start": due.isoformat(timespec="seconds")}
-    return {"expression": f"at({due.isoformat()[:19]})", "timezone": str(zone)}
-
-
-def _line(group, number, **timing):
-    event = {"source": group, "detail-type": "Reminder", "detail": {"number": number}}
-    return orjson.dumps({"name": f"{number:08}", "group": group, "event": event} | timing).decode()
-
-
-def _import(daemon, lines, count):
-    """Schedules a second. The next lines are made while the daemon takes the last ones."""
-
-    def call(page):
-        replies = list(daemon.control.stream("schedule/import", lines=page))
-        expect("remarks on the import", [reply for reply in replies if "saved" not in reply], [])
-        return sum(reply["saved"] for reply in replies)
-
-    started_s, saved = time.perf_counter(), 0
-    with ThreadPoolExecutor(1) as pool:
-        page = list(islice(lines, LINES_PER_CALL))
-        while page:
-            saving = pool.submit(call, page)
-            page = list(islice(lines, LINES_PER_CALL))
-            saved += saving.result()
-    expect("schedules saved", saved, count)
-    return count / (time.perf_counter() - started_s)
-
-
 def _restart(daemon):
     """From the new process's start to its first ack."""
     expect("the exit status", daemon.stop(), 0)
@@ -112,10 +73,10 @@ def _import_spread(daemon, receiver, count, lead_ms):
     first_ms = int(time.time() * 1000) + lead_ms
     due_ms = [first_ms + number * 1000 // SPREAD_RATE for number in range(count)]
     lines = (
-        _line("spread", number, expression="rate(1 day)", start=format_time(ms, milliseconds=True))
+        line("spread", number, expression="rate(1 day)", start=format_time(ms, milliseconds=True))
         for number, ms in enumerate(due_ms)
     )
-    _import(daemon, lines, count)
+    import_schedules(daemon, lines, count)
     if time.time() * 1000 < first_ms:
         return due_ms
     # The import overran their start, so some would be late or wait for tomorrow.
@@ -139,7 +100,7 @@ def _lateness(daemon, receiver, count):
 def _burst(daemon, count, due_s, quiet_probes):
     """The manual clock steps to their second, which saves guessing how long the import takes."""
     due_s -= due_s % 60
-    _import(daemon, (_line("burst", n, **_timing(n, due_s)) for n in range(count)), count)
+    import_schedules(daemon, (line("burst", n, **timing(n, due_s)) for n in range(count)), count)
     daemon.stop()
     daemon.flags = ("--clock", "manual")
     daemon.start()

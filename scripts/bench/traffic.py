@@ -61,10 +61,9 @@ class Traffic:
 
     def throughput(self, daemon, count, **pace):
         """Events a second, from the first write until the last delivery is synced."""
-        cpu_s = daemon.cpu_s()
-        exchange = daemon.publish(self.lines, count, **pace)
-        daemon.wait()
-        elapsed_s, cpu_s = time.time() - exchange.started_s, daemon.cpu_s() - cpu_s
+        with daemon.cpu_meter() as cpu:
+            exchange = daemon.publish(self.lines, count, **pace)
+            daemon.wait()
+        elapsed_s = time.time() - exchange.started_s
         expect("lines in the files", daemon.new_lines(), self.deliveries(count))
-        notes = {"daemon CPU µs an event": cpu_s * 1e6 / count}
-        return Sample(count / elapsed_s, p99_ms(exchange.waits_s), notes)
+        return Sample(count / elapsed_s, p99_ms(exchange.waits_s), cpu.each("an event", count))
