@@ -10,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from scripts.bench import flaky_fan_out, soak, workload
+from scripts.bench import against, flaky_fan_out, report, revision, soak, workload
 from scripts.bench.__main__ import BENCHMARKS
 from scripts.bench.daemon import Daemon
-from scripts.bench.harness import Run, Sample, WrongResult, compare
+from scripts.bench.harness import Row, Run, Sample, Turn, Unavailable, WrongResult, compare
 from scripts.bench.load import pump
 from scripts.bench.traffic import Traffic
 
@@ -75,6 +75,64 @@ def test_contenders_take_turns_and_are_compared_round_by_round():
     ours, theirs = run.interleave(lambda: Sample(next(clock)), lambda: Sample(next(clock)))
     row = compare("title", "unit", ours, "other", theirs)
     assert (row.ratios, row.figure) == ((0.5, 4, 0.1), 0.5)
+
+
+@pytest.mark.parametrize(("name", "unit"), [("ack", "ms"), ("timers", "µs to insert")])
+def test_a_revision_is_measured_side_by_side(name, unit, tmp_path):
+    try:
+        commit = revision.commit_of("HEAD")
+    except Unavailable as reason:
+        pytest.skip(f"there is no git history: {reason}")
+    done = run_tool("bench", name, "--quick", "--against", "HEAD", "--json", tmp_path / "out.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"Above 1, this checkout is better than {commit}" in done.stdout
+    row = json.loads((tmp_path / "out.json").read_text())["benchmarks"][name]["rows"][0]
+    assert (row["unit"], row["baseline_name"]) == (unit, commit)
+    assert row["figure"] == pytest.approx(row["baseline"]["value"] / row["ours"]["value"])
+
+
+def test_a_daemon_runs_the_tree_it_is_given_or_not_at_all(tmp_path):
+    tree = revision.Tree(tmp_path)
+    with pytest.raises(AssertionError, match=r"imported .* instead of"), tree.daemon():
+        pass
+    (tmp_path / "eventd").mkdir()
+    (tmp_path / "eventd/__init__.py").touch()
+    (tmp_path / "eventd/__main__.py").write_text("raise SystemExit('the other tree ran')")
+    with pytest.raises(AssertionError, match="the other tree ran"), tree.daemon():
+        pass
+
+
+def test_side_by_side_cancels_drift_and_puts_the_better_side_above_one():
+    slowdown = (1.1**step for step in range(100))
+
+    def turn(cost):
+        def take():
+            now = cost * next(slowdown)
+            return Sample(1 / now, notes={"µs": now})
+
+        return Turn("title", "events/s", take)
+
+    rate, cost = against.compare_turns(turn(1), turn(1.05), "other", least_rounds=3, seconds=0)
+    assert rate.ratios == pytest.approx([1.05] * 3)
+    assert cost.ratios == pytest.approx([1.05] * 3)
+
+
+@pytest.mark.parametrize(("rounds", "bounds"), [(5, None), (6, (1, 6)), (20, (6, 15))])
+def test_the_interval_of_a_median_follows_the_sign_test(rounds, bounds):
+    assert report.interval(range(rounds, 0, -1)) == bounds
+
+
+def test_rows_become_a_markdown_table():
+    rows = [
+        compare(
+            "Rate", "events/s", [Sample(2000, 1.5), Sample(6000, 2.5)], "floor", [Sample(8000)] * 2
+        ),
+        Row("Memory", "MB", Sample(108)),
+    ]
+    assert report.as_markdown(rows).splitlines()[2:] == [
+        "| Rate | 4,000 events/s (p99 2 ms) | floor: 8,000 | **0.5** (0.25–0.75) |",
+        "| Memory | 108 MB | | |",
+    ]
 
 
 def test_fan_out_finds_every_miss_in_the_dlq():

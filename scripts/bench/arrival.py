@@ -2,25 +2,25 @@
 
 import asyncio
 import time
+from functools import partial
 
 import aiohttp
 import uvloop
 
-from scripts.bench.daemon import EVERYTHING, Daemon, event_ids, rule, toml
-from scripts.bench.harness import Sample, compare, expect, latency
+from scripts.bench.daemon import EVERYTHING, Daemon, event_ids, everything_to, rule, toml
+from scripts.bench.harness import Sample, Turn, compare, expect, latency
 from scripts.bench.posting import post
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import Traffic
 
 RATE = 500
+TITLE = f"Publish to HTTP arrival at {RATE}/s, median"
 
 
 def measure(run):
     lines = Traffic.of(run).lines[: run.size(1_000, 50)]
     with Receiver() as receiver:
-        routed = toml(
-            targets={"hook": receiver.target("hook")}, rules={"all": rule(EVERYTHING, "hook")}
-        )
+        routed = everything_to({"hook": receiver.target("hook")})
         with Daemon(routed) as daemon, Daemon(toml(rules={"all": rule(EVERYTHING)})) as only_acking:
 
             def ack_plus_post():
@@ -31,16 +31,26 @@ def measure(run):
 
             _through(daemon, receiver, lines[:100])  # To warm up.
             ours, theirs = run.interleave(lambda: _through(daemon, receiver, lines), ack_plus_post)
-    title = f"Publish to HTTP arrival at {RATE}/s, median"
-    yield compare(title, "ms", ours, "ack + POST", theirs)
+    yield compare(TITLE, "ms", ours, "ack + POST", theirs)
+
+
+def turns(run, new_daemon):
+    lines = Traffic.of(run).lines[: run.size(100, 20)]
+    with (
+        Receiver() as receiver,
+        new_daemon(everything_to({"hook": receiver.target("hook")})) as daemon,
+    ):
+        yield Turn(TITLE, "ms", partial(_through, daemon, receiver, lines))
 
 
 def _through(daemon, receiver, lines):
-    exchange = daemon.publish(lines, rate=RATE)
-    daemon.wait()
+    with daemon.cpu_meter() as cpu:
+        exchange = daemon.publish(lines, rate=RATE)
+        daemon.wait()
     sent_s, arrivals = dict(zip(event_ids(exchange), exchange.sent_s, strict=True)), receiver.take()
     expect("the ids that arrived", sorted(each.event["id"] for each in arrivals), sorted(sent_s))
-    return latency([each.time_s - sent_s[each.event["id"]] for each in arrivals])
+    times_s = [each.time_s - sent_s[each.event["id"]] for each in arrivals]
+    return latency(times_s, cpu.each("an event", len(lines)))
 
 
 def _directly(receiver, lines):

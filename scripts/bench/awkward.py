@@ -3,7 +3,7 @@
 from random import Random
 
 from scripts.bench.harness import SEED
-from scripts.bench.matching import beside_floor
+from scripts.bench.matching import beside_floor, matching_turn
 
 
 def _on_key(operator):
@@ -29,6 +29,16 @@ def awkward_fields(i):
 
 
 def measure(run):
+    for case in _cases(run):
+        yield beside_floor(run, *case)
+
+
+def turns_in_process(run):
+    for case in _cases(run):
+        yield matching_turn(run, *case)
+
+
+def _cases(run):
     size, chance = run.size(5_000, 20), Random(SEED)
     events = [
         event | {"detail": event["detail"] | awkward_fields(chance.randrange(size))}
@@ -36,4 +46,4 @@ def measure(run):
     ]
     for title, pattern in AWKWARD.items():
         rules = [{"name": f"rule-{i}", "pattern": pattern(i)} for i in range(size)]
-        yield beside_floor(run, f"{size:,} rules: {title}", rules, events)
+        yield f"{size:,} rules: {title}", rules, events

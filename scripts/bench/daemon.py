@@ -40,6 +40,10 @@ def rule(pattern, *targets):
     return {"pattern": json.dumps(pattern), "targets": list(targets)}
 
 
+def everything_to(targets):
+    return toml(targets=targets, rules={"all": rule(EVERYTHING, *targets)})
+
+
 def memory_mb(pid="self", gauge="VmRSS"):
     status = Path(f"/proc/{pid}/status").read_text()
     return int(re.search(rf"{gauge}:\s*(\d+) kB", status)[1]) * 1024 / 1e6

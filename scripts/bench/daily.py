@@ -3,7 +3,7 @@
 import time
 from contextlib import contextmanager
 
-from scripts.bench.daemon import EVERYTHING, rule, toml
+from scripts.bench.daemon import everything_to
 from scripts.bench.harness import Sample, expect
 from scripts.bench.importing import import_schedules, line, timing
 from scripts.bench.traffic import file_targets
@@ -14,8 +14,7 @@ DAY_S = 86_400
 @contextmanager
 def holding(new_daemon, offsets_s):
     """A daemon with one schedule due so many seconds into each of its days."""
-    config = toml(targets=file_targets(1), rules={"all": rule(EVERYTHING, "file-0")})
-    with new_daemon(config, "--clock", "manual") as daemon:
+    with new_daemon(everything_to(file_targets(1)), "--clock", "manual") as daemon:
         daemon.advance(f"{60_000 - daemon.now_ms() % 60_000}ms")
         start_s = daemon.now_ms() // 1000
         lines = (

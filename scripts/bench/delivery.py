@@ -1,19 +1,22 @@
 """HTTP deliveries a second, one to a request and in batches, beside a bare aiohttp loop."""
 
-from scripts.bench.daemon import EVERYTHING, Daemon, rule, toml
-from scripts.bench.harness import compare
+from functools import partial
+
+from scripts.bench.daemon import Daemon, everything_to
+from scripts.bench.harness import Turn, compare
 from scripts.bench.posting import bare_loop, through_daemon
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import Traffic
 
 BATCH_SIZE = 100
+SINGLY, BATCHED = "HTTP deliveries", f"HTTP deliveries, batches of {BATCH_SIZE}"
 
 
 def measure(run):
     lines, count = Traffic.of(run).lines, run.size(10_000, 100)
 
     def daemon_for(target):
-        return Daemon(toml(targets={"hook": target}, rules={"all": rule(EVERYTHING, "hook")}))
+        return Daemon(everything_to({"hook": target}))
 
     with (
         Receiver() as receiver,
@@ -27,6 +30,19 @@ def measure(run):
             lambda: bare_loop(receiver, lines, count),
             lambda: through_daemon(batching, receiver, lines, count * 4, ["hook"]),
         )
-    yield compare("HTTP deliveries", "events/s", singly, "bare aiohttp", bare)
-    title = f"HTTP deliveries, batches of {BATCH_SIZE}"
-    yield compare(title, "events/s", batched, "bare aiohttp", bare)
+    yield compare(SINGLY, "events/s", singly, "bare aiohttp", bare)
+    yield compare(BATCHED, "events/s", batched, "bare aiohttp", bare)
+
+
+def turns(run, new_daemon):
+    lines = Traffic.of(run).lines
+    with Receiver() as receiver:
+        for title, target, count in (
+            (SINGLY, receiver.target("hook"), 1_500),
+            (BATCHED, receiver.target("hook", batch_size=BATCH_SIZE), 8_000),
+        ):
+            with new_daemon(everything_to({"hook": target})) as daemon:
+                take = partial(
+                    through_daemon, daemon, receiver, lines, run.size(count, 100), ["hook"]
+                )
+                yield Turn(title, "events/s", take)

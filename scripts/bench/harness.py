@@ -1,6 +1,11 @@
-"""What the benchmarks share. Each is a module whose `measure(run)` yields rows."""
+"""What the benchmarks share.
+
+Each is a module whose `measure(run)` yields rows. To be compared with another revision it also has
+`turns(run, new_daemon)`, or `turns_in_process(run)` if it calls eventd's own code.
+"""
 
 import gc
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
 from statistics import median
 from types import ModuleType
@@ -51,6 +56,15 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """A short piece of work that can be done again and again. Its samples' notes are all costs."""
+
+    title: str
+    unit: str  # A rate if it ends in /s, and otherwise a cost.
+    take: Callable[[], Sample]
+
+
+@dataclass(frozen=True)
 class Row:
     title: str
     unit: str
@@ -91,5 +105,5 @@ def p99_ms(times_s):
     return sorted(times_s)[len(times_s) * 99 // 100] * 1000
 
 
-def latency(times_s):
-    return Sample(median(times_s) * 1000, p99_ms(times_s))
+def latency(times_s, notes=()):
+    return Sample(median(times_s) * 1000, p99_ms(times_s), dict(notes))

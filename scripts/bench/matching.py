@@ -1,12 +1,13 @@
 """Parse plus match in one thread, beside the floor: `orjson.loads` alone on the same events."""
 
 import hashlib
+from itertools import cycle
 from time import perf_counter, process_time
 
 import orjson
 
 from eventd.core.patterns import RuleSet, matches, parse_pattern
-from scripts.bench.harness import SEED, Sample, compare, expect, p99_ms
+from scripts.bench.harness import SEED, Sample, Turn, compare, expect, p99_ms
 
 CHUNK_EVENTS = 500
 CHECKED_PAIRS = 50_000  # Of a rule and an event, for the reference matcher, which is slow.
@@ -14,11 +15,20 @@ SIZES = (300, 10_000, 100_000)
 
 
 def measure(run):
+    for case in _cases(run):
+        yield beside_floor(run, *case)
+
+
+def turns_in_process(run):
+    for case in _cases(run):
+        yield matching_turn(run, *case)
+
+
+def _cases(run):
     for full_size in SIZES:
         size = run.size(full_size, full_size // 100)
         events = run.workload.events(run.size(20_000, 100), size, SEED)
-        rules = list(run.workload.rules(size, SEED))
-        yield beside_floor(run, f"Parse and match, {size:,} rules", rules, events)
+        yield f"Parse and match, {size:,} rules", list(run.workload.rules(size, SEED)), events
 
 
 def build(rules):
@@ -43,11 +53,7 @@ def beside_floor(run, title, rules, events):
     started_s = process_time()
     rule_set = build(rules)
     notes = {"s to build": process_time() - started_s}
-    _check(
-        rule_set,
-        rules,
-        map(orjson.loads, lines[: max(2, run.size(CHECKED_PAIRS, 2_000) // len(rules))]),
-    )
+    _check(run, rule_set, rules, lines)
     notes["matches an event"] = sum(len(rule_set.match(orjson.loads(x))) for x in lines) / len(
         lines
     )
@@ -57,15 +63,24 @@ def beside_floor(run, title, rules, events):
     return compare(title, "events/s", ours, "floor", [Sample(floor) for _, floor in rates])
 
 
+def matching_turn(run, title, rules, events):
+    lines, rule_set = list(map(orjson.dumps, events)), build(rules)
+    _check(run, rule_set, rules, lines)
+    _rates(rule_set, lines)  # To warm up on every event, as a turn has only one chunk.
+    chunks = cycle(lines[at : at + CHUNK_EVENTS] for at in range(0, len(lines), CHUNK_EVENTS))
+    return Turn(title, "events/s", lambda: Sample(_rates(rule_set, next(chunks))[0]))
+
+
 def time_s(function, *arguments):
     started_s = perf_counter()
     function(*arguments)
     return perf_counter() - started_s
 
 
-def _check(rule_set, rules, events):
+def _check(run, rule_set, rules, lines):
+    count = max(2, run.size(CHECKED_PAIRS, 2_000) // len(rules))
     patterns = {rule["name"]: parse_pattern(rule["pattern"]) for rule in rules}
-    for event in events:
+    for event in map(orjson.loads, lines[:count]):
         wanted = sorted(name for name, pattern in patterns.items() if matches(pattern, event))
         expect("the rules matched", sorted(rule_set.match(event)), wanted)
 

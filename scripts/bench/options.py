@@ -15,13 +15,13 @@ def add_workload(parser):
     parser.add_argument(
         "--workload",
         metavar="PATH",
-        type=_load_module,
+        type=load_workload,
         default=str(Path(__file__).with_name("workload.py")),
         help="a Python file with rules(n, seed) and events(m, n_rules, seed), in place of ours",
     )
 
 
-def _load_module(path):
+def load_workload(path):
     spec = importlib.util.spec_from_file_location("workload", path)
     if spec is None or not Path(path).is_file():
         raise argparse.ArgumentTypeError(f"{path} is not a Python file")

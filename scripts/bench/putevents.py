@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 
@@ -10,7 +11,7 @@ import orjson
 from scripts.bench import peers
 from scripts.bench.aws_client import AwsClient
 from scripts.bench.daemon import WITH_API, Daemon
-from scripts.bench.harness import Sample, compare, expect, p99_ms
+from scripts.bench.harness import Sample, Turn, compare, expect, p99_ms
 from scripts.bench.traffic import Traffic
 
 ENTRIES = 10
@@ -23,9 +24,7 @@ def measure(run):
     our_calls, their_calls = run.size((3_200, 16), (16, 16))
     with peers.moto() as moto_port, Daemon("", *WITH_API) as daemon:
         for port in daemon.http_port, moto_port:
-            with AwsClient(port) as client:
-                for name, pattern in islice(traffic.rules.items(), run.size(None, 20)):
-                    client.put_rule(name, pattern)
+            _put_rules(run, port)
             _put_events(port, entries, 1, 1)  # To warm up.
         for manner, callers in CALLERS.items():
             before = daemon.status()["accepted"]
@@ -36,6 +35,29 @@ def measure(run):
             stored = daemon.status()["accepted"] - before
             expect("events on disk", stored, run.rounds * our_calls * ENTRIES)
             yield compare(f"PutEvents, {manner}", "events/s", ours, "moto", theirs)
+
+
+def turns(run, new_daemon):
+    entries = list(map(_entry, Traffic.of(run).events))
+    with new_daemon("", *WITH_API) as daemon:
+        _put_rules(run, daemon.http_port)
+
+        def take(calls, callers):
+            before = daemon.status()["accepted"]
+            with daemon.cpu_meter() as cpu:
+                sample = _put_events(daemon.http_port, entries, calls, callers)
+            expect("events on disk", daemon.status()["accepted"] - before, calls * ENTRIES)
+            return replace(sample, notes=cpu.each("an event", calls * ENTRIES))
+
+        for manner, callers in CALLERS.items():
+            calls = run.size(max(100, 20 * callers), 16)
+            yield Turn(f"PutEvents, {manner}", "events/s", partial(take, calls, callers))
+
+
+def _put_rules(run, port):
+    with AwsClient(port) as client:
+        for name, pattern in islice(Traffic.of(run).rules.items(), run.size(None, 20)):
+            client.put_rule(name, pattern)
 
 
 def _entry(event):

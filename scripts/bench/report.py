@@ -1,5 +1,6 @@
-"""Rows as text and as JSON, and a word on the machine they came from."""
+"""Rows as text, Markdown and JSON, and a word on the machine they came from."""
 
+import math
 import os
 import platform
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 
 _COLUMNS = "{:<52} {:>7} {:<15} {:>18} {:>8}  {}"
 HEADING = _COLUMNS.format("", "ratio", "over rounds", "eventd", "p99 ms", "baseline; notes")
+_PAIRED_COLUMNS = "{:<46} {:<26} {:>9} {:>9} {:>6}  {:<13} {:<13} {:>6}"
 
 
 def machine():
@@ -46,8 +48,66 @@ def as_text(row):
     ).rstrip()
 
 
+def paired_heading(other_name):
+    columns = "", "", "this", other_name, "ratio", "95% interval", "range", "rounds"
+    return (
+        f"Above 1, this checkout is better than {other_name}: a higher rate, or a lower cost.\n"
+        "The ratio is the median of the rounds, and the interval is that median's.\n"
+        + _PAIRED_COLUMNS.format(*columns)
+    )
+
+
+def as_paired_text(row):
+    bounds = interval(row.ratios)
+    return _PAIRED_COLUMNS.format(
+        row.title,
+        row.unit,
+        number(row.ours.value),
+        number(row.baseline.value),
+        f"{row.figure:.3f}",
+        "{:.3f}–{:.3f}".format(*bounds) if bounds else "",
+        f"{min(row.ratios):.2f}–{max(row.ratios):.2f}",
+        len(row.ratios),
+    )
+
+
+def interval(ratios):
+    """95% bounds on the median, by the sign test, or None under six rounds.
+
+    The range only widens with more rounds, so it cannot show that a small difference is real.
+    """
+    count, ordered = len(ratios), sorted(ratios)
+    bounds, ways_outside = None, 0
+    for place in range(count // 2):
+        ways_outside += 2 * math.comb(count, place)
+        if ways_outside * 20 > 2**count:
+            break
+        bounds = ordered[place], ordered[-1 - place]
+    return bounds
+
+
+def as_markdown(rows):
+    lines = ["| Measure | eventd | Baseline | Ratio |", "|---|--:|--:|--:|"]
+    for row in rows:
+        ours = f"{number(row.ours.value)} {row.unit}{_p99(row.ours)}"
+        baseline = ratio = ""
+        if row.baseline:
+            baseline = f"{row.baseline_name}: {number(row.baseline.value)}{_p99(row.baseline)}"
+        if row.ratios:
+            ratio = f"**{number(row.figure)}**"
+        if len(row.ratios) > 1:
+            ratio += f" ({number(min(row.ratios))}–{number(max(row.ratios))})"
+        cells = row.title, ours, baseline, ratio
+        lines.append("|" + "".join(f" {cell} |" if cell else " |" for cell in cells))
+    return "\n".join(lines)
+
+
+def _p99(sample):
+    return "" if sample.p99_ms is None else f" (p99 {number(sample.p99_ms)} ms)"
+
+
 def as_json(row):
-    return asdict(row) | {"figure": row.figure}
+    return asdict(row) | {"figure": row.figure, "interval": interval(row.ratios)}
 
 
 def _notes(sample):

@@ -2,12 +2,13 @@
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import orjson
 
 from scripts.bench.aws_client import AwsClient
 from scripts.bench.daemon import WITH_API, Daemon, memory_mb, rule, toml
-from scripts.bench.harness import SEED, Row, Sample, compare, expect, latency
+from scripts.bench.harness import SEED, Row, Sample, Turn, compare, expect, latency
 from scripts.bench.matching import build, time_s
 from scripts.bench.traffic import RULES, encode
 
@@ -26,7 +27,7 @@ def measure(run):
     title = f"Add one rule among {size:,}, then match"
     yield compare(title, "ms", [many], f"among {RULES}", [few])
 
-    with _daemon_with(rules) as large, _daemon_with(rules[:RULES]) as small:
+    with _daemon_with(Daemon, rules) as large, _daemon_with(Daemon, rules[:RULES]) as small:
         large.publish(list(map(encode, events)))
         notes = {"MB at the peak": large.peak_memory_mb(), "s to start": large.start_s}
         held = Sample(large.memory_mb(), notes=notes)
@@ -37,18 +38,28 @@ def measure(run):
     yield compare(f"PutRule among {size:,}, median", "ms", ours, f"among {RULES}", theirs)
 
 
-def _daemon_with(rules):
-    return Daemon(toml(rules={each["name"]: rule(each["pattern"]) for each in rules}), *WITH_API)
+def turns(run, new_daemon):
+    for size in RULES, run.size(100_000, 1_000):
+        rules = list(run.workload.rules(size + run.size(30, 5), SEED))
+        with _daemon_with(new_daemon, rules[:size]) as daemon:
+            take = partial(_put_rules, daemon, rules[size:])
+            yield Turn(f"PutRule among {size:,}, median", "ms", take)
+
+
+def _daemon_with(new_daemon, rules):
+    config = toml(rules={each["name"]: rule(each["pattern"]) for each in rules})
+    return new_daemon(config, *WITH_API)
 
 
 def _put_rules(daemon, rules):
     before = daemon.status()["rules"]
     with AwsClient(daemon.http_port) as client:
-        times_s = [time_s(client.put_rule, each["name"], each["pattern"]) for each in rules]
+        with daemon.cpu_meter() as cpu:
+            times_s = [time_s(client.put_rule, each["name"], each["pattern"]) for each in rules]
         expect("rules in the daemon", daemon.status()["rules"], before + len(rules))
         for each in rules:
             client.send(client.encode("DeleteRule", Name=each["name"]))
-    return latency(times_s)
+    return latency(times_s, cpu.each("a rule", len(rules)))
 
 
 def _matcher_alone(rules, spare, events):

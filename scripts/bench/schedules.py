@@ -4,15 +4,18 @@ The N that are held are due from 7 to 23 hours ahead, so none fires in a run. On
 a few thousand that fire on the real clock, and then up to a million due in one second.
 """
 
+import itertools
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import orjson
 
 from eventd.core.units import format_time
+from scripts.bench import daily
 from scripts.bench.daemon import Daemon, idle_cpu_ms, rule, toml
-from scripts.bench.harness import SEED, Row, Sample, compare, expect, latency
+from scripts.bench.harness import SEED, Row, Sample, Turn, compare, expect, latency
 from scripts.bench.importing import import_schedules, line, timing
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import encode, file_targets
@@ -21,26 +24,17 @@ HOUR_S = 3600
 LARGEST_BURST = 1_000_000
 SPREAD_RATE = 200
 PROBE_RATE = 200
+LATENESS = f"Due to HTTP arrival, {SPREAD_RATE} fires/s, median"
 _PROBE = [encode({"source": "probe", "detail-type": "Probe", "detail": {}})]
 
 
 def measure(run):
-    count, chance, now_s = run.schedules, random.Random(SEED), time.time()
+    count, now_s = run.schedules, time.time()
     held = f"{count:,} schedules"
     with Receiver() as receiver:
-        config = toml(
-            targets=file_targets(1) | {"hook": receiver.target("hook")},
-            rules={
-                "burst": rule({"source": ["burst"]}, "file-0"),
-                "spread": rule({"source": ["spread"]}, "hook"),
-            },
-        )
+        config = _config(receiver)
         with Daemon(config) as full, Daemon(config) as empty:
-            lines = (
-                line("held", number, **timing(number, now_s + chance.uniform(7, 23) * HOUR_S))
-                for number in range(count)
-            )
-            rate = import_schedules(full, lines, count)
+            rate = import_schedules(full, _held(range(count), random.Random(SEED), now_s), count)
             notes = {"bytes each on disk": full.status()["storage"]["used_bytes"] / count}
             yield Row(f"Import {held}", "a second", Sample(rate, notes=notes))
 
@@ -53,11 +47,48 @@ def measure(run):
             notes = {"MB at rest": full.memory_mb(), "MB when empty": empty.memory_mb()}
 
             late = _lateness(full, receiver, run.size(2_000, 20))
-            yield Row(f"Due to HTTP arrival, {SPREAD_RATE} fires/s, median", "ms", late)
+            yield Row(LATENESS, "ms", late)
 
             yield from _burst(full, min(count, LARGEST_BURST), now_s + 6 * HOUR_S, run.size(8, 1))
             peak = Sample(full.peak_memory_mb(), notes=notes)
             yield Row(f"Peak memory in all that, {held}", "MB", peak)
+
+
+def turns(run, new_daemon):
+    size, numbers = run.size(2_500, 100), itertools.count()
+    chance, now_s = random.Random(SEED), time.time()
+    with Receiver() as receiver, new_daemon(_config(receiver)) as daemon:
+
+        def import_more():
+            lines = list(_held(itertools.islice(numbers, size), chance, now_s))
+            with daemon.cpu_meter() as cpu:
+                rate = import_schedules(daemon, iter(lines), size)
+            return Sample(rate, notes=cpu.each("a schedule", size))
+
+        yield Turn("Import schedules", "schedules/s", import_more)
+        yield Turn(LATENESS, "ms", partial(_lateness, daemon, receiver, run.size(50, 10)))
+        yield Turn("Start with those schedules", "s", partial(_restart, daemon))
+
+    # These recur, so one import serves every turn. There are more than the wheel holds.
+    count = run.size(15_000, 100)
+    with daily.holding(new_daemon, [HOUR_S] * count) as daemon:
+        take = partial(daily.fire_for_a_day, daemon, count)
+        yield Turn(f"{count:,} due in one second, each fired once", "fires/s", take)
+
+
+def _config(receiver):
+    return toml(
+        targets=file_targets(1) | {"hook": receiver.target("hook")},
+        rules={
+            "burst": rule({"source": ["burst"]}, "file-0"),
+            "spread": rule({"source": ["spread"]}, "hook"),
+        },
+    )
+
+
+def _held(numbers, chance, now_s):
+    for number in numbers:
+        yield line("held", number, **timing(number, now_s + chance.uniform(7, 23) * HOUR_S))
 
 
 def _restart(daemon):
@@ -65,7 +96,7 @@ def _restart(daemon):
     expect("the exit status", daemon.stop(), 0)
     started_s = time.perf_counter()
     daemon.start().publish(_PROBE)
-    return Sample(time.perf_counter() - started_s)
+    return Sample(time.perf_counter() - started_s, notes={"s of daemon CPU": daemon.cpu_s()})
 
 
 def _import_spread(daemon, receiver, count, lead_ms):
@@ -88,13 +119,14 @@ def _import_spread(daemon, receiver, count, lead_ms):
 
 def _lateness(daemon, receiver, count):
     due_ms = _import_spread(daemon, receiver, count, lead_ms=100 + count // 2)
-    time.sleep(max(0, due_ms[-1] / 1000 + 0.1 - time.time()))
-    daemon.wait()
+    with daemon.cpu_meter() as cpu:
+        time.sleep(max(0, due_ms[-1] / 1000 + 0.1 - time.time()))
+        daemon.wait()
     arrivals = [(each.event["detail"]["number"], each.time_s) for each in receiver.take()]
     expect("the schedules fired", sorted(number for number, _ in arrivals), list(range(count)))
     late_s = [time_s - due_ms[number] / 1000 for number, time_s in arrivals]
     expect("fires that came early", [each for each in late_s if each < -0.001], [])
-    return latency(late_s)
+    return latency(late_s, cpu.each("a firing", count))
 
 
 def _burst(daemon, count, due_s, quiet_probes):

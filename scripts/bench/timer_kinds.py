@@ -1,13 +1,10 @@
-"""The timing wheel and three other kinds of timer, behind one interface."""
+"""The timing wheel and two other kinds of timer, behind one interface."""
 
 import asyncio
 import heapq
 import time
-from datetime import UTC, datetime
 
 import uvloop
-from apscheduler.executors.debug import DebugExecutor
-from apscheduler.schedulers.base import BaseScheduler
 
 from eventd.core.wheel import Wheel
 
@@ -85,46 +82,3 @@ class UvloopTimers:
     async def _until_all_fired(self, last_ms):
         while self.handles:
             await asyncio.sleep(max(last_ms - wall_ms(), 1) / 1000)
-
-
-class ThreadlessScheduler(BaseScheduler):
-    def wakeup(self):
-        pass
-
-    def shutdown(self, wait=True):
-        super().shutdown(wait)
-
-
-class ApschedulerTimers:
-    """Its memory store, with jobs run in line: no thread's cost is counted against it."""
-
-    def __init__(self, on_fire):
-        self.on_fire = on_fire
-        self.scheduler = ThreadlessScheduler(
-            executors={"default": DebugExecutor()},
-            job_defaults={"misfire_grace_time": None},
-            timezone=UTC,
-        )
-        self.scheduler.start()
-
-    def set(self, key, due_ms):
-        due = datetime.fromtimestamp(due_ms / 1000, UTC)
-        self.scheduler.add_job(self.on_fire, "date", [key], id=str(key), run_date=due)
-
-    def cancel(self, key):
-        self.scheduler.remove_job(str(key))
-
-    def fire_through(self, last_ms):
-        time.sleep(max(last_ms + 1 - wall_ms(), 0) / 1000)
-        self.scheduler._process_jobs()
-
-    def close(self):
-        self.scheduler.shutdown()
-
-
-CONTENDERS = {
-    "wheel": WheelTimers,
-    "heapq": HeapTimers,
-    "uvloop": UvloopTimers,
-    "APScheduler": ApschedulerTimers,
-}

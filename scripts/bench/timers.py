@@ -11,31 +11,55 @@ import time
 import tracemalloc
 from functools import partial
 
-from scripts.bench.harness import SEED, Sample, compare, expect
-from scripts.bench.timer_kinds import CONTENDERS, wall_ms
+from scripts.bench.harness import SEED, Sample, Turn, compare, expect
+from scripts.bench.timer_kinds import HeapTimers, UvloopTimers, WheelTimers, wall_ms
 
 MINUTE_MS = 60_000
 DAY_MS = 86_400_000
+SPREAD_MS = (1000, 50)  # In full, and when quick.
 FIGURES = [("insert", "µs"), ("cancel", "µs"), ("fire", "µs"), ("memory", "bytes")]
 
 
 def measure(run):
-    chance = random.Random(SEED)
-    delays_ms = [chance.randrange(MINUTE_MS, DAY_MS) for _ in range(run.size(10_000, 50))]
-    spread_ms = run.size(1000, 50)
+    from scripts.bench.apscheduler_timers import ApschedulerTimers  # The turns can do without it.
+
+    contenders = {
+        "wheel": WheelTimers,
+        "heapq": HeapTimers,
+        "uvloop": UvloopTimers,
+        "APScheduler": ApschedulerTimers,
+    }
+    delays_ms = _delays_ms(run)
+    spread_ms = run.size(*SPREAD_MS)
     rounds = run.interleave(
-        *(partial(_measure, kind, delays_ms, spread_ms) for kind in CONTENDERS.values())
+        *(partial(_measure, kind, delays_ms, spread_ms) for kind in contenders.values())
     )
     for place, (figure, unit) in enumerate(FIGURES):
         samples = {
             name: [Sample(figures[place]) for figures in taken]
-            for name, taken in zip(CONTENDERS, rounds, strict=True)
+            for name, taken in zip(contenders, rounds, strict=True)
         }
         wheel = samples.pop("wheel")
         for name, theirs in samples.items():
             yield compare(
                 f"Wheel of {len(delays_ms):,} timers, {figure}", unit, wheel, name, theirs
             )
+
+
+def turns_in_process(run):
+    delays_ms = _delays_ms(run)
+
+    def take():
+        insert_us, *others = _measure(WheelTimers, delays_ms, run.size(*SPREAD_MS))
+        units = "µs to cancel", "µs to fire", "bytes a timer"
+        return Sample(insert_us, notes=dict(zip(units, others, strict=True)))
+
+    yield Turn(f"Wheel of {len(delays_ms):,} timers", "µs to insert", take)
+
+
+def _delays_ms(run):
+    chance = random.Random(SEED)
+    return [chance.randrange(MINUTE_MS, DAY_MS) for _ in range(run.size(10_000, 50))]
 
 
 def _measure(contender, delays_ms, spread_ms):

@@ -1,6 +1,7 @@
 """The standard load on a daemon: the workload's events, through 300 rules, to ten file targets."""
 
 import time
+from functools import cache
 from itertools import cycle, islice
 
 import orjson
@@ -35,6 +36,7 @@ class Traffic:
         self._matches = [len(rule_set.match(event)) for event in self.events]
 
     @classmethod
+    @cache
     def of(cls, run):
         return cls(run.workload, run.size(20_000, 300))
 
