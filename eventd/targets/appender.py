@@ -12,6 +12,8 @@ from weakref import WeakValueDictionary
 from eventd.targets.torn_lines import WriteNote
 
 _STANDARD_STREAMS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
+# Streams whose last write stopped part-way. Standard output outlives any one appender.
+_torn_streams: set[Path] = set()
 
 
 class Appender:
@@ -25,26 +27,41 @@ class Appender:
         self._fd: int | None = None
         self._identity = (0, 0)  # The open file's device and inode.
         self._size = -1  # Where our last write ended.
-        self._stream_torn = False
+        self._close_wanted = False
         self._lock = threading.Lock()
+        self.is_stream = path in _STANDARD_STREAMS  # Or, at the latest append, a FIFO or device.
 
     def append(self, data: bytes) -> None:
         with self._lock:
-            self._append(data)
+            try:
+                self._append(data)
+            finally:
+                if self._close_wanted:
+                    self._close()
 
     def close(self) -> None:
         """A later append opens the file again."""
         with self._lock:
-            self._note.close(keep=self._fd is None)
-            self._close_file()
+            self._close()
+
+    def close_after_append(self) -> None:
+        """Have the append that is running, if any, close the file. This call never blocks."""
+        self._close_wanted = True
+
+    def _close(self) -> None:
+        self._close_wanted = False
+        self._note.close(keep=self._fd is None)
+        self._close_file()
 
     def _append(self, data: bytes) -> None:
         try:
             found = self._path.stat()
         except FileNotFoundError:
             found = None
+        is_special = found is not None and not stat.S_ISREG(found.st_mode)
+        self.is_stream = is_special or self._path in _STANDARD_STREAMS
         try:
-            if self._path in _STANDARD_STREAMS or (found and not stat.S_ISREG(found.st_mode)):
+            if self.is_stream:
                 self._append_to_stream(data, found)
             else:
                 self._append_to_file(data, found)
@@ -92,9 +109,10 @@ class Appender:
         if fd is None or (found and self._identity != (found.st_dev, found.st_ino)):
             self._close_file()
             fd = self._keep(self._open_stream(found))
-        torn, self._stream_torn = self._stream_torn, True
+        torn = self._path in _torn_streams
+        _torn_streams.add(self._path)
         _write_all(fd, b"\n" + data if torn else data)
-        self._stream_torn = False
+        _torn_streams.discard(self._path)
         if found and stat.S_ISREG(found.st_mode):  # Standard output, sent to a file.
             os.fdatasync(fd)
 
@@ -108,7 +126,7 @@ class Appender:
                 raise OSError("nothing is reading the pipe") from None
             raise
         os.set_blocking(fd, True)
-        self._stream_torn = False
+        _torn_streams.discard(self._path)
         return fd
 
     def _keep(self, fd: int) -> int:

@@ -10,9 +10,18 @@ from urllib3.exceptions import TimeoutError as PoolTimeoutError
 
 from eventd.config.targets import AwsTarget
 from eventd.core.model import DELIVERED, Delivery, Outcome, Verdict
-from eventd.targets.aws_clients import AnswerTooLong, shared_client
+from eventd.targets.aws_clients import AnswerTooLong, Connections, shared_client
 from eventd.targets.aws_services import Entry, Fault, Service
-from eventd.targets.failures import Redactor, Unsendable, failure, os_reason, timed_out
+from eventd.targets.error_chain import drop_tracebacks
+from eventd.targets.failures import (
+    Redactor,
+    Unsendable,
+    failure,
+    is_shortage,
+    os_reason,
+    postponed,
+    timed_out,
+)
 
 # Services' error codes, by what they contain. The first that matches decides.
 _OWN_KEYS = re.compile(
@@ -46,6 +55,7 @@ class Caller:
     def __init__(self, target: AwsTarget, service: Service) -> None:
         self._target = target
         self._service = service
+        self._connections = Connections()
         keys = (target.aws.access_key_id, target.aws.secret_access_key, target.aws.session_token)
         self._redactor = Redactor(key.value for key in keys if key is not None)
 
@@ -64,6 +74,7 @@ class Caller:
                 results = self._put([entries[place] for place in places], deadline_s)
             except Exception as error:  # botocore's parsers raise anything at a strange answer.
                 cause = _fault_of(error) or self._judge_error(error)
+                drop_tracebacks(error)
                 if len(places) > 1 and self._judge(cause).code == "INVALID_PARAMETER":
                     # One bad entry can spoil a whole call: find it by halves, and spare the rest.
                     calls += [places[len(places) // 2 :], places[: len(places) // 2]]
@@ -72,12 +83,16 @@ class Caller:
             for place, result in zip(places, results, strict=True):
                 outcomes[place] = self._judge(result, deliveries[place].route.from_scheduler)
 
+    def close(self) -> None:
+        self._connections.close()
+
     def _put(self, entries: list[Entry], deadline_s: float) -> list[Fault | Outcome]:
         target, resource = self._target, self._service.resource
         client = shared_client(target.aws, resource.service, resource.region, target.timeout_ms)
         if time.monotonic() > deadline_s:
             raise TimeoutError
-        faults = self._service.put(client, entries)
+        with self._connections.in_use():
+            faults = self._service.put(client, entries)
         return [faults.get(place, DELIVERED) for place in range(len(entries))]
 
     def _judge(self, result: Fault | Outcome, from_scheduler: bool = False) -> Outcome:
@@ -92,6 +107,8 @@ class Caller:
         return failure(verdict, error, result.code if own_code else code)
 
     def _judge_error(self, error: Exception) -> Outcome:
+        if is_shortage(error):
+            return postponed(error)
         if isinstance(error, _TIMEOUTS):
             return timed_out(self._target.timeout_ms)
         if isinstance(error, exceptions.ParamValidationError):

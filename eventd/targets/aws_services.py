@@ -4,6 +4,7 @@ import re
 import uuid
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
@@ -135,13 +136,19 @@ class _LogLine(msgspec.Struct):
     message: msgspec.Raw
 
 
+@lru_cache(maxsize=4096)
+def _stream_name(_group_arn: str) -> str:
+    """Outlives the sink, which is closed when idle, so that a group does not fill with streams."""
+    return str(uuid.uuid4())
+
+
 class Logs(Service):
     batch_count = 100
     batch_bytes = 1000 * 1000  # The limit is 1 MiB, counting 26 bytes for each event.
 
     def __init__(self, resource: AwsResource) -> None:
         super().__init__(resource)
-        self._stream = {"logGroupName": resource.name, "logStreamName": str(uuid.uuid4())}
+        self._stream = {"logGroupName": resource.name, "logStreamName": _stream_name(resource.arn)}
 
     def entry(self, delivery: Delivery) -> Entry:
         try:

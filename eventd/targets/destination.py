@@ -21,7 +21,7 @@ from eventd.targets.failures import Redactor, Unsendable
 from eventd.targets.http_answers import judge_answer, judge_error
 from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
 from eventd.targets.http_requests import basic_credentials, id_headers
-from eventd.targets.oauth import TokenSource
+from eventd.targets.oauth import TokenSource, kept_token
 from eventd.targets.parameters import resolve_all
 from eventd.targets.sink import Sink
 
@@ -44,7 +44,8 @@ class DestinationSink(Sink):
         try:
             self._endpoint = Endpoint(target.destination.endpoint)
             self._secrets += self._endpoint.secrets
-            self._read_credentials()
+            self.descriptors = self._endpoint.sockets
+            self._read_credentials(name)
         except Unsendable as error:
             self._unusable = error.outcome
 
@@ -60,7 +61,7 @@ class DestinationSink(Sink):
     async def close(self) -> None:
         await self._client.close()
 
-    def _read_credentials(self) -> None:
+    def _read_credentials(self, target_name: str) -> None:
         connection = self._target.connection
         if connection.auth_type == "BASIC":
             given = connection.auth.get("BasicAuthParameters") or {}
@@ -77,7 +78,9 @@ class DestinationSink(Sink):
             self._secrets.append(key)
         else:
             given = connection.auth.get("OAuthParameters") or {}
-            self._tokens = TokenSource(given, self._client, self._target.timeout_ms)
+            kept = kept_token(target_name, self._target)
+            self._tokens = TokenSource(given, kept, self._client, self._target.timeout_ms)
+            self.descriptors += self._tokens.sockets
             self._secrets += self._tokens.secrets
 
     def _prepare(self, delivery: Delivery) -> tuple[URL, CIMultiDict[str], bytes]:

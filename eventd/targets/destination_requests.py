@@ -13,6 +13,7 @@ from eventd.config.http import is_header_name, parse_url
 from eventd.core.rawjson import Document
 from eventd.core.units import shorten
 from eventd.targets.failures import SHORTEST_TOKEN_CHARS, Unsendable
+from eventd.targets.http_connections import sockets_for
 from eventd.targets.http_requests import header_value, url_secrets
 from eventd.targets.parameters import resolve, resolve_all
 from eventd.targets.payloads import is_json
@@ -70,6 +71,7 @@ class Endpoint:
         if "*" in (url.raw_host or ""):
             raise Unsendable("the endpoint's host cannot hold a *")
         self.secrets = url_secrets(url)
+        self.sockets = sockets_for(url)
         self._url = url.with_user(None)
 
     def url(

@@ -11,7 +11,17 @@ from typing import IO
 
 from eventd.config.targets import ExecTarget
 from eventd.core.model import DELIVERED, Delivery, Outcome, Verdict
-from eventd.targets.failures import Redactor, failure, one_line, os_reason, secret_values, timed_out
+from eventd.targets.error_chain import drop_tracebacks
+from eventd.targets.failures import (
+    Redactor,
+    failure,
+    is_shortage,
+    one_line,
+    os_reason,
+    postponed,
+    secret_values,
+    timed_out,
+)
 from eventd.targets.sink import Sink
 from eventd.targets.workers import Workers
 
@@ -25,6 +35,7 @@ _READ_BYTES = 64 * 1024
 
 class ExecSink(Sink):
     may_be_cut_short = False  # Half a deploy is worse than a late one.
+    descriptors = 7  # While the process starts: both ends of three pipes, and /dev/null.
 
     def __init__(self, name: str, target: ExecTarget) -> None:
         self._target = target
@@ -45,7 +56,10 @@ class ExecSink(Sink):
                 status = await self._workers.run(partial(child.run, partial(self._spawn, delivery)))
         except TimeoutError:
             status = None
-        except OSError as error:
+        except (OSError, MemoryError) as error:
+            drop_tracebacks(error)
+            if isinstance(error, MemoryError) or is_shortage(error):
+                return [postponed(error)]
             place = f" ({os.fsdecode(error.filename)})" if error.filename else ""
             return [
                 failure(Verdict.RETRY, f"cannot start: {os_reason(error)}{place}", "NO_RESOURCE")

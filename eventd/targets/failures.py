@@ -1,20 +1,35 @@
 """Word a failed attempt: short, on one line, cause first, and free of secrets."""
 
+import errno
 import html
 import json
 import os
 import re
+import socket
+import ssl
 from collections.abc import Iterable
+from contextlib import ExitStack
 from functools import cached_property
 from urllib.parse import quote, quote_plus
 
 from eventd.config.values import Secret
 from eventd.core.model import Outcome, Verdict
 from eventd.core.units import format_duration, shorten
+from eventd.targets.error_chain import error_chain
 from eventd.targets.sink import MAX_ERROR_CHARS
 
 HIDDEN = "***"
 SHORTEST_TOKEN_CHARS = 8  # Anything shorter could well be part of an ordinary word.
+SPARE_DESCRIPTORS = 4  # With fewer free, a library may just have run out and said something else.
+_SHORTAGES = {
+    errno.EMFILE: "file descriptors",
+    errno.ENFILE: "file descriptors",
+    errno.EAGAIN: "processes",
+    errno.ENOMEM: "memory",
+    errno.ENOBUFS: "memory",
+}
+# What a file that could not be opened turns into: /etc/hosts, a CA's certificate, a C module.
+_DISGUISES = (socket.gaierror, ssl.SSLCertVerificationError, ImportError)
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]+")
 
 
@@ -36,6 +51,47 @@ def failure(verdict: Verdict, error: str, code: str, retry_after_ms: int = 0) ->
 
 def timed_out(timeout_ms: int) -> Outcome:
     return Outcome(Verdict.RETRY, f"timed out after {format_duration(timeout_ms)}", "TIMEOUT")
+
+
+def is_shortage(error: BaseException) -> bool:
+    """Whether eventd itself ran out of descriptors, threads, processes or memory.
+
+    Ask promptly: some errors give no cause, and are judged by how many descriptors are free now.
+    """
+    return _lacking(error) is not None
+
+
+def postponed(error: BaseException) -> Outcome:
+    """The outcome of a shortage."""
+    lacking = _lacking(error) or "file descriptors"
+    return Outcome(Verdict.POSTPONED, f"eventd ran out of {lacking}", "INTERNAL_ERROR")
+
+
+def require_descriptors() -> None:
+    """Raise the system's error unless a few are free."""
+    with ExitStack() as opened:
+        for _ in range(SPARE_DESCRIPTORS):
+            opened.callback(os.close, os.open("/", os.O_PATH))
+
+
+def _lacking(error: BaseException) -> str | None:
+    chain = error_chain(error)
+    for link in chain:
+        match link:
+            case MemoryError() | socket.gaierror(errno=socket.EAI_MEMORY):
+                return "memory"
+            case RuntimeError(args=("can't start new thread",)):
+                return "threads"
+            case ssl.SSLError():
+                pass  # Its errno is OpenSSL's, not the system's.
+            case OSError(errno=int(number)) if number in _SHORTAGES:
+                return _SHORTAGES[number]
+    if any(isinstance(link, _DISGUISES) for link in chain):
+        try:
+            require_descriptors()
+        except OSError as refusal:
+            return _SHORTAGES.get(refusal.errno or 0)
+    return None
 
 
 def os_reason(error: OSError) -> str:
@@ -65,7 +121,7 @@ class Redactor:
         found = set()
         for text in self.secrets + [word for word in words if len(word) >= SHORTEST_TOKEN_CHARS]:
             data = text.encode(errors="replace")
-            in_json = json.dumps(text)[1:-1]
+            in_json = json.dumps(text)[1:-1]  # Only `json` writes \u escapes, as many servers do.
             found |= {text, data.decode("latin-1"), html.escape(text)}
             found |= {in_json, in_json.replace("/", "\\/"), quote(data), quote_plus(data)}
         return sorted(found, key=len, reverse=True)

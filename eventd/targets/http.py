@@ -15,8 +15,9 @@ from eventd.core.model import Delivery, Outcome
 from eventd.targets.failures import Redactor, Unsendable, secret_values
 from eventd.targets.http_answers import judge_answer, judge_error
 from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
+from eventd.targets.http_connections import sockets_for
 from eventd.targets.http_requests import basic_credentials, header_value, id_headers, url_secrets
-from eventd.targets.payloads import as_json
+from eventd.targets.payloads import as_json, as_json_array
 from eventd.targets.sink import Sink
 
 _DEFAULT_HEADERS = {
@@ -29,35 +30,39 @@ _DEFAULT_HEADERS = {
 class HttpSink(Sink):
     def __init__(self, name: str, target: HttpTarget) -> None:
         self._target = target
-        self._client = HttpClient(name, target.timeout_ms, ca_file=target.ca_file)
         url = parse_url(target.url.value)
         self._url = url.with_user(None)
-        self._headers = CIMultiDict(_DEFAULT_HEADERS)
+        headers = CIMultiDict(_DEFAULT_HEADERS)
         self._paths: dict[str, JsonPath] = {}
         secrets = url_secrets(url)
         if url.user or url.password:
-            self._headers["Authorization"] = basic_credentials(url.user or "", url.password or "")
-            secrets.append(self._headers["Authorization"])
+            headers["Authorization"] = basic_credentials(url.user or "", url.password or "")
+            secrets.append(headers["Authorization"])
         for header, value in target.headers.items():
             if path := header_path(value):
                 self._paths[header] = path
             else:
-                self._headers[header] = value.value.strip(" \t")
+                headers[header] = value.value.strip(" \t")
                 secrets += secret_values([value])
         signing_secret = target.signing_secret.value if target.signing_secret else ""
-        self._keys = parse_signing_keys(signing_secret) if signing_secret else []
+        keys = parse_signing_keys(signing_secret) if signing_secret else []
+        self._signers = [hmac.new(key, digestmod="sha256") for key in keys]
+        self._client = HttpClient(name, target.timeout_ms, headers=headers, ca_file=target.ca_file)
+        self.descriptors = sockets_for(url)
         self._redactor = Redactor([*secrets, signing_secret.replace("whsec_", "")])
         if target.batch_size is not None:
             self.batch_count = target.batch_size
             self.batch_bytes = max(1, target.batch_bytes - target.batch_size - 1)  # Punctuation.
 
+    def body_bytes(self, delivery: Delivery) -> int:
+        return len(delivery.payload if self._target.batch_size is None else as_json(delivery))
+
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
         target = self._target
-        headers = self._headers.copy()
         if target.batch_size is None:
             (delivery,) = deliveries
             body = delivery.payload
-            headers.extend(id_headers(delivery.id))
+            headers = id_headers(delivery.id)
             try:
                 for header, path in self._paths.items():
                     if (text := path.select_text(delivery.event)) is not None:
@@ -65,9 +70,9 @@ class HttpSink(Sink):
             except Unsendable as error:
                 return [error.outcome]
         else:
-            body = b"[%b]" % b",".join(map(as_json, deliveries))
-            headers.extend(id_headers(_batch_id(deliveries, body)))
-        if self._keys:
+            body = as_json_array(deliveries)
+            headers = id_headers(_batch_id(deliveries, body))
+        if self._signers:
             self._sign(headers, body)
         try:
             answer = await self._client.request(target.method, self._url, headers, body)
@@ -78,18 +83,22 @@ class HttpSink(Sink):
     async def close(self) -> None:
         await self._client.close()
 
-    def _sign(self, headers: CIMultiDict[str], body: bytes) -> None:
+    def _sign(self, headers: dict[str, str], body: bytes) -> None:
         """Standard Webhooks. Receivers check the time against theirs, so it is the real one."""
         headers["webhook-timestamp"] = timestamp = str(int(time.time()))
-        signed = f"{headers['webhook-id']}.{timestamp}.".encode() + body
-        # hmac.digest is quicker alone, but gives up the GIL even for a short message.
-        digests = (hmac.new(key, signed, "sha256").digest() for key in self._keys)
-        headers["webhook-signature"] = " ".join(
-            "v1," + base64.b64encode(digest).decode() for digest in digests
-        )
+        start = f"{headers['webhook-id']}.{timestamp}.".encode()
+        signatures = []
+        for keyed in self._signers:
+            signer = keyed.copy()
+            signer.update(start)
+            signer.update(body)
+            signatures.append("v1," + base64.b64encode(signer.digest()).decode())
+        headers["webhook-signature"] = " ".join(signatures)
 
 
 def _batch_id(deliveries: Sequence[Delivery], body: bytes) -> str:
     """The same only for the same batch, so a receiver that drops repeats loses nothing."""
     members = [(delivery.id, delivery.batch, delivery.item) for delivery in deliveries]
-    return "batch_" + hashlib.sha256(repr(members).encode() + body).hexdigest()[:32]
+    digest = hashlib.sha256(repr(members).encode())
+    digest.update(body)
+    return "batch_" + digest.hexdigest()[:32]

@@ -12,7 +12,8 @@ import aiohttp
 
 from eventd.core.model import DELIVERED, Outcome, Verdict
 from eventd.targets.address_guard import AddressRefused
-from eventd.targets.failures import Redactor, failure, os_reason, timed_out
+from eventd.targets.error_chain import drop_tracebacks
+from eventd.targets.failures import Redactor, failure, is_shortage, os_reason, postponed, timed_out
 
 MAX_RETRY_AFTER_MS = 24 * 3_600_000
 MAX_QUOTED_BYTES = 4096
@@ -76,6 +77,9 @@ def judge_answer(answer: Answer, redactor: Redactor) -> Outcome:
 
 def judge_error(error: Exception, timeout_ms: int) -> Outcome:
     """aiohttp's own messages are never used: they quote the URL and the server's bytes."""
+    drop_tracebacks(error)
+    if is_shortage(error):
+        return postponed(error)
     if isinstance(error, TimeoutError):
         return timed_out(timeout_ms)
     if isinstance(refusal := getattr(error, "os_error", None), AddressRefused):

@@ -1,25 +1,27 @@
 """One target's HTTP connections: kept alive, verified, and bounded in time and bytes."""
 
 import asyncio
+import errno
 import math
-import socket
 import ssl
 import zlib
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache, partial
 from pathlib import Path
 
 import aiohttp
-from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.http import HttpProcessingError
 from yarl import URL
 
-from eventd.targets.address_guard import AddressGuard, AddressRefused
+from eventd.targets.address_guard import AddressGuard
+from eventd.targets.error_chain import drop_tracebacks
 from eventd.targets.http_answers import Answer, CaFileUnreadable
+from eventd.targets.http_connections import Dialling, Resolver, Response, dialling, open_socket
 from eventd.targets.workers import Workers
 
 MAX_ANSWER_BYTES = 64 * 1024
-NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError)
+PIECE_BYTES = 256 * 1024
+NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, MemoryError)
 _SUCCESS = Answer(200)
 
 
@@ -31,13 +33,16 @@ class HttpClient:
         name: str,
         timeout_ms: int,
         *,
+        headers: Mapping[str, str] | None = None,
         ca_file: Path | None = None,
         guard: AddressGuard | None = None,
     ) -> None:
+        """`headers` go with every request, and cost less than the same ones given to each."""
+        self._headers = headers
         self._timeout_s = timeout_ms / 1000
         self._ca_file = ca_file
         self._guard = guard
-        self._workers = Workers(name, 2)
+        self._workers = Workers(name, 2, keep_threads=False)
         self._session: aiohttp.ClientSession | None = None
 
     async def request(
@@ -45,7 +50,7 @@ class HttpClient:
         method: str,
         url: URL,
         headers: Mapping[str, str],
-        body: bytes | None,
+        body: bytes,
         *,
         need_body: bool = False,
         timeout_s: float | None = None,
@@ -53,9 +58,18 @@ class HttpClient:
         """Raises one of NETWORK_ERRORS only if no status arrived."""
         session = self._session or await self._open()
         timeout = session.timeout if timeout_s is None else _total_timeout(timeout_s)
-        response = await session.request(
-            method, url, headers=headers, data=body, allow_redirects=False, timeout=timeout
-        )
+        data: bytes | AsyncIterator[memoryview] = body
+        if len(body) > PIECE_BYTES:
+            data, headers = _pieces(body), {**headers, "Content-Length": str(len(body))}
+        dialling.set(dialled := Dialling())
+        try:
+            response = await session.request(
+                method, url, headers=headers, data=data, allow_redirects=False, timeout=timeout
+            )
+        except aiohttp.ClientConnectorError as error:
+            if dialled.ran_short:  # The address that went untried might have answered.
+                raise OSError(errno.EMFILE, "an address could not be tried") from error
+            raise
         try:
             if 200 <= response.status < 300 and not need_body and response.content.is_eof():
                 return _SUCCESS
@@ -79,9 +93,11 @@ class HttpClient:
                 connector=aiohttp.TCPConnector(
                     limit=0,  # The target's concurrency is the limit.
                     ssl=tls,
-                    resolver=_Resolver(self._workers, self._guard),
-                    socket_factory=partial(_guarded_socket, self._guard) if self._guard else None,
+                    resolver=Resolver(self._workers, self._guard),
+                    socket_factory=partial(open_socket, self._guard),
                 ),
+                headers=self._headers,
+                response_class=Response,
                 timeout=_total_timeout(self._timeout_s),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
@@ -97,12 +113,10 @@ def _total_timeout(timeout_s: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=timeout_s, ceil_threshold=math.inf)
 
 
-def _guarded_socket(guard: AddressGuard, address: aiohttp.AddrInfoType) -> socket.socket:
-    """Every connection starts here, even to an IP literal, which skips the resolver."""
-    family, kind, protocol, _, (host, *_) = address
-    if not guard.permits(str(host)):
-        raise AddressRefused
-    return socket.socket(family, kind, protocol)
+async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
+    """Written whole, a body is copied once to join it to its headers, and again to encrypt it."""
+    for start in range(0, len(body), PIECE_BYTES):
+        yield memoryview(body)[start : start + PIECE_BYTES]
 
 
 async def _read_answer(response: aiohttp.ClientResponse) -> Answer:
@@ -112,8 +126,10 @@ async def _read_answer(response: aiohttp.ClientResponse) -> Answer:
         while not whole and len(body) < MAX_ANSWER_BYTES:
             body += await response.content.read(MAX_ANSWER_BYTES - len(body))
             whole = response.content.at_eof()
-    except NETWORK_ERRORS:
-        pass  # The status has spoken.
+    except NETWORK_ERRORS as error:
+        drop_tracebacks(error)  # The status has spoken.
+    if not whole:
+        response.close()
     data = bytes(body)
     if response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate"):
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Either header.
@@ -136,37 +152,3 @@ def _trusting(ca_file: Path) -> ssl.SSLContext:
 @lru_cache(maxsize=64)
 def _shared_context(ca_file: Path, _modified_ns: int) -> ssl.SSLContext:
     return ssl.create_default_context(cafile=ca_file)
-
-
-class _Resolver(AbstractResolver):
-    """The loop's look-ups share a few threads, which one dead name server would fill."""
-
-    def __init__(self, workers: Workers, guard: AddressGuard | None) -> None:
-        self._workers = workers
-        self._guard = guard
-
-    async def resolve(
-        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
-    ) -> list[ResolveResult]:
-        look_up = partial(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM)
-        try:
-            found = await self._workers.run(look_up)
-        except UnicodeError:
-            raise socket.gaierror(socket.EAI_NONAME, "not a valid name") from None
-        if self._guard is not None:
-            # So that a permitted address being down is not reported as another one's refusal.
-            found = [info for info in found if self._guard.permits(str(info[4][0]))] or found
-        return [
-            ResolveResult(
-                hostname=host,
-                host=str(address[0]),
-                port=port,
-                family=address_family,
-                proto=protocol,
-                flags=socket.AI_NUMERICHOST | socket.AI_NUMERICSERV,
-            )
-            for address_family, _, protocol, _, address in found
-        ]
-
-    async def close(self) -> None:
-        """The threads are the client's to end."""

@@ -1,16 +1,21 @@
 """A connection's OAuth token: fetched with client credentials, shared, and renewed."""
 
 import asyncio
+import hashlib
 import math
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 from urllib.parse import urlencode
 
 import msgspec
+import orjson
 from multidict import CIMultiDict
 
+from eventd.config.targets import DestinationTarget
 from eventd.core.model import Outcome, Verdict
 from eventd.targets.destination_requests import ConnectionParameters, Endpoint, add_headers
 from eventd.targets.failures import Redactor, failure
@@ -18,6 +23,7 @@ from eventd.targets.http_answers import judge_answer, judge_error
 from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
 
 RENEW_WITHIN_S = 60
+KEPT_TOKENS = 4096  # Past this, the target that has been idle longest fetches a new one.
 
 
 class _Grant(msgspec.Struct):
@@ -25,8 +31,28 @@ class _Grant(msgspec.Struct):
     expires_in: float | None = None
 
 
+@dataclass(slots=True)
+class Token:
+    text: str = ""
+    renew_at_s: float = -math.inf
+
+
+def kept_token(name: str, target: DestinationTarget) -> Token:
+    """Outlives the sink, which is closed when idle. An edit of the connection starts afresh."""
+    connection = msgspec.to_builtins(target.connection)  # Its own repr hides the credentials.
+    settings = (name, connection, target.allow_networks, target.deny_networks)
+    return _kept_token(hashlib.sha256(repr(settings).encode()).digest())
+
+
+@lru_cache(maxsize=KEPT_TOKENS)
+def _kept_token(_settings_digest: bytes) -> Token:
+    return Token()
+
+
 class TokenSource:
-    def __init__(self, parameters: Mapping[str, Any], client: HttpClient, timeout_ms: int) -> None:
+    def __init__(
+        self, parameters: Mapping[str, Any], kept: Token, client: HttpClient, timeout_ms: int
+    ) -> None:
         """`parameters` are OAuthParameters. Raises Unsendable if they make no request."""
         self._client = client
         self._timeout_ms = timeout_ms
@@ -45,19 +71,20 @@ class TokenSource:
         form["client_id"] = credentials.get("ClientID", "")
         form["client_secret"] = secret = credentials.get("ClientSecret", "")
         if "json" in self._headers["Content-Type"]:
-            self._body = msgspec.json.encode(form | body.values)
+            self._body = orjson.dumps(form | body.values)
         else:
             self._body = urlencode(form | body.values).encode()
         self.secrets = [secret, *endpoint.secrets, *headers.secrets, *query.secrets, *body.secrets]
         self._fetching = asyncio.Lock()
         self._fetches = 0
         self._latest: str | Outcome = ""
-        self._renew_at_s = -math.inf
+        self._kept = kept
+        self.sockets = endpoint.sockets
 
     async def token(self) -> str | Outcome:
         """Those who ask during a fetch share its result, a failure included."""
-        if time.monotonic() < self._renew_at_s:
-            return self._latest
+        if time.monotonic() < self._kept.renew_at_s:
+            return self._kept.text
         fetches = self._fetches
         async with self._fetching:
             if fetches == self._fetches:
@@ -66,8 +93,8 @@ class TokenSource:
             return self._latest
 
     def discard(self, token: str) -> None:
-        if token == self._latest:  # A late refusal of an older token says nothing of this one.
-            self._renew_at_s = -math.inf
+        if token == self._kept.text:  # A late refusal of an older token says nothing of this one.
+            self._kept.renew_at_s = -math.inf
 
     async def _fetch(self) -> str | Outcome:
         asked_s = time.monotonic()
@@ -90,7 +117,8 @@ class TokenSource:
         if not re.fullmatch(r"[!-~]+", grant.access_token):
             return _no_token("the answer holds no usable access_token", "NO_PERMISSIONS")
         lifetime_s = math.inf if grant.expires_in is None else grant.expires_in
-        self._renew_at_s = asked_s + lifetime_s - RENEW_WITHIN_S
+        self._kept.text = grant.access_token
+        self._kept.renew_at_s = asked_s + lifetime_s - RENEW_WITHIN_S
         return grant.access_token
 
 

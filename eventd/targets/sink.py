@@ -15,6 +15,7 @@ class Sink(ABC):
     batch_bytes = 1024 * 1024  # ...and the most payload, unless a single one is larger.
     gather_s = 0.0  # After a send that was not full, how long to let the next one fill.
     may_be_cut_short = True  # By an edit of the target. A shutdown cuts any attempt short.
+    must_stay_open: bool = False  # The other end would notice a close. A `send` may change this.
     descriptors = 1  # The most that one `send` opens. The sink may keep them until `close`.
 
     def body_bytes(self, delivery: Delivery) -> int:
@@ -30,4 +31,7 @@ class Sink(ABC):
         """
 
     async def close(self) -> None:  # noqa: B027 - most sinks hold nothing
-        """Release connections and files. No `send` is running."""
+        """Release connections and files. No `send` is running.
+
+        A blocking call that still hangs after a second gives back what it holds when it returns.
+        """

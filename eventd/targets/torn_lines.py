@@ -8,13 +8,15 @@ from pathlib import Path
 
 import msgspec
 
+from eventd.targets.failures import is_shortage
+
 LONGEST_LINE_BYTES = 16 * 1024 * 1024
 _HEADER = struct.Struct("<QQQ")  # The file's inode, and the write's offset and length.
 _ENVELOPE_START = b'{"version":"0","id":"'
 
 
 class WriteNote:
-    """A copy of the write in progress, kept in the data directory until a clean stop.
+    """A copy of the write in progress, kept in the data directory until the file is closed.
 
     It is synced only when made: it outlives a killed process, but after a power cut it may
     tell of an earlier write. It is a help, not a need, so its own failures are ignored; the
@@ -44,7 +46,9 @@ class WriteNote:
         try:
             note = self._path.read_bytes()
             inode, start, length = _HEADER.unpack_from(note)
-        except (OSError, struct.error):
+        except (OSError, struct.error) as error:
+            if is_shortage(error):
+                raise  # The next append looks again, if this one writes nothing.
             return None
         if inode != file.st_ino or not start < file.st_size:
             return None

@@ -4,8 +4,10 @@ import asyncio
 import queue
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import Any, TypeAlias, TypeVar
+
+from eventd.targets.error_chain import drop_tracebacks
 
 T = TypeVar("T")
 IDLE_S = 60.0
@@ -22,42 +24,49 @@ class Workers:
     returns, and callers wait for a place on the event loop, where they can time out.
     """
 
-    def __init__(self, name: str, limit: int) -> None:
+    def __init__(self, name: str, limit: int, *, keep_threads: bool = True) -> None:
+        """Without `keep_threads`, each ends with its call, which suits calls that are rare."""
         self._name = name
         self._limit = limit
         self._places = asyncio.Semaphore(limit)
         self._idle: list[_Inbox] = []
+        self._running = 0
+        self._keep_threads = keep_threads
         self._closed = False
 
     async def run(self, call: Callable[[], T]) -> T:
         """Cancelled, a call that has begun runs on, and its result is dropped."""
         await self._places.acquire()
+        self._closed = False
         loop = asyncio.get_running_loop()
         try:
             inbox = self._idle.pop() if self._idle else self._start(loop)
-        except RuntimeError as error:
+        except (RuntimeError, MemoryError) as error:
             self._places.release()
             raise OSError("cannot start a thread") from error
         future: asyncio.Future[T] = loop.create_future()
+        self._running += 1
         inbox.put((call, future))
         return await future
 
-    async def close(self, last_call: Callable[[], object] | None = None) -> None:
-        """Wait briefly for abandoned calls, then for `last_call`. What still hangs is left."""
-        if self._closed:
-            return
+    async def close(self) -> None:
+        """Wait briefly for abandoned calls. One that still hangs keeps its thread and its place.
+
+        A later `run` starts threads again.
+        """
         try:
-            with suppress(OSError):
-                async with asyncio.timeout(CLOSE_WAIT_S):
-                    for _ in range(self._limit):
-                        await self._places.acquire()
-                    if last_call is not None:
-                        self._places.release()
-                        await self.run(last_call)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(CLOSE_WAIT_S), AsyncExitStack() as places:
+                    for _ in range(self._limit if self._running else 0):
+                        await places.enter_async_context(self._places)
         finally:
-            self._closed = True
-            while self._idle:
-                self._idle.pop().put(None)
+            self.end_threads()
+
+    def end_threads(self) -> None:
+        """The idle ones at once, and the others as their calls return."""
+        self._closed = True
+        while self._idle:
+            self._idle.pop().put(None)
 
     def _start(self, loop: asyncio.AbstractEventLoop) -> _Inbox:
         inbox: _Inbox = queue.SimpleQueue()
@@ -95,14 +104,16 @@ class Workers:
     def _finish(
         self, inbox: _Inbox, future: asyncio.Future[Any], result: object, error: Exception | None
     ) -> None:
-        if self._closed:
+        if self._closed or not self._keep_threads:
             inbox.put(None)
         else:
             self._idle.append(inbox)
+        self._running -= 1
         self._places.release()
         if future.cancelled():
-            return
-        if error is None:
+            if error is not None:
+                drop_tracebacks(error)
+        elif error is None:
             future.set_result(result)
         else:
             future.set_exception(error)

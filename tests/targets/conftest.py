@@ -1,6 +1,8 @@
 import socket
+import ssl
 
 import pytest
+import trustme
 import uvloop
 
 from eventd.targets.factory import open_sink
@@ -45,3 +47,20 @@ def refusing_url():
     with socket.socket() as bound:
         bound.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{bound.getsockname()[1]}"
+
+
+@pytest.fixture
+def silent_url():
+    """A port that takes connections and never reads them. They use no descriptor of ours."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """A server's context, and the ca_file that trusts it."""
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(ca_file := str(tmp_path / "ca.pem"))
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context, ca_file

@@ -2,9 +2,11 @@
 
 import asyncio
 import json
+import os
+import resource
 import socket
 import struct
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,6 +43,26 @@ async def until(condition):
 
 def open_descriptors():
     return len(list(Path("/proc/self/fd").iterdir()))
+
+
+@contextmanager
+def spare_descriptors(count):
+    """Lower the process's limit, and take all but `count` of the descriptors under it."""
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    highest = max(int(path.name) for path in Path("/proc/self/fd").iterdir())
+    resource.setrlimit(resource.RLIMIT_NOFILE, (highest + count + 2, limits[1]))
+    taken = []
+    try:
+        with suppress(OSError):
+            while True:
+                taken.append(os.open(os.devnull, os.O_RDONLY))
+        for _ in range(count):
+            os.close(taken.pop())
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        for fd in taken:
+            os.close(fd)
 
 
 @dataclass
