@@ -46,5 +46,5 @@ def steered(event: bytes, keys: dict[str, str]) -> bytes:
 
 
 def _string(text: str) -> Raw:
-    # An argument that is not UTF-8 goes through, for the daemon to refuse.
+    # Only `json` lets an argument that is not UTF-8 through, for the daemon to refuse.
     return Raw(json.dumps(text, ensure_ascii=False).encode(errors="surrogateescape"))

@@ -22,6 +22,7 @@ def warn(text: str) -> None:
 
 
 def emit(value: object) -> None:
+    # orjson would refuse the lone surrogates in a file's name that is not UTF-8.
     emit_lines([json.dumps(value, ensure_ascii=False, separators=(",", ":")) + "\n"])
 
 

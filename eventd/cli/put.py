@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 
 from eventd.cli import options
@@ -16,6 +15,7 @@ from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCa
 from eventd.cli.output import Failure, counted, emit, emit_lines, is_interactive, warn
 from eventd.cli.records import Record, RecordReader
 from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection
+from eventd.client.replies import read_reply
 from eventd.config import paths
 from eventd.core.terminal import escape_controls
 from eventd.core.units import LAST_MS, format_time
@@ -116,15 +116,15 @@ class _Answers:
     def take(self, replies: list[bytes]) -> None:
         for line in replies:
             self._refuse_broken()
-            record, reply = self.waiting.popleft(), msgspec.json.decode(line)
-            if "id" not in reply:
-                self._refuse(record, reply["error"], reply["message"])
+            record, reply = self.waiting.popleft(), read_reply(line)
+            if reply.id is None:
+                self._refuse(record, reply.error, reply.message)
                 continue
             self.accepted += 1
             if self._quiet:
                 continue
-            self._unwritten.append(line.decode() if self._as_json else escape_controls(reply["id"]))
-            if "duplicate" in reply and not self._as_json:
+            self._unwritten.append(line.decode() if self._as_json else escape_controls(reply.id))
+            if reply.duplicate and not self._as_json:
                 warn(f"{record.place}: a duplicate, so it was not published again")
         self._refuse_broken()
         self._write()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+import orjson
 import typer
 
 from eventd.cli import display, options
@@ -168,6 +169,6 @@ def _report_saved(daemon: ControlClient, name: str, group: str, as_json: bool) -
     if as_json:
         emit_lines([line])
         return
-    saved = msgspec.json.decode(line)
+    saved = orjson.loads(line)
     outlook = f"it next fires at {saved['next']}" if saved["next"] else f"it is {saved['state']}"
     say(f"Saved {name}; {outlook}.")

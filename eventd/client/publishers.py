@@ -20,6 +20,7 @@ from eventd.client.events import (
     unanswered,
     unreachable,
 )
+from eventd.client.replies import read_reply
 from eventd.config import paths
 
 __all__ = ["AsyncClient", "Client", "DaemonUnavailable", "EventRefused"]
@@ -27,6 +28,7 @@ __all__ = ["AsyncClient", "Client", "DaemonUnavailable", "EventRefused"]
 _Event: TypeAlias = Mapping[str, Any] | str | bytes
 _Path: TypeAlias = str | os.PathLike[str] | None
 
+# orjson would refuse a Decimal, and an integer of over 64 bits.
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -206,8 +208,8 @@ def _as_json(event: _Event) -> bytes:
 
 def _results(replies: list[bytes]) -> list[str | Exception]:
     return [
-        reply["id"] if "id" in reply else EventRefused(reply["error"], reply["message"])
-        for reply in map(msgspec.json.decode, replies)
+        EventRefused(reply.error, reply.message) if reply.id is None else reply.id
+        for reply in map(read_reply, replies)
     ]
 
 

@@ -66,11 +66,13 @@ class PrivateDaemon:
 
     def delivered(self, target: str) -> list[Any]:
         """Wait, then return a target's payloads so far, in order: parsed if JSON, else as text."""
-        files = json.loads((self._directory / "targets.json").read_text())
+        import orjson
+
+        files = orjson.loads((self._directory / "targets.json").read_bytes())
         if target not in files:
             raise LookupError(f"{target!r} is not among the recorded targets: {', '.join(files)}")
         self.wait()
-        path = Path(files[target])
+        path = self._directory / files[target]
         return list(map(_parsed, path.read_bytes().splitlines())) if path.exists() else []
 
     def dead_letters(self) -> list[dict[str, Any]]:
@@ -126,6 +128,6 @@ def start_eventd(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Priv
 
 def _parsed(line: bytes) -> Any:
     try:
-        return json.loads(line)
+        return json.loads(line)  # orjson would round an integer of over 64 bits.
     except ValueError:
         return line.decode()

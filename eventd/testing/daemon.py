@@ -4,7 +4,6 @@ Arguments: that directory, the configuration, where its relative paths start, an
 targets to leave as they are.
 """
 
-import json
 import os
 import signal
 import sys
@@ -12,6 +11,8 @@ import threading
 import tomllib
 from pathlib import Path
 from typing import Any
+
+import orjson
 
 from eventd.config.load import Config, read_config
 from eventd.config.values import ConfigError, Converter, suggestion
@@ -34,9 +35,9 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str]) ->
     targets: dict[str, dict[str, Any]] = document.get("targets", {})
     for number, (name, table) in enumerate(targets.items()):
         if name not in real and table["type"] != "bus":
-            files[name] = str(directory / f"target-{number}.jsonl")
-            targets[name] = {"type": "file", "path": files[name]}
-    (directory / "targets.json").write_text(json.dumps(files))
+            files[name] = f"target-{number}.jsonl"
+            targets[name] = {"type": "file", "path": str(directory / files[name])}
+    (directory / "targets.json").write_bytes(orjson.dumps(files))
     for key in _SHARED_SETTINGS:
         document.get("daemon", {}).pop(key, None)
     for section in ("api", "aws"):
