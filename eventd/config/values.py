@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from eventd.core.error_text import read_invalid
 from eventd.core.units import parse_duration_ms, parse_size, parse_time_ms, shorten
 
 T = TypeVar("T")
@@ -147,19 +148,15 @@ class Converter:
 
 def describe_invalid(error: Exception, kind: object, key: str) -> str:
     """Reword one of msgspec's messages as "key.path: what is wrong"."""
-    message, _, place = str(error).partition(" - at `$")
-    place = key + place.rstrip("`").replace("[...]", "")
-    fields = getattr(kind, "__struct_encode_fields__", ())
-    if found := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        place, message = (
-            f"{place}.{shorten(found[1])}",
-            "unknown key" + suggestion(found[1], fields),
-        )
-    elif found := re.fullmatch(r"Object missing required field `(.*)`", message):
-        place, message = f"{place}.{found[1]}", "is required"
-    elif message.startswith(("Expected", "Invalid enum")):
-        message = message.replace(" | null", "").replace("Invalid enum", "unknown")
-        message = re.sub(r"`(\w+)`", lambda word: _TYPE_WORDS.get(word[1], word[1]), message)
-        message = message[0].lower() + message[1:]
+    invalid = read_invalid(error)
+    place = key + invalid.path
+    if invalid.unknown_key is not None:
+        known = getattr(kind, "__struct_encode_fields__", ())
+        place = f"{place}.{shorten(invalid.unknown_key)}"
+        message = "unknown key" + suggestion(invalid.unknown_key, known)
+    elif invalid.missing_key is not None:
+        place, message = f"{place}.{invalid.missing_key}", "is required"
+    else:
+        message = invalid.reworded(_TYPE_WORDS)
     place = place.lstrip(".")
     return f"{place}: {message}" if place else message

@@ -3,7 +3,6 @@
 `detail` is carried as raw bytes, never re-encoded, so its numbers keep their spelling.
 """
 
-import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ import msgspec
 import orjson
 from msgspec import Meta, Raw, Struct
 
+from eventd.core.error_text import Invalid, is_nested_too_deep, read_invalid
 from eventd.core.model import DEFAULT_BUS, Event, Refused
 from eventd.core.rawjson import skim, why_malformed
 from eventd.core.units import LAST_MS, format_time, parse_time_ms, shorten
@@ -162,7 +162,7 @@ def parse_body(body: bytes) -> dict[str, Any] | Refused:
     try:
         fields: dict[str, Any] = orjson.loads(body)
     except orjson.JSONDecodeError as error:
-        if "depth" in error.msg or "recursion" in error.msg:
+        if is_nested_too_deep(error):
             return _TOO_DEEP
         return Refused("MalformedJson", f"detail is not valid JSON: {error.msg}")
     if type(fields["detail"]) is not dict:
@@ -260,18 +260,21 @@ def _refusal(error: Exception, text: bytes) -> Refused:
         return Refused("MalformedJson", "the event is not valid UTF-8")
     if not isinstance(error, msgspec.ValidationError):
         return Refused("MalformedJson", why_malformed(error, text))
-    message, _, place = str(error).partition(" - at `$.")
-    place = place.rstrip("`") or "the event"
-    if found := re.fullmatch(r"Object missing required field `(.*)`", message):
-        message = f"{found[1]} is missing"
-    elif found := re.fullmatch(r"Object contains unknown field `(.*)`", message, re.DOTALL):
-        message = f'unknown key "{shorten(found[1])}"; your own fields go inside detail'
-    elif found := re.fullmatch(r"Expected `(\w+).*`, got `(\w+)`", message):
-        wanted, given = (_TYPE_WORDS.get(word, word) for word in found.groups())
-        message = f"{place} must be {wanted}, not {given}"
-    elif found := re.fullmatch(r"Expected `str` of length (<=|>=) (\d+)", message):
-        problem = "is empty" if found[1] == ">=" else f"is longer than {found[2]} characters"
-        message = f"{place} {problem}"
-    else:
-        message = f"{place}: {message}"
-    return Refused("InvalidEvent", message)
+    return Refused("InvalidEvent", _describe(read_invalid(error)))
+
+
+def _describe(invalid: Invalid) -> str:
+    place = invalid.path.removeprefix(".") or "the event"
+    match invalid:
+        case Invalid(missing_key=str(key)):
+            return f"{key} is missing"
+        case Invalid(unknown_key=str(key)):
+            return f'unknown key "{shorten(key)}"; your own fields go inside detail'
+        case Invalid(wanted_type=str(wanted), given_type=str(given)):
+            wanted, given = (_TYPE_WORDS.get(word, word) for word in (wanted, given))
+            return f"{place} must be {wanted}, not {given}"
+        case Invalid(min_length=1):
+            return f"{place} is empty"
+        case Invalid(max_length=int(limit)):
+            return f"{place} is longer than {limit} characters"
+    return f"{place}: {invalid.reason}"

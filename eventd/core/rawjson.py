@@ -1,11 +1,13 @@
 """Take valid JSON apart without parsing its values, so that `1.10` stays `1.10`."""
 
-import json
+import json  # Only `json` reads a string that holds a lone surrogate.
 import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import msgspec
+
+from eventd.core.error_text import is_truncated, malformed_reason
 
 _STRING = rb'"((?:[^"\\]++|\\.)*+)"'
 _STRINGS = re.compile(_STRING)
@@ -21,9 +23,9 @@ skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 def why_malformed(error: Exception, text: bytes) -> str:
     """The decoder's words for half a surrogate pair do not say what it is."""
-    if "truncated" in str(error) and _ENDS_IN_HALF_A_PAIR.search(text[-11:]):
+    if is_truncated(error) and _ENDS_IN_HALF_A_PAIR.search(text[-11:]):
         return "JSON is malformed: it ends with half of a surrogate pair"
-    return str(error).replace("end of hex escape", r"end of a \u escape or surrogate pair")
+    return malformed_reason(error)
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from functools import cached_property
 from urllib.parse import quote, quote_plus
 
 from eventd.config.values import Secret
+from eventd.core.error_text import is_out_of_threads
 from eventd.core.model import Outcome, Verdict
 from eventd.core.units import format_duration, shorten
 from eventd.targets.error_chain import error_chain
@@ -80,7 +81,7 @@ def _lacking(error: BaseException) -> str | None:
         match link:
             case MemoryError() | socket.gaierror(errno=socket.EAI_MEMORY):
                 return "memory"
-            case RuntimeError(args=("can't start new thread",)):
+            case RuntimeError() if is_out_of_threads(link):
                 return "threads"
             case ssl.SSLError():
                 pass  # Its errno is OpenSSL's, not the system's.

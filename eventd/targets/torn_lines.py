@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from eventd.core.error_text import is_truncated
 from eventd.targets.failures import is_shortage
 
 LONGEST_LINE_BYTES = 16 * 1024 * 1024
@@ -81,5 +82,5 @@ def _is_torn_envelope(tail: bytes) -> bool:
         if text.startswith(_ENVELOPE_START):
             msgspec.json.decode(text, type=msgspec.Raw)
     except (msgspec.DecodeError, RecursionError) as error:
-        return "truncated" in str(error)
+        return is_truncated(error)
     return False
