@@ -5,12 +5,14 @@ from eventd.core.patterns.model import Pattern, PatternError, uses_wildcard
 from eventd.core.patterns.parse import parse_pattern
 from eventd.core.patterns.reference import matches
 from eventd.core.patterns.ruleset import RuleSet
+from eventd.core.patterns.stepped import SteppedRuleSet
 
 __all__ = [
     "Miss",
     "Pattern",
     "PatternError",
     "RuleSet",
+    "SteppedRuleSet",
     "first_miss",
     "matches",
     "parse_pattern",
