@@ -3,8 +3,8 @@
 from eventd.core.patterns.explain import Miss, first_miss
 from eventd.core.patterns.model import Pattern, PatternError, uses_wildcard
 from eventd.core.patterns.parse import parse_pattern
-from eventd.core.patterns.reference import matches
 from eventd.core.patterns.ruleset import RuleSet
+from eventd.core.patterns.single import matches
 from eventd.core.patterns.stepped import SteppedRuleSet
 
 __all__ = [

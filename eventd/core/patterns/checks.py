@@ -11,31 +11,38 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
+from eventd.core.patterns import effort
 from eventd.core.patterns.codegen import FunctionBuilder
+from eventd.core.patterns.effort import Overrun, Room, fits, reads_whole_text, room_of, tries
 from eventd.core.patterns.leaves import elements, holds_alone, spellings
 from eventd.core.patterns.model import Clause, Condition, Path, exact_key
 from eventd.core.patterns.reference import holds
 
-# Larger clauses go to the reference matcher, since compiling them would be slow.
+# Larger clauses are left to a survey, since compiling or running them would be slow.
 MAX_GENERATED_CONDITIONS = 64
 MAX_GENERATED_DEPTH = 12
+MAX_GENERATED_KEYS = 256  # In all the paths together.
+MAX_GENERATED_TRIES = 1024
+MAX_UNCOUNTED_CONDITIONS = 6  # Compiling for more in the middle of a match takes all its room.
+COMPILE_WORK = 300  # For each key of each path, if no rule had that shape before.
 MAX_COMPARED_STRINGS = 3  # Comparing with this many is quicker than hashing.
 
 # Given the event, the check itself, and a list for any further checks that the event calls for.
-Test = Callable[[Any, "Check", list[Any]], bool | None]
+# Only a probe adds to the list. To other tests it is their Room, and they may raise Overrun.
+Test = Callable[[Any, "Check", Any], bool | None]
 
 
 class Check:
     """Whether a clause holds.
 
-    Call it as `check.test(event, check, [])`: checks with the same work to do share one function.
+    Call it as `check.test(event, check, room)`: checks with the same work to do share one function.
     """
 
     __slots__ = ("_proven", "_splits", "clause", "test")
 
     def __init__(self, clause: Clause) -> None:
         self.clause = clause
-        self.test: Test = _by_reference
+        self.test: Test = _too_large
         self._proven: Clause = ()
         self._splits: dict[Path, _Split | None] | None = None
 
@@ -44,29 +51,49 @@ class Check:
         self.test, self._proven, self._splits = _test_for(self.clause, proven), proven, None
         return self
 
-    def by_reference(self, event: Any) -> bool:
+    def compile_work(self) -> int:
+        if self.test is _too_large:
+            return 10 * len(self.clause)
+        return COMPILE_WORK * min(MAX_GENERATED_KEYS, sum([len(c.path) for c in self.clause]))
+
+    def by_reference(self, event: Any, room: Room) -> bool:
+        if not fits(event, room_of(room) // (1 + sum(tries(c.operators) for c in self.clause))):
+            raise Overrun
         return holds(self.clause, event)
 
-    def with_array(self, event: Any, fork: Path, array: list[Any]) -> bool:
+    def with_array(self, event: Any, fork: Path, array: list[Any], shared: Room) -> bool:
         """The answer when `fork` is an array that only plain objects lead to."""
+        room = room_of(shared)
+        if len(array) > room:
+            raise Overrun
         if self._splits is None:
             self._splits = {}
         if fork not in self._splits:
             self._splits[fork] = self._split(fork)
+            if len(self.clause) > MAX_UNCOUNTED_CONDITIONS:
+                raise Overrun
         split = self._splits[fork]
         if split is None:
-            return holds(self.clause, event)
-        outside, inside, bypasses = split
+            return self.by_reference(event, room)
+        outside, inside, bypasses, cost = split
         holder = event
         for key, dotted_keys in bypasses:
             for dotted_key in dotted_keys:
                 if dotted_key in holder:
-                    return holds(self.clause, event)
+                    return self.by_reference(event, room)
             holder = holder[key]
-        if outside.test(event, outside, []):
-            for element in elements(array) if list in map(type, array) else array:
-                if isinstance(element, dict) and inside.test(element, inside, []):
+        if not array or not outside.test(event, outside, room):
+            return False
+        room //= len(array)
+        if room < cost:
+            raise Overrun
+        test = inside.test
+        for element in array:
+            if isinstance(element, dict):
+                if test(element, inside, room):
                     return True
+            elif type(element) is list and _any_within(element, inside, room // cost):
+                return True
         return False
 
     def _split(self, fork: Path) -> "_Split | None":
@@ -89,58 +116,74 @@ class _Split(NamedTuple):
     bypasses: list[
         tuple[str, set[str]]
     ]  # Each key to the fork, and dotted ones that reach past it.
+    cost: int  # The room that an element takes.
+
+
+def _any_within(array: list[Any], check: Check, room: int) -> bool:
+    if not fits(array, room):
+        raise Overrun
+    return any(isinstance(item, dict) and check.test(item, check, room) for item in elements(array))
 
 
 @lru_cache(maxsize=1024)
-def _within(fork: Path, inside: Clause) -> tuple[Check, list[tuple[str, set[str]]]]:
+def _within(fork: Path, inside: Clause) -> tuple[Check, list[tuple[str, set[str]]], int]:
     tails = {tail for condition in inside for tail in spellings(condition.path)}
-    return Check(inside).compile(), [
+    bypasses = [
         (key, {".".join((*fork[depth:], tail)) for tail in tails}) for depth, key in enumerate(fork)
     ]
+    cost = 1 + sum(1 + tries(condition.operators) for condition in inside) // 4
+    return Check(inside).compile(), bypasses, cost
 
 
 _tests: WeakValueDictionary[tuple[Clause, tuple[Path, ...]], Test] = WeakValueDictionary()
 
 
 def _test_for(clause: Clause, proven: Clause) -> Test:
-    if len(clause) > MAX_GENERATED_CONDITIONS or any(
-        len(condition.path) > MAX_GENERATED_DEPTH for condition in clause
+    depths = [len(condition.path) for condition in clause]
+    if (
+        len(depths) > MAX_GENERATED_CONDITIONS
+        or max(depths, default=0) > MAX_GENERATED_DEPTH
+        or sum(depths) > MAX_GENERATED_KEYS
     ):
-        return _by_reference
+        return _too_large
     passing = Counter(c.path[:end] for c in clause for end in range(1, len(c.path) + 1))
     forks = tuple(sorted(path for path, count in passing.items() if count > 1))
     remaining = tuple(sorted((c for c in clause if c not in proven), key=lambda c: c.path))
     test = _tests.get((remaining, forks))
     if test is None:
+        if sum([tries(condition.operators) for condition in remaining]) > MAX_GENERATED_TRIES:
+            return _too_large
         test = _tests[remaining, forks] = _compile(remaining, forks)
     return test
 
 
-def _by_reference(event: Any, check: Check, found: list[Any]) -> bool:
-    return holds(check.clause, event)
+def _too_large(event: Any, check: Check, room: Room) -> bool:
+    raise Overrun
 
 
 def _compile(conditions: Clause, forks: tuple[Path, ...]) -> Test:
-    code = FunctionBuilder("event", "check", "found")
+    code = FunctionBuilder("event", "check", "room")
     objects: dict[Path, str] = {(): "event"}  # The variable that holds the object at each path.
     for fork in forks:
         if dotted := [
             code.has_any(objects[fork[:depth]], [".".join(fork[depth:])])
             for depth in range(len(fork) - 1)
         ]:
-            code.line(f"if {' or '.join(dotted)}: return check.by_reference(event)")
+            code.line(f"if {' or '.join(dotted)}: return check.by_reference(event, room)")
         value = objects[fork] = code.assign(f"{objects[fork[:-1]]}.get({code.bind(fork[-1])})")
         with code.block(f"if not isinstance({value}, dict)"):
             with code.block(f"if type({value}) is list"):
-                code.line(f"return check.with_array(event, {code.bind_rare(fork)}, {value})")
+                code.line(f"return check.with_array(event, {code.bind_rare(fork)}, {value}, room)")
             code.line(f"{value} = NOTHING")
     for condition in conditions:
-        _write_condition(code, condition, objects)
+        _write_condition(code, condition, objects, len(conditions))
     code.line("return True")
     return code.build()
 
 
-def _write_condition(code: FunctionBuilder, condition: Condition, objects: dict[Path, str]) -> None:
+def _write_condition(
+    code: FunctionBuilder, condition: Condition, objects: dict[Path, str], sharing: int
+) -> None:
     path = condition.path
     start = max(depth for depth in range(len(path)) if path[:depth] in objects)
     holders = [objects[path[:depth]] for depth in range(start + 1)]
@@ -160,10 +203,14 @@ def _write_condition(code: FunctionBuilder, condition: Condition, objects: dict[
         elsewhere.append(
             has_dotted if depth <= start else f"isinstance({holder}, dict) and ({has_dotted})"
         )
+    if condition.operators and reads_whole_text(condition):
+        too_long = f"len({value}) > {effort.LONG_TEXT_CHARS}"
+        code.line(f"if type({value}) is str and {too_long}: raise Overrun")
     with code.block(f"if not ({_accepted(code, condition, value)})"):
         with code.block(f"if {' or '.join(elsewhere)}"):
-            alone = code.bind_rare(partial(holds_alone, condition))
-            code.line(f"if not {alone}(event): return False")
+            cost = sharing + tries(condition.operators)
+            alone = code.bind_rare(partial(holds_alone, condition, cost))
+            code.line(f"if not {alone}(event, room): return False")
         with code.block(f"elif not isinstance({value}, dict)" if condition.or_absent else "else"):
             code.line("return False")
 

@@ -11,10 +11,11 @@ from types import CodeType, FunctionType
 from typing import Any
 from weakref import WeakValueDictionary
 
+from eventd.core.patterns.effort import Overrun
 from eventd.core.patterns.model import LEAF_TYPES, NUMBERS
 
 # NOTHING stands for a missing field: like one, an empty object holds no leaf.
-_GLOBALS = {"NOTHING": {}, "NUMBERS": NUMBERS, "LEAF_TYPES": LEAF_TYPES}
+_GLOBALS = {"NOTHING": {}, "NUMBERS": NUMBERS, "LEAF_TYPES": LEAF_TYPES, "Overrun": Overrun}
 _MAX_SEPARATE_KEYS = 3  # Past this, one set operation is quicker than a look-up for each.
 _key_sets: WeakValueDictionary[tuple[str, ...], frozenset[str]] = WeakValueDictionary()
 

@@ -3,9 +3,12 @@
 import heapq
 from bisect import bisect_left
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import filterfalse
 from typing import Any, assert_never
 
-from eventd.core.patterns.leaves import holds_alone, leaves_at, values_at
+from eventd.core.patterns.effort import finish
+from eventd.core.patterns.leaves import leaves_at, values_at
 from eventd.core.patterns.model import (
     NUMBERS,
     AnythingBut,
@@ -22,11 +25,13 @@ from eventd.core.patterns.model import (
     Prefix,
     Suffix,
     Wildcard,
+    common_conditions,
 )
-from eventd.core.patterns.reference import holds, matches
+from eventd.core.patterns.survey import Survey
 from eventd.core.patterns.wording import MAX_SHOWN_ITEMS, show, show_path
 
 MAX_SHOWN_BRANCHES = 3
+MAX_EXAMINED_CONDITIONS = 4096  # In looking for branches that miss for different reasons.
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,69 +42,77 @@ class Miss:
 
 def first_miss(pattern: Pattern, event: Any) -> Miss | None:
     """The first field, in the pattern's order, that keeps the event from matching, if any does."""
-    if matches(pattern, event):
-        return None
     if not isinstance(event, dict):
         return Miss("", f"the event is {_describe(event)}, not an object")
-    first, *others = pattern.clauses
-    if others:
-        outside_or = set(first).intersection(*others)
-        for condition in first:
-            required = condition in outside_or and not condition.or_absent
-            if required and not holds_alone(condition, event):
-                return _field_miss(condition, event)
+    inquiry, clauses = _Inquiry(event), pattern.clauses
+    if finish(inquiry.survey.any_holds(clauses)):
+        return None
+    if len(clauses) > 1:
+        required = tuple(c for c in common_conditions(clauses) if not c.or_absent)
+        if not inquiry.holds(required):
+            return inquiry.clause_miss(required)
     misses: dict[Miss, None] = {}
-    for clause in pattern.clauses:
-        misses[_clause_miss(clause, event)] = None
-        if len(misses) > MAX_SHOWN_BRANCHES:
+    examined, cut_short = 0, False
+    for clause in clauses:
+        miss = inquiry.clause_miss(clause)
+        too_many = miss not in misses and len(misses) == MAX_SHOWN_BRANCHES
+        if cut_short := too_many or examined > MAX_EXAMINED_CONDITIONS:
             break
+        misses[miss] = None
+        examined += len(clause)
     leading = next(iter(misses))
-    if len(misses) == 1:
+    if len(misses) == 1 and not cut_short:
         return leading
     reasons = [f"({number}) {miss.reason}" for number, miss in enumerate(misses, 1)]
-    if len(reasons) > MAX_SHOWN_BRANCHES:
-        reasons[-1] = "and so on"
+    if cut_short:
+        reasons.append("and so on")
     return Miss(leading.path, "no branch of $or matches: " + "; ".join(reasons))
 
 
-def _clause_miss(clause: Clause, event: Any) -> Miss:
-    alone = {condition: holds_alone(condition, event) for condition in clause}
-    passing = tuple(condition for condition in clause if alone[condition])
-    for condition in clause:
-        if alone[condition]:
-            continue
-        # A field present somewhere may yet be absent from the element that the others pick.
-        beside = _sharing_an_array(condition, passing, event) if condition.or_absent else ()
+class _Inquiry:
+    """Questions about one event. Clauses repeat one another, so the answers are kept."""
+
+    def __init__(self, event: dict[str, Any]) -> None:
+        self.survey = Survey(event)
+        self._field_miss = cache(partial(_field_miss, event=event))
+        self._has_array = cache(lambda path: list in map(type, values_at(event, path)))
+        self._holds_alone = cache(lambda condition: self.holds((condition,)))
+
+    def holds(self, clause: Clause) -> bool:
+        return finish(self.survey.holds(clause))
+
+    def clause_miss(self, clause: Clause) -> Miss:
+        passing = tuple(filter(self._holds_alone, clause))
+        failing = tuple(filterfalse(self._holds_alone, clause))
+        for condition in failing:
+            # A field present somewhere may yet be absent from the element that the others pick.
+            if not (condition.or_absent and self._sharing_an_array(condition, passing)):
+                return self._field_miss(condition)
+
+        # Each could hold by itself, so find the first that cannot hold with those before it.
+        ordered = passing + failing
+        ends = range(1, len(ordered) + 1)
+        place = bisect_left(ends, True, key=lambda end: not self.holds(ordered[:end]))
+        culprit = ordered[place]
+        beside = self._sharing_an_array(culprit, ordered[:place])
         if not beside:
-            return _field_miss(condition, event)
+            return self._field_miss(culprit)
+        array = show_path(self._outermost_array(culprit.path))
+        shown = [show_path(other.path) for other in beside[:MAX_SHOWN_ITEMS]]
+        names = _listed(shown, len(beside), "and")
+        problem = "is present in" if culprit.or_absent else "matches, but not in"
+        return Miss(
+            ".".join(culprit.path),
+            f"{show_path(culprit.path)} {problem} the same element of {array} as {names}; "
+            f"the rule wants {_wanted(culprit)} in that element",
+        )
 
-    # Each could hold by itself, so find the first that cannot hold with those before it.
-    ordered = passing + tuple(condition for condition in clause if not alone[condition])
-    place = bisect_left(range(len(ordered)), True, key=lambda n: not holds(ordered[: n + 1], event))
-    culprit = ordered[place]
-    beside = _sharing_an_array(culprit, ordered[:place], event)
-    if not beside:
-        return _field_miss(culprit, event)
-    array = show_path(_outermost_array(culprit.path, event))
-    names = _listed([show_path(other.path) for other in beside], len(beside), "and")
-    problem = "is present in" if culprit.or_absent else "matches, but not in"
-    return Miss(
-        ".".join(culprit.path),
-        f"{show_path(culprit.path)} {problem} the same element of {array} as {names}; "
-        f"the rule wants {_wanted(culprit)} in that element",
-    )
+    def _outermost_array(self, path: Path) -> Path:
+        return next(filter(self._has_array, (path[: end + 1] for end in range(len(path)))), ())
 
-
-def _outermost_array(path: Path, event: Any) -> Path:
-    for end in range(1, len(path) + 1):
-        if any(type(value) is list for value in values_at(event, path[:end])):
-            return path[:end]
-    return ()
-
-
-def _sharing_an_array(condition: Condition, others: Clause, event: Any) -> Clause:
-    array = _outermost_array(condition.path, event)
-    return tuple(other for other in others if array and other.path[: len(array)] == array)
+    def _sharing_an_array(self, condition: Condition, others: Clause) -> Clause:
+        array = self._outermost_array(condition.path)
+        return tuple(other for other in others if array and other.path[: len(array)] == array)
 
 
 def _field_miss(condition: Condition, event: Any) -> Miss:

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+from eventd.core.patterns import effort
 from eventd.core.patterns.checks import Test
 from eventd.core.patterns.codegen import FunctionBuilder
+from eventd.core.patterns.columns import Column
+from eventd.core.patterns.effort import Overrun, Work, room_of
 from eventd.core.patterns.filing import filings
-from eventd.core.patterns.leaves import elements
 from eventd.core.patterns.model import Condition, Path, exact_key
 from eventd.core.patterns.tables import Items, Table
 
@@ -15,6 +17,10 @@ from eventd.core.patterns.tables import Items, Table
 MAX_GENERATED_FIELDS = 48
 MAX_GENERATED_DEPTH = 8
 MAX_GENERATED_ELEMENTS = 32
+MAX_GENERATED_TABLES = 64
+ELEMENT_SHARE = 8  # A walk inside one element of an array gets this fraction of the room.
+PROBE_WORK = 600  # Of compiling, for each field.
+SEARCHED_LEAVES = 256  # Between two reports of work.
 
 
 class Field:
@@ -72,32 +78,86 @@ class Field:
             trail.append(trail[-1].children[key])
         return trail
 
-    def walk(self, value: Any, found: Items) -> None:
+    def walk(self, value: Any, found: Items, share: int = 1) -> None:
         """Append, once each, the items whose conditions accept a leaf in `value`."""
         items: set[Any] = set()
-        self._gather(value, items)
+        self._gather(value, items, room_of(found) // share)
         found += items
 
-    def _gather(self, value: Any, found: set[Any]) -> None:
-        if type(value) is list:
+    def accepting(self, value: Any, room: int) -> set[Any]:
+        """The items that `walk` would append."""
+        items: set[Any] = set()
+        self._gather(value, items, room)
+        return items
+
+    def _gather(self, value: Any, found: set[Any], room: int) -> int:
+        """It returns the room left."""
+        if isinstance(value, dict):
+            if children := self.children:
+                room -= 2 + len(value) // 2
+                if room < 0:
+                    raise Overrun
+                for key in value:
+                    if key in children:
+                        room = children[key]._gather(value[key], found, room)
+                    elif "." in key and (field := self._descend(key)):
+                        room = field._gather(value[key], found, room)
+        elif type(value) is list:
             leaves = {}
-            for element in elements(value):
-                if isinstance(element, dict):
-                    self._gather(element, found)
-                elif self.tables:
-                    leaves[exact_key(element)] = element
+            arrays = [value]
+            for array in arrays:
+                room -= len(array)
+                if room < 0:
+                    raise Overrun
+                for element in array:
+                    if isinstance(element, dict):
+                        room = self._gather(element, found, room)
+                    elif type(element) is list:
+                        arrays.append(element)
+                    elif self.tables:
+                        leaves[exact_key(element)] = element
             for table in self.tables.values():
-                table.find_each([x for x in leaves.values() if type(x) in table.leaf_types], found)
-        elif not isinstance(value, dict):
+                fitting = [leaf for leaf in leaves.values() if type(leaf) in table.leaf_types]
+                room = table.find_each(fitting, found, room)
+        else:
             for table in self.tables.values():
                 if type(value) in table.leaf_types:
-                    table.find_each([value], found)
-        elif children := self.children:
-            for key in value:
-                if key in children:
-                    children[key]._gather(value[key], found)
-                elif "." in key and (field := self._descend(key)):
-                    field._gather(value[key], found)
+                    items: Items = []
+                    room -= 2 + (table.find(value, items) or 0) + len(items) // 4
+                    found.update(items)
+        return room
+
+    def search(self, root: Column, found: set[Any], room: int) -> Work[None]:
+        """`walk` in steps, over an event's columns."""
+        pairs = [(self, root)]
+        for field, column in pairs:
+            if field.children:
+                keys = yield from column.keys()
+                fewer = keys if len(keys) < len(field.children) else field.children
+                room -= len(fewer) + 4 * len(column.dotted_keys)
+                if room < 0:
+                    raise Overrun
+                for key in fewer:
+                    yield 2
+                    if key in keys and key in field.children:
+                        pairs.append((field.children[key], (yield from column.child(key))))
+                for key in column.dotted_keys:
+                    yield 4
+                    if below := field._descend(key):
+                        pairs.append((below, (yield from column.child(key))))
+            for table in field.tables.values():
+                if len(column.leaves) * table.find_work() > room:
+                    raise Overrun
+                for start in range(0, len(column.leaves), SEARCHED_LEAVES):
+                    leaves = column.leaves[start : start + SEARCHED_LEAVES]
+                    fitting = [leaf for leaf in leaves if type(leaf) in table.leaf_types]
+                    given = min(room, 2 * effort.STEP_WORK)
+                    work = given - table.find_each(fitting, found, given) + table.start_work()
+                    room -= work
+                    yield work + len(leaves)
+
+    def count_tables(self) -> int:
+        return len(self.tables) + sum(child.count_tables() for child in self.children.values())
 
     def _descend(self, dotted_key: str) -> "Field | None":
         field = self
@@ -135,11 +195,15 @@ def compile_probe(root: Field) -> Test:
 
     It holds the tables themselves, so it needs replacing only when one comes or goes.
     """
-    if root.size > MAX_GENERATED_FIELDS:
+    if root.size > MAX_GENERATED_FIELDS or root.count_tables() > MAX_GENERATED_TABLES:
         return lambda event, _, found: root.walk(event, found)
     code = FunctionBuilder("event", "check", "found")
     _write_object(code, root, "event", depth=0)
     return code.build()
+
+
+def probe_work(root: Field) -> int:
+    return 0 if root.size > MAX_GENERATED_FIELDS else PROBE_WORK * root.size
 
 
 def _write_object(code: FunctionBuilder, field: Field, variable: str, depth: int) -> None:
@@ -154,11 +218,12 @@ def _write_object(code: FunctionBuilder, field: Field, variable: str, depth: int
 
 
 def _write_members(code: FunctionBuilder, field: Field, variable: str, depth: int) -> None:
+    share = ELEMENT_SHARE if variable == "element" else 1
     for key, child in sorted(field.children.items()):
         value = code.assign(f"{variable}.get({code.bind(key)}, NOTHING)")
-        walk = f"{code.bind_rare(child)}.walk({{}}, found)".format
+        walk = f"{code.bind_rare(child)}.walk({{}}, found, {{}})".format
         if depth == MAX_GENERATED_DEPTH or (child.tables and child.children):
-            code.line(walk(value))
+            code.line(walk(value, share))
             continue
         if child.tables:
             _write_leaf(code, child, value)
@@ -174,8 +239,8 @@ def _write_members(code: FunctionBuilder, field: Field, variable: str, depth: in
                 ):
                     with code.block("if isinstance(element, dict)"):
                         _write_members(code, child, "element", depth + 1)
-                    code.line(f"else: {walk('element')}")
-        code.line(f"elif {value} is not NOTHING: {walk(value)}")
+                    code.line(f"else: {walk('element', ELEMENT_SHARE)}")
+        code.line(f"elif {value} is not NOTHING: {walk(value, share)}")
 
 
 def _write_leaf(code: FunctionBuilder, field: Field, value: str) -> None:

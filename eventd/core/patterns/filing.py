@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
+from eventd.core.patterns.effort import tries
 from eventd.core.patterns.model import (
     Cidr,
     Clause,
@@ -31,6 +32,8 @@ from eventd.core.patterns.text_tables import (
 )
 
 MAX_GROUPING_LEVELS = 3
+MAX_FILED_VALUES = 2048  # Of one entry, so that it can be filed or moved in one step.
+FILING_WORK = 15  # For each value.
 
 _BROAD = {ScanTable, AtLeastTable, AtMostTable}
 _FOLDED: dict[type, type[Table]] = {
@@ -40,6 +43,12 @@ _FOLDED: dict[type, type[Table]] = {
 }
 
 Filing = tuple[type[Table], Any]
+
+
+def filed_size(condition: Condition) -> int:
+    """The cost of counting and filing a condition, as a number of exact values."""
+    size = len(condition.path) + len(condition.values)
+    return size + 2 * tries(condition.operators) if condition.operators else size
 
 
 def filings(condition: Condition) -> set[Filing]:

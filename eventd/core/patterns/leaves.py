@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from eventd.core.patterns import effort
+from eventd.core.patterns.effort import Overrun, Room, reads_whole_text, room_of
 from eventd.core.patterns.model import Condition, Path
 
 
@@ -39,12 +41,14 @@ def leaves_at(start: Any, path: Path) -> list[Any]:
     return [item for item in elements(values_at(start, path)) if not isinstance(item, dict)]
 
 
-def holds_alone(condition: Condition, event: Any) -> bool:
-    """Whether the event would match a pattern of this one condition."""
+def holds_alone(condition: Condition, cost: int, event: Any, room: Room) -> bool:
+    """Whether the event would match a pattern of this one condition. A value takes `cost` room."""
     steps, leaf_depth, absent = _steps(condition.path), len(condition.path), True
     places = [(event, 0)]  # It grows as it is read, which is quicker than `leaves_at`.
     for value, depth in places:
         if type(value) is list:
+            if (len(places) + len(value)) * cost > room_of(room):
+                raise Overrun
             for item in value:
                 places.append((item, depth))
         elif isinstance(value, dict):
@@ -52,6 +56,9 @@ def holds_alone(condition: Condition, event: Any) -> bool:
                 if key in value:
                     places.append((value[key], next_depth))
         elif depth == leaf_depth:
+            too_long = type(value) is str and len(value) > effort.LONG_TEXT_CHARS
+            if too_long and reads_whole_text(condition):
+                raise Overrun
             if condition.accepts(value):
                 return True
             absent = False

@@ -7,6 +7,7 @@ A leaf is a string, number, boolean or null. `$or` is multiplied out, so that
 is two clauses, (a, b) and (a, c.d), of two conditions each. All of it is immutable and hashable.
 """
 
+from collections.abc import Sequence
 from socket import AF_INET, AF_INET6, inet_pton
 from typing import Any
 
@@ -134,7 +135,7 @@ class AnythingBut(Part, frozen=True):
 Operator = Prefix | Suffix | IgnoreCase | Wildcard | Numeric | Cidr | Exists | AnythingBut
 
 
-class Condition(Part, frozen=True):
+class Condition(Part, frozen=True, cache_hash=True):
     """One field's list of alternatives."""
 
     path: Path
@@ -153,6 +154,12 @@ class Pattern(Part, frozen=True):
     """A valid pattern: it matches when every condition of some clause holds."""
 
     clauses: tuple[Clause, ...]
+
+
+def common_conditions(clauses: Sequence[Clause]) -> Clause:
+    """Those that every clause has, in the order of the first."""
+    common = set(clauses[0]).intersection(*clauses[1:])
+    return tuple(condition for condition in clauses[0] if condition in common)
 
 
 def uses_wildcard(pattern: Pattern) -> bool:

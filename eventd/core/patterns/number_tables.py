@@ -37,15 +37,18 @@ class RangeTable(SizedTable):
         size = 2 ** (exponent + exponent % 2)  # Powers of four: half as many grids.
         return {(size, int(span.low // size)), (size, int(span.high // size))}
 
-    def find(self, leaf: float, found: Items) -> None:
+    def find(self, leaf: float, found: Items) -> int:
+        tried = 0
         try:
             for size, cells in self.shelves:
                 if (cell := leaf // size) in cells:
+                    tried += len(cells[cell])
                     for low, high, item in cells[cell]:
                         if low <= leaf <= high:
                             found.append(item)
         except OverflowError:
             pass  # An integer too large for a double lies in no range.
+        return tried // 2
 
     def write_find(self, code: FunctionBuilder, leaf: str) -> None:
         with code.block("try"):
@@ -82,8 +85,8 @@ class AtLeastTable(Table):
             for bound in self._bounds[: bisect_right(self._bounds, leaf)]:
                 found += self.buckets[bound]
 
-    def find_each(self, leaves: list[float], found: set[Any]) -> None:
-        super().find_each(heapq.nlargest(1, _without_nan(leaves)), found)
+    def find_each(self, leaves: list[float], found: set[Any], room: int) -> int:
+        return super().find_each(heapq.nlargest(1, _without_nan(leaves)), found, room)
 
 
 class AtMostTable(AtLeastTable):
@@ -92,8 +95,8 @@ class AtMostTable(AtLeastTable):
     def find(self, leaf: float, found: Items) -> None:
         super().find(-leaf, found)
 
-    def find_each(self, leaves: list[float], found: set[Any]) -> None:
-        super().find_each(heapq.nsmallest(1, _without_nan(leaves)), found)
+    def find_each(self, leaves: list[float], found: set[Any], room: int) -> int:
+        return super().find_each(heapq.nsmallest(1, _without_nan(leaves)), found, room)
 
 
 def _without_nan(numbers: list[float]) -> Iterator[float]:

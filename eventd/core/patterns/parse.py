@@ -1,16 +1,16 @@
 """Turns a pattern's text or dict into clauses, within stated limits."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from itertools import chain, product
-from typing import Any
+from typing import Any, NamedTuple
 
+from eventd.core.patterns.effort import Work, finish
 from eventd.core.patterns.model import (
     AnythingBut,
     Clause,
     Condition,
-    Operator,
     Path,
     Pattern,
     PatternError,
@@ -25,6 +25,8 @@ MAX_PATH_CHARS = 4096
 MAX_COMBINATIONS = 1000
 MAX_FIELDS = 1000  # In one combination.
 MAX_VALUES = 100_000  # A field counts once more for each further combination it is in.
+CHUNK_ITEMS = 256  # Of one list, read between two reports of work.
+ITEM_WORK = 30
 
 PatternSource = Pattern | Mapping[str, Any] | str | bytes
 
@@ -37,19 +39,32 @@ _TOO_MANY_VALUES = (
 )
 
 
+class _Expansion(NamedTuple):
+    """A part of a pattern, multiplied out, with totals that would be slow to count again."""
+
+    clauses: list[Clause]
+    values: int
+    paths: set[Path]
+
+
 def parse_pattern(pattern: PatternSource) -> Pattern:
     """Validate a dict or JSON text. Raises PatternError, and nothing else, for a bad one."""
+    return finish(parse_in_steps(pattern))
+
+
+def parse_in_steps(pattern: PatternSource) -> Work[Pattern]:
     if isinstance(pattern, Pattern):
         return pattern
     if isinstance(pattern, str | bytes):
         root = _load(pattern)
+        yield len(pattern) // 4
     else:
         root = dict(pattern) if isinstance(pattern, Mapping) else pattern
-        _check_size(root)
+        yield from _check_size(root)
     if not isinstance(root, dict):
         raise PatternError(f"a pattern is a JSON object, such as {_EXAMPLE}, not {show(root)}")
-    clauses = _parse_object((), root, or_depth=0)
-    return Pattern(tuple(clauses))
+    expansion = yield from _parse_object((), root, or_depth=0)
+    return Pattern(tuple(expansion.clauses))
 
 
 def _load(source: str | bytes) -> Any:
@@ -71,14 +86,25 @@ def _load(source: str | bytes) -> Any:
         raise PatternError(_TOO_DEEP) from None
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=JsonObject, parse_float=Decimal, parse_int=Decimal)
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    return members if len(members) == len(pairs) else JsonObject(pairs)
 
 
-def _check_size(root: object) -> None:
+def _integer(digits: str) -> int | Decimal:
+    return int(digits) if len(digits) < 20 else Decimal(digits)  # `int` refuses the longest.
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=Decimal, parse_int=_integer)
+
+
+def _check_size(root: object) -> Work[None]:
     """Refuse a dict whose JSON would be too long, or endless, without writing it out."""
     size, count = 0, 0
     pending = [root]
-    for value in pending:
+    for number, value in enumerate(pending, 1):
+        if not number % CHUNK_ITEMS:
+            yield 2 * CHUNK_ITEMS
         if isinstance(value, str):
             size += 2 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
         elif isinstance(value, dict | list):
@@ -91,23 +117,56 @@ def _check_size(root: object) -> None:
             raise PatternError(_TOO_LARGE)
 
 
-def _parse_object(path: Path, node: dict[Any, Any], or_depth: int) -> list[Clause]:
+def _parse_object(path: Path, node: dict[Any, Any], or_depth: int) -> Work[_Expansion]:
     if not node:
         raise invalid(path, f"an empty object is not allowed; name a field, as in {_EXAMPLE}")
-    factors: list[list[Clause]] = []
+    factors: list[_Expansion] = []
     combinations, values = 1, 0
     for key, value in node.pairs if isinstance(node, JsonObject) else node.items():
         if key == "$or":
-            factor = _parse_or(path, value, or_depth + 1)
+            factor = yield from _parse_or(path, value, or_depth + 1)
+        elif isinstance(value, dict):
+            factor = yield from _parse_object(_extend(path, key, or_depth), value, or_depth)
         else:
-            factor = _parse_field(_extend(path, key, or_depth), value, or_depth)
+            factor = yield from _parse_list(_extend(path, key, or_depth), value)
         factors.append(factor)
-        values = values * len(factor) + _count_values(factor) * combinations
-        combinations *= len(factor)
+        values = values * len(factor.clauses) + factor.values * combinations
+        combinations *= len(factor.clauses)
         _check_expansion(path, combinations, values)
-    if len(factors) == 1:
-        return factors[0]
-    return [_join(path, parts) for parts in product(*factors)]
+    return factors[0] if len(factors) == 1 else (yield from _multiply(path, factors, values))
+
+
+def _multiply(path: Path, factors: list[_Expansion], values: int) -> Work[_Expansion]:
+    paths: set[Path] = set()
+    mentions = 0
+    choices: list[list[Clause]] = []
+    plain: list[Condition] = []  # Neighbours outside any `$or` are joined once, not in each clause.
+    for factor in factors:
+        paths |= factor.paths
+        mentions += len(factor.paths)
+        if len(factor.clauses) == 1:
+            plain += factor.clauses[0]
+        else:
+            choices += [tuple(plain)], factor.clauses
+            plain = []
+    choices.append([tuple(plain)])
+    yield mentions
+    clauses = []
+    weights: dict[Condition, int] = {}
+    for parts in product(*choices):
+        clause = sum(parts, ())
+        if mentions > len(paths):
+            clause, dropped = _last_mentions(clause)
+            for condition in dropped:
+                if condition not in weights:
+                    weights[condition] = _weight(condition) + condition.or_absent
+                values -= weights[condition]
+            yield 2 * len(clause)
+        if len(clause) > MAX_FIELDS:
+            raise invalid(path, f"the pattern is over the limit of {MAX_FIELDS:,} fields")
+        clauses.append(clause)
+    yield 10 * len(clauses)
+    return _Expansion(clauses, values, paths)
 
 
 def _extend(path: Path, key: object, or_depth: int) -> Path:
@@ -126,17 +185,27 @@ def _extend(path: Path, key: object, or_depth: int) -> Path:
     return path
 
 
-def _parse_field(path: Path, value: object, or_depth: int) -> list[Clause]:
-    if isinstance(value, dict):
-        return _parse_object(path, value, or_depth)
+def _parse_list(path: Path, value: object) -> Work[_Expansion]:
     if not isinstance(value, list):
         raise invalid(path, f"values go in a list; write [{show(value)}], not {show(value)}")
     if len(value) > MAX_VALUES:
         raise invalid(path, _TOO_MANY_VALUES)
-    return [(parse_condition(path, value),)]
+    condition = parse_condition(path, value[:CHUNK_ITEMS])
+    if len(value) > CHUNK_ITEMS:
+        values, operators = set(condition.values), dict.fromkeys(condition.operators)
+        or_absent = condition.or_absent
+        for start in range(CHUNK_ITEMS, len(value), CHUNK_ITEMS):
+            yield ITEM_WORK * CHUNK_ITEMS
+            part = parse_condition(path, value[start : start + CHUNK_ITEMS])
+            values |= part.values
+            operators |= dict.fromkeys(part.operators)
+            or_absent |= part.or_absent
+        condition = Condition(path, frozenset(values), tuple(operators), or_absent)
+    yield ITEM_WORK * (1 + len(value))
+    return _Expansion([(condition,)], _weight(condition) + condition.or_absent, {path})
 
 
-def _parse_or(path: Path, branches: object, or_depth: int) -> list[Clause]:
+def _parse_or(path: Path, branches: object, or_depth: int) -> Work[_Expansion]:
     if or_depth > MAX_DEPTH:
         raise invalid(path, _TOO_DEEP)
     if not (
@@ -150,31 +219,37 @@ def _parse_or(path: Path, branches: object, or_depth: int) -> list[Clause]:
             f'write [{{"a": [1]}}, {{"b": [2]}}], not {show(branches)}',
         )
     clauses: list[Clause] = []
+    paths: set[Path] = set()
     values = 0
     for branch in branches:
-        added = _parse_object(path, branch, or_depth)
-        clauses += added
-        values += _count_values(added)
+        added = yield from _parse_object(path, branch, or_depth)
+        clauses += added.clauses
+        paths |= added.paths
+        values += added.values
         _check_expansion(path, len(clauses), values)
-    return clauses
+        yield len(added.paths)
+    return _Expansion(clauses, values, paths)
 
 
-def _join(path: Path, parts: Iterable[Clause]) -> Clause:
-    """Of two conditions on one path, the later wins."""
-    by_path = {condition.path: condition for part in parts for condition in part}
-    if len(by_path) > MAX_FIELDS:
-        raise invalid(path, f"the pattern is over the limit of {MAX_FIELDS:,} fields")
-    return tuple(by_path.values())
+def _last_mentions(clause: Clause) -> tuple[Clause, list[Condition]]:
+    """Of two conditions on one path, the later wins. This gives the winners and the losers."""
+    by_path: dict[Path, Condition] = {}
+    dropped = []
+    for condition in clause:
+        if condition.path in by_path:
+            dropped.append(by_path[condition.path])
+        by_path[condition.path] = condition
+    return tuple(by_path.values()), dropped
 
 
-def _count_values(clauses: list[Clause]) -> int:
-    return sum(_weight(c) + c.or_absent for clause in clauses for c in clause)
-
-
-def _weight(part: Condition | Operator) -> int:
-    if isinstance(part, Condition | AnythingBut):
-        return len(part.values) + sum(map(_weight, part.operators))
-    return 1 + len(part.middles) if isinstance(part, Wildcard) else 1
+def _weight(part: Condition | AnythingBut) -> int:
+    weight = len(part.values) + len(part.operators)
+    for operator in part.operators:
+        if type(operator) is AnythingBut:
+            weight += _weight(operator) - 1
+        elif type(operator) is Wildcard:
+            weight += len(operator.middles)
+    return weight
 
 
 def _check_expansion(path: Path, combinations: int, values: int) -> None:

@@ -29,6 +29,8 @@ from eventd.core.patterns.wording import invalid, show
 _WILDCARD_TOKEN = re.compile(r"[^*\\]+|\*+|\\.?", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LARGEST = int(float_info.max)
+_LARGEST_DECIMAL = Decimal(_LARGEST)  # Or each comparison would convert all 309 digits.
+_NUMBER = int | float | Decimal
 _MASK = re.compile("[0-9]{1,3}")
 
 
@@ -65,6 +67,8 @@ def parse_condition(path: Path, items: list[Any]) -> Condition:
 
 
 def _exact_keys(value: object) -> list[Any]:
+    if (type(value) is str and value.isascii()) or (type(value) is int and abs(value) < 2**63):
+        return [value]
     if isinstance(value, str):
         return [_string("a value", value)]
     if value is None or isinstance(value, bool):
@@ -84,8 +88,11 @@ def _exact_keys(value: object) -> list[Any]:
 
 
 def _double(number: int | float | Decimal) -> float:
-    is_nan = number.is_nan() if isinstance(number, Decimal) else number != number
-    if is_nan or not -_LARGEST <= number <= _LARGEST:
+    if isinstance(number, Decimal):
+        is_double = not number.is_nan() and number.copy_abs() <= _LARGEST_DECIMAL
+    else:
+        is_double = abs(number) <= _LARGEST  # Also false for NaN.
+    if not is_double:
         raise PatternError(f"{show(number)} is not a finite number within the range of a double")
     return float(number)
 
@@ -182,7 +189,7 @@ def _numeric(argument: object) -> Operator:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    return isinstance(value, _NUMBER) and not isinstance(value, bool)
 
 
 def _bound(number: int | float | Decimal) -> float:

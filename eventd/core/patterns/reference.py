@@ -19,7 +19,7 @@ from functools import cached_property
 from typing import Any
 
 from eventd.core.patterns.leaves import elements, leaves_at, spellings
-from eventd.core.patterns.model import Clause, Condition, Path, Pattern
+from eventd.core.patterns.model import Clause, Condition, Path
 
 # Picking from several arrays at one path is set cover, so only the most promising picks are
 # kept. That loses nothing unless the clause has more than five conditions under that path.
@@ -27,11 +27,6 @@ MAX_OPEN_OUTCOMES = 256
 
 Outcome = tuple[int, int]  # Met and seen, with one bit for each condition.
 PICKED = 1  # In `met`: some leaf was accepted, even if its condition has since been judged.
-
-
-def matches(pattern: Pattern, event: Any) -> bool:
-    """Whether a parsed JSON object matches the pattern."""
-    return isinstance(event, dict) and any(holds(clause, event) for clause in pattern.clauses)
 
 
 def holds(clause: Clause, event: Any) -> bool:

@@ -3,24 +3,64 @@
 from collections.abc import Generator
 from typing import Any
 
+from eventd.core.patterns import effort
+from eventd.core.patterns.effort import Overrun, paced
+from eventd.core.patterns.overflow import Overflow
 from eventd.core.patterns.parse import PatternSource
 from eventd.core.patterns.ruleset import RuleSet
 
+QUICK_TESTS_PER_STEP = 128
+
 
 class SteppedRuleSet(RuleSet):
-    """Each generator does what its namesake does, and yields wherever the caller may pause."""
+    """Each generator does what its namesake does, and yields after a few milliseconds' work."""
 
     def match_in_steps(self, event: Any) -> Generator[None, None, list[str]]:
         """Other matches may run between steps, but no change. It may be abandoned."""
-        yield from ()
-        return self.match(event)
+        if not isinstance(event, dict):
+            return []
+        # This repeats the loop of `match`, which a generator would slow for every event.
+        names = []
+        branches = False
+        overflow = None
+        tests_left, done = QUICK_TESTS_PER_STEP, 0
+        found = self._root.entries.copy()
+        for entry in found:
+            if not tests_left:
+                yield
+                tests_left, done = QUICK_TESTS_PER_STEP, 0
+            tests_left -= 1
+            test = entry.test
+            try:
+                if not test(event, entry, found):
+                    continue
+            except Overrun:
+                overflow = overflow or Overflow(event, found)
+                work = overflow.test(entry)
+                try:
+                    while True:
+                        done += next(work)
+                        if done >= effort.STEP_WORK:
+                            yield
+                            tests_left, done = QUICK_TESTS_PER_STEP, 0
+                except StopIteration as stop:
+                    if not stop.value:
+                        continue
+            names.append(entry.name)
+            if entry.is_branch:
+                branches = True
+        if branches:
+            names = list(dict.fromkeys(names))
+        names.sort()
+        return names
 
     def add_in_steps(self, name: str, pattern: PatternSource) -> Generator[None, None, None]:
-        """Matches may run between steps, but no other change."""
-        yield from ()
-        self.add(name, pattern)
+        """Matches may run between steps, and may give `name`. No other change may. Finish it.
+
+        A bad pattern raises PatternError, perhaps after some steps, and changes nothing.
+        """
+        return paced(self._add(name, pattern))
 
     def remove_in_steps(self, name: str) -> Generator[None, None, None]:
-        """Matches may run between steps, but no other change."""
-        yield from ()
-        self.remove(name)
+        """Matches may run between steps, and may give `name`. No other change may. Finish it."""
+        return paced(self._remove(name))

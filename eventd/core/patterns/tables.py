@@ -8,13 +8,16 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from eventd.core.patterns import effort
 from eventd.core.patterns.codegen import FunctionBuilder
+from eventd.core.patterns.effort import Overrun, tries
 from eventd.core.patterns.model import LEAF_TYPES, exact_key
 
 Items = list[Any]
 Buckets = dict[Any, tuple[Any, ...] | Items]
 MAX_TUPLE_ITEMS = 16  # A tuple is one fetch from memory fewer than a list, but is copied to grow.
 MAX_UNROLLED_SHELVES = 3
+MAX_SCANNED_CHARS = 2**21  # In one look-up, counted again for each key that reads them.
 
 
 def _new_buckets() -> Buckets:
@@ -66,14 +69,30 @@ class Table(ABC):
         return len(self.buckets.get(key, ()))
 
     @abstractmethod
-    def find(self, leaf: Any, found: Items) -> None:
-        """Append the items of every key that accepts `leaf`."""
+    def find(self, leaf: Any, found: Items) -> int | None:
+        """Append the items of every key that accepts `leaf`.
 
-    def find_each(self, leaves: list[Any], found: set[Any]) -> None:
+        A table that tries keys one by one returns the work that took.
+        """
+
+    def find_work(self) -> int:
+        """The work of a `find`, apart from what it appends and returns."""
+        return 2
+
+    def start_work(self) -> int:
+        """The work of a `find_each` that it does not take from its room."""
+        return 0
+
+    def find_each(self, leaves: list[Any], found: set[Any], room: int) -> int:
+        """Add the items that any of the leaves finds, and return the room left."""
+        work = self.find_work()
         for leaf in leaves:
             items: Items = []
-            self.find(leaf, items)
+            room -= work + (self.find(leaf, items) or 0) + len(items) // 4
+            if room < 0:
+                raise Overrun
             found.update(items)
+        return room
 
     def write_find(self, code: FunctionBuilder, leaf: str) -> None:
         """`find` as generated code, for a string or number. Short ones are written out in full."""
@@ -100,15 +119,53 @@ class ScanTable(Table):
 
     leaf_types = LEAF_TYPES
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._tries = 0  # Of every key together.
+
+    def add(self, key: Any, item: Any) -> None:
+        if key not in self.buckets:
+            self._tries += tries((key,))
+        super().add(key, item)
+
+    def remove(self, key: Any, item: Any) -> None:
+        super().remove(key, item)
+        if key not in self.buckets:
+            self._tries -= tries((key,))
+
     def find(self, leaf: Any, found: Items) -> None:
+        if self._tries > len(self.buckets) and self._is_slow(leaf):
+            raise Overrun
         for operator, bucket in self.buckets.items():
             if operator.accepts(leaf):
                 found += bucket
 
-    def find_each(self, leaves: list[Any], found: set[Any]) -> None:
-        for operator, bucket in self.buckets.items():
-            if any(map(operator.accepts, leaves)):
-                found.update(bucket)
+    def find_each(self, leaves: list[Any], found: set[Any], room: int) -> int:
+        if self._tries > len(self.buckets) and any(map(self._is_slow, leaves)):
+            raise Overrun
+        waiting = list(self.buckets)
+        for number, leaf in enumerate(leaves):
+            # The first leaf is free, as it is outside an array, and leaves few operators waiting.
+            room -= tries(tuple(waiting)) if number else 0
+            if room < 0:
+                raise Overrun
+            refusing = []
+            for operator in waiting:
+                if operator.accepts(leaf):
+                    found.update(self.buckets[operator])
+                else:
+                    refusing.append(operator)
+            if not (waiting := refusing):
+                break
+        return room
+
+    def start_work(self) -> int:
+        return self._tries
+
+    def _is_slow(self, leaf: Any) -> bool:
+        """Whether the operators inside `anything-but` are too many for this leaf."""
+        inner, chars = self._tries - len(self.buckets), len(leaf) if type(leaf) is str else 0
+        return inner > effort.STEP_WORK or inner * chars > MAX_SCANNED_CHARS
 
 
 class SizedTable(Table):
@@ -120,6 +177,9 @@ class SizedTable(Table):
         self.shelves: list[
             tuple[Any, Buckets]
         ] = []  # For each size: the cut, and buckets by piece.
+
+    def find_work(self) -> int:
+        return 2 + len(self.shelves)
 
     def shape(self) -> object:
         return self._sizes[: MAX_UNROLLED_SHELVES + 1]

@@ -4,8 +4,9 @@ from functools import lru_cache
 from typing import Any
 
 from eventd.core.patterns.codegen import FunctionBuilder
+from eventd.core.patterns.effort import Overrun
 from eventd.core.patterns.model import Wildcard, address_number
-from eventd.core.patterns.tables import Items, SizedTable, Table
+from eventd.core.patterns.tables import MAX_SCANNED_CHARS, Items, SizedTable, Table
 
 _slice = lru_cache(maxsize=256)(slice)  # Shared by all tables, so seldom fetched from memory.
 
@@ -36,16 +37,20 @@ class InfixTable(SizedTable):
     def _split(self, key: str) -> tuple[float, Any]:
         return len(key), key
 
-    def find(self, leaf: str, found: Items) -> None:
+    def find(self, leaf: str, found: Items) -> int:
+        work = 0
         for size, buckets in self.shelves:
             # Searching for a key costs about a third of a slice, and more in a long leaf.
-            if len(buckets) * (1 + len(leaf) // 50) <= 3 * len(leaf):
+            if (searching := len(buckets) * (1 + len(leaf) // 50)) <= 3 * len(leaf):
+                work += searching // 4
                 pieces = {piece for piece in buckets if piece in leaf}
             else:
+                work += len(leaf)
                 starts = range(len(leaf) - size + 1)
                 pieces = {p for start in starts if (p := leaf[start : start + size]) in buckets}
             for piece in pieces:
                 found += buckets[piece]
+        return work
 
 
 class FoldedExactTable(Table):
@@ -74,6 +79,9 @@ class WildcardTable(Table):
 
     CROWD = 2
     MAX_INFIX_CHARS = 12  # Bounds the sizes of slice that a leaf is cut into.
+    MAX_MIDDLES = 16  # Considered as the piece to file under.
+    MAX_MIDDLE_CHARS = 96
+    SLICING_READS = 128  # Cutting a leaf up costs at most about as much as this many searches.
 
     def __init__(self) -> None:
         super().__init__()
@@ -100,8 +108,8 @@ class WildcardTable(Table):
             (SuffixTable, wildcard.tail or ""),
         ]
         size = self.MAX_INFIX_CHARS
-        for middle in wildcard.middles:
-            ends = range(size, len(middle) + size, size)
+        for middle in wildcard.middles[: self.MAX_MIDDLES]:
+            ends = range(size, min(len(middle), self.MAX_MIDDLE_CHARS) + size, size)
             options += [
                 (InfixTable, middle[max(0, min(end, len(middle)) - size) : end]) for end in ends
             ]
@@ -112,13 +120,21 @@ class WildcardTable(Table):
         sharing = self._pieces[kind].count(piece) if kind in self._pieces else 0
         return sharing // self.CROWD, kind is InfixTable, -len(piece)
 
-    def find(self, leaf: str, found: Items) -> None:
+    def find(self, leaf: str, found: Items) -> int:
+        chars, work = len(leaf), 4
+        if chars * self.SLICING_READS > MAX_SCANNED_CHARS < chars * len(self.buckets):
+            raise Overrun
         wildcards: list[Wildcard] = []
         for table in self._pieces.values():
-            table.find(leaf, wildcards)
-        for wildcard in wildcards:
-            if wildcard.accepts(leaf):
-                found += self.buckets[wildcard]
+            work += table.find(leaf, wildcards) or 2
+        if wildcards:
+            if chars * len(wildcards) > MAX_SCANNED_CHARS:
+                raise Overrun
+            work += len(wildcards) * (3 + chars // 100)
+            for wildcard in wildcards:
+                if wildcard.accepts(leaf):
+                    found += self.buckets[wildcard]
+        return work
 
 
 class CidrTable(SizedTable):

@@ -2,10 +2,26 @@
 
 from itertools import product
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from eventd.core.patterns import RuleSet, first_miss, matches, parse_pattern
+from eventd.core.patterns import (
+    RuleSet,
+    SteppedRuleSet,
+    branches,
+    columns,
+    effort,
+    entries,
+    first_miss,
+    matches,
+    nodes,
+    parse,
+    parse_pattern,
+    sorted_leaves,
+    survey,
+)
+from eventd.core.patterns.reference import holds
 
 # Few keys and values, so that rules overlap one another and often match.
 KEYS = ["a", "a", "a", "b", "b", "b", "c", "a.b", "b.a", "a.a.b", ""]
@@ -25,6 +41,55 @@ OPERATORS = [
 # A drawn Random is far quicker than drawing each key and leaf, which buys many more cases.
 randoms = st.randoms(use_true_random=True)
 quick = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+
+
+# With these limits, small rules and events take the paths that are meant for large ones.
+NO_ROOM = [(effort, "SHARED_ROOM", 0), (effort, "OWN_ROOM", 0), (effort, "STEP_WORK", 1)]
+SMALL_PARTS = [
+    (effort, "CHUNK_VALUES", 3),
+    (columns, "MAX_SORTED_LEAVES", 7),
+    (columns, "MAX_COMMON_KEYS", 3),
+    (sorted_leaves, "STRIDE", 1),
+    (sorted_leaves, "MAX_TRIED_LEAVES", 1),
+    (sorted_leaves, "SEARCH_WORK", 0),
+    (sorted_leaves, "LOOK_UP_WORK", 0),
+]
+LARGE_RULES = [
+    (branches, "MIN_CONDITIONS", 0),
+    (branches, "MIN_REPEATS", 1),
+    (branches, "MAX_FILED_VALUES", 6),
+    (entries, "MAX_OPERATORS", 1),
+    (entries, "MAX_FILED_VALUES", 12),
+    (entries, "MAX_RECOMPILED_CONDITIONS", 1),
+    (parse, "CHUNK_ITEMS", 2),
+]
+LIMITS = {
+    "usual": [],
+    "little room": [
+        (effort, "SHARED_ROOM", 12),
+        (effort, "OWN_ROOM", 3),
+        (effort, "LONG_TEXT_CHARS", 2),
+    ],
+    "no room": NO_ROOM + SMALL_PARTS,
+    "by children": [
+        *NO_ROOM,
+        (nodes, "CHILD_WORK", 0),
+        (survey, "MAX_KEPT_BITS", 9),
+        (survey, "MAX_COMBINED_WAYS", 2),
+    ],
+    "large rules": [*LARGE_RULES, (effort, "STEP_WORK", 1)],
+    "large rules, no room": LARGE_RULES + NO_ROOM,
+}
+
+
+@pytest.fixture(params=LIMITS)
+def limits(request, monkeypatch):
+    for module, name, value in LIMITS[request.param]:
+        monkeypatch.setattr(module, name, value)
+
+
+def by_reference(patterns, event):
+    return sorted(n for n, p in patterns.items() if any(holds(c, event) for c in p.clauses))
 
 
 def some_pattern(rng, depth=0):
@@ -53,7 +118,8 @@ def some_value(rng, depth):
     return [element(rng, depth + (element is some_value)) for _ in range(rng.randint(0, 3))]
 
 
-@settings(quick, max_examples=25)
+@pytest.mark.usefixtures("limits")
+@settings(quick, max_examples=15)
 @given(randoms, st.sampled_from([3, 20, 60]))
 def test_the_index_agrees_with_the_reference_as_rules_come_and_go(rng, size):
     rules, expected = RuleSet(), {}
@@ -69,8 +135,72 @@ def test_the_index_agrees_with_the_reference_as_rules_come_and_go(rng, size):
         assert len(rules) == len(expected)
         for _ in range(15):
             event = rng.choice(({}, {"c": "x"})) | some_object(rng)
-            wanted = sorted(name for name, pattern in expected.items() if matches(pattern, event))
-            assert rules.match(event) == wanted
+            assert rules.match(event) == by_reference(expected, event)
+
+
+@pytest.mark.usefixtures("limits")
+@settings(quick, max_examples=6)
+@given(randoms)
+def test_matches_between_steps_are_right_for_every_other_rule(rng):
+    rules, expected = SteppedRuleSet(), {}
+    shared = [{}, {"c": ["x"]}, some_pattern(rng)]
+
+    def check(changing):
+        event, other = ({"c": "x"} | some_object(rng) for _ in range(2))
+        steps = rules.match_in_steps(event)
+        try:
+            while True:
+                next(steps)
+                if rng.random() < 0.05:
+                    assert [n for n in rules.match(other) if n != changing] == by_reference(
+                        expected, other
+                    )
+        except StopIteration as stop:
+            names = stop.value
+        assert [n for n in names if n != changing] == by_reference(expected, event)
+
+    for _ in range(40):
+        name, pattern = f"r{rng.randrange(60)}", rng.choice(shared) | some_pattern(rng)
+        removing = expected.pop(name, None)
+        for _ in rules.remove_in_steps(name) if removing else rules.add_in_steps(name, pattern):
+            if rng.random() < 0.2:
+                check(name)
+        if not removing:
+            expected[name] = parse_pattern(pattern)
+        check(None)
+
+
+@pytest.mark.usefixtures("limits")
+@settings(quick, max_examples=6)
+@given(randoms)
+def test_a_survey_of_long_arrays_agrees_with_the_reference(rng):
+    event = {key: [some_value(rng, 1) for _ in range(rng.randrange(60))] for key in ("a", "b")}
+    shared = survey.Survey(event)
+    for _ in range(60):
+        for clause in parse_pattern({rng.choice("ab"): some_pattern(rng, 1)}).clauses:
+            assert effort.finish(shared.holds(clause)) == holds(clause, event)
+
+
+@pytest.mark.usefixtures("limits")
+def test_sorted_leaves_accept_what_each_operator_does():
+    leaves = [*LEAVES, "yxz", "yz", "xx", "10.128.0.0", "ß", 10**400, float("nan")] * 2
+    places = list(range(3, 3 + 2 * len(leaves), 2))
+    block = sorted_leaves.SortedLeaves(leaves, places, sum(1 << place for place in places))
+    wildcards = [{"wildcard": text} for text in ("x*x", "y*z", "*zx*", "*y*x*")]
+    for item in LEAVES + OPERATORS + wildcards:
+        [[condition]] = parse_pattern({"a": [item]}).clauses
+        wanted = sum(
+            1 << p for p, leaf in zip(places, leaves, strict=True) if condition.accepts(leaf)
+        )
+        assert effort.finish(block.accepted(condition)) << block.first == wanted
+
+
+@pytest.mark.parametrize("outside", [{"a.b.x": 1}, {"a.b": [{"x": 1}, {"y": 1}]}])
+def test_a_field_spelt_twice_can_pick_an_element_under_each_spelling(outside):
+    [clause] = parse_pattern({"a.b": {"x": [1], "y": [{"exists": False}]}}).clauses
+    event = {"a": [{"b": {"x": 1}}, {"b": {"y": 1}}]} | outside
+    assert holds(clause, event)
+    assert effort.finish(survey.Survey(event).holds(clause))
 
 
 def flatten(value, path=(), place=(), picks=()):
@@ -105,7 +235,8 @@ def brute_force(clause, event):
     return False
 
 
-@settings(quick, max_examples=25)
+@pytest.mark.usefixtures("limits")
+@settings(quick, max_examples=12)
 @given(randoms)
 def test_a_match_picks_one_element_of_each_array_and_every_miss_is_explained(rng):
     events = [{"a": some_value(rng, 1)} | some_object(rng) for _ in range(12)]
@@ -115,6 +246,7 @@ def test_a_match_picks_one_element_of_each_array_and_every_miss_is_explained(rng
         rules.add("rule", pattern)
         for event in events:
             expected = any(brute_force(clause, event) for clause in pattern.clauses)
+            assert bool(by_reference({"rule": pattern}, event)) == expected
             assert matches(pattern, event) == expected
             assert bool(rules.match(event)) == expected
             assert (first_miss(pattern, event) is None) == expected

@@ -1,0 +1,88 @@
+"""Work, counted so that no event or pattern keeps the caller for long.
+
+The unit is about one value handled in a Python loop. A quick path is given *room*, and raises
+Overrun rather than exceed it. A long job is a generator that yields the work it has just done.
+"""
+
+from collections.abc import Generator
+from typing import Any, TypeVar
+
+from eventd.core.patterns.model import AnythingBut, Cidr, Condition, IgnoreCase, Operator, Wildcard
+
+SHARED_ROOM = 8192  # Divided among the entries that an event has found so far.
+OWN_ROOM = 128  # Each has this besides: about what asking a survey would cost.
+LONG_TEXT_CHARS = 4096
+CHUNK_VALUES = 4096  # Handled between two reports of work.
+STEP_WORK = 20_000  # A few milliseconds.
+
+Result = TypeVar("Result")
+Work = Generator[int, None, Result]
+Room = list[Any] | int  # The entries that share the room, or what an outer check has left.
+
+
+class Overrun(Exception):
+    """A quick path has met more than it has room for, so a survey of the event must answer."""
+
+
+def room_of(room: Room) -> int:
+    return room if isinstance(room, int) else SHARED_ROOM // len(room) + OWN_ROOM
+
+
+def finish(work: Work[Result]) -> Result:
+    try:
+        while True:
+            next(work)
+    except StopIteration as stop:
+        result: Result = stop.value
+        return result
+
+
+def paced(work: Work[Result]) -> Generator[None, None, Result]:
+    """Yield only when a step's worth has been done."""
+    done = 0
+    try:
+        while True:
+            done += next(work)
+            if done >= STEP_WORK:
+                done = 0
+                yield
+    except StopIteration as stop:
+        result: Result = stop.value
+        return result
+
+
+def chunks(count: int) -> list[slice]:
+    return [slice(start, start + CHUNK_VALUES) for start in range(0, count, CHUNK_VALUES)]
+
+
+def tries(operators: tuple[Operator, ...]) -> int:
+    """How many tests a leaf may face. Past a chunk's worth, it is only said to be that many."""
+    count = len(operators)
+    if count < CHUNK_VALUES:
+        for operator in operators:
+            if type(operator) is AnythingBut:
+                count += tries(operator.operators)
+            elif type(operator) is Wildcard:
+                count += len(operator.middles)
+    return count
+
+
+def reads_whole_text(part: Condition | Operator) -> bool:
+    """Whether testing a string takes longer the longer it is."""
+    if isinstance(part, Condition | AnythingBut):
+        return any(map(reads_whole_text, part.operators))
+    return bool(part.middles) if isinstance(part, Wildcard) else isinstance(part, IgnoreCase | Cidr)
+
+
+def fits(value: Any, room: int) -> bool:
+    """Whether all of a value, at every depth, is within `room`."""
+    pending = [value]
+    for item in pending:
+        if type(item) is str:
+            if len(item) > LONG_TEXT_CHARS:
+                return False
+        elif type(item) is list or isinstance(item, dict):
+            if len(pending) + len(item) > room:
+                return False
+            pending += item.values() if isinstance(item, dict) else item
+    return True
