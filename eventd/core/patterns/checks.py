@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from eventd.core.patterns import effort
 from eventd.core.patterns.codegen import FunctionBuilder
 from eventd.core.patterns.effort import Overrun, Room, fits, reads_whole_text, room_of, tries
-from eventd.core.patterns.leaves import elements, holds_alone, spellings
+from eventd.core.patterns.leaves import elements, holds_alone, spellings, steps_along
 from eventd.core.patterns.model import Clause, Condition, Path, exact_key
 from eventd.core.patterns.reference import holds
 
@@ -64,15 +64,14 @@ class Check:
     def with_array(self, event: Any, fork: Path, array: list[Any], shared: Room) -> bool:
         """The answer when `fork` is an array that only plain objects lead to."""
         room = room_of(shared)
-        if len(array) > room:
-            raise Overrun
         if self._splits is None:
             self._splits = {}
-        if fork not in self._splits:
-            self._splits[fork] = self._split(fork)
+        try:
+            split = self._splits[fork]
+        except KeyError:
+            split = self._splits[fork] = self._split(fork)
             if len(self.clause) > MAX_UNCOUNTED_CONDITIONS:
-                raise Overrun
-        split = self._splits[fork]
+                raise Overrun from None
         if split is None:
             return self.by_reference(event, room)
         outside, inside, bypasses, cost = split
@@ -113,9 +112,7 @@ class Check:
 class _Split(NamedTuple):
     outside: Check  # For the event.
     inside: Check  # For an element.
-    bypasses: list[
-        tuple[str, set[str]]
-    ]  # Each key to the fork, and dotted ones that reach past it.
+    bypasses: list[tuple[str, set[str]]]  # Each key to the fork, and dotted ones that pass it.
     cost: int  # The room that an element takes.
 
 
@@ -209,7 +206,7 @@ def _write_condition(
     with code.block(f"if not ({_accepted(code, condition, value)})"):
         with code.block(f"if {' or '.join(elsewhere)}"):
             cost = sharing + tries(condition.operators)
-            alone = code.bind_rare(partial(holds_alone, condition, cost))
+            alone = code.bind_rare(partial(holds_alone, condition, steps_along(path), cost))
             code.line(f"if not {alone}(event, room): return False")
         with code.block(f"elif not isinstance({value}, dict)" if condition.or_absent else "else"):
             code.line("return False")

@@ -8,6 +8,9 @@ from eventd.core.patterns import effort
 from eventd.core.patterns.effort import Overrun, Room, reads_whole_text, room_of
 from eventd.core.patterns.model import Condition, Path
 
+# For each depth along a path, the keys that lead on, and the depth that each reaches.
+Steps = list[list[tuple[str, int]]]
+
 
 def elements(value: Any) -> Iterator[Any]:
     """What an array holds at any depth, in order; anything else stands for itself."""
@@ -41,9 +44,9 @@ def leaves_at(start: Any, path: Path) -> list[Any]:
     return [item for item in elements(values_at(start, path)) if not isinstance(item, dict)]
 
 
-def holds_alone(condition: Condition, cost: int, event: Any, room: Room) -> bool:
+def holds_alone(condition: Condition, steps: Steps, cost: int, event: Any, room: Room) -> bool:
     """Whether the event would match a pattern of this one condition. A value takes `cost` room."""
-    steps, leaf_depth, absent = _steps(condition.path), len(condition.path), True
+    leaf_depth, absent = len(steps) - 1, True
     places = [(event, 0)]  # It grows as it is read, which is quicker than `leaves_at`.
     for value, depth in places:
         if type(value) is list:
@@ -66,8 +69,7 @@ def holds_alone(condition: Condition, cost: int, event: Any, room: Room) -> bool
 
 
 @lru_cache(maxsize=256)
-def _steps(path: Path) -> list[list[tuple[str, int]]]:
-    """For each depth along a path, the keys that lead on, and the depth that each reaches."""
+def steps_along(path: Path) -> Steps:
     return [
         [(key, end) for end, key in enumerate(spellings(path[depth:]), depth + 1)]
         for depth in range(len(path) + 1)

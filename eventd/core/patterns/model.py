@@ -127,8 +127,9 @@ class AnythingBut(Part, frozen=True):
     operators: tuple["Operator", ...] = ()
 
     def accepts(self, leaf: Any) -> bool:
-        if self.operators:
-            return not _any_accepts(self.values, self.operators, leaf)
+        for operator in self.operators:
+            if operator.accepts(leaf):
+                return False
         return type(leaf) is bool or leaf not in self.values
 
 
@@ -144,7 +145,12 @@ class Condition(Part, frozen=True, cache_hash=True):
     or_absent: bool  # The list holds {"exists": false}.
 
     def accepts(self, leaf: Any) -> bool:
-        return _any_accepts(self.values, self.operators, leaf)
+        if self.values and exact_key(leaf) in self.values:
+            return True
+        for operator in self.operators:  # noqa: SIM110 (a generator would double the cost)
+            if operator.accepts(leaf):
+                return True
+        return False
 
 
 Clause = tuple[Condition, ...]
@@ -170,12 +176,3 @@ def uses_wildcard(pattern: Pattern) -> bool:
         for operator in condition.operators
         for inner in (operator.operators if isinstance(operator, AnythingBut) else (operator,))
     )
-
-
-def _any_accepts(values: frozenset[Any], operators: tuple[Operator, ...], leaf: Any) -> bool:
-    if exact_key(leaf) in values:
-        return True
-    for operator in operators:  # noqa: SIM110 (a generator would double the cost)
-        if operator.accepts(leaf):
-            return True
-    return False
