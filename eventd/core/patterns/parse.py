@@ -6,7 +6,7 @@ from decimal import Decimal, InvalidOperation
 from itertools import chain, product
 from typing import Any, NamedTuple
 
-from eventd.core.patterns.effort import Work, finish
+from eventd.core.patterns.effort import CHUNK_VALUES, Work, finish
 from eventd.core.patterns.model import (
     AnythingBut,
     Clause,
@@ -25,8 +25,6 @@ MAX_PATH_CHARS = 4096
 MAX_COMBINATIONS = 1000
 MAX_FIELDS = 1000  # In one combination.
 MAX_VALUES = 100_000  # A field counts once more for each further combination it is in.
-CHUNK_ITEMS = 256  # Of one list, read between two reports of work.
-ITEM_WORK = 30
 
 PatternSource = Pattern | Mapping[str, Any] | str | bytes
 
@@ -103,8 +101,8 @@ def _check_size(root: object) -> Work[None]:
     size, count = 0, 0
     pending = [root]
     for number, value in enumerate(pending, 1):
-        if not number % CHUNK_ITEMS:
-            yield 2 * CHUNK_ITEMS
+        if not number % CHUNK_VALUES:
+            yield 2 * CHUNK_VALUES
         if isinstance(value, str):
             size += 2 + (len(value) if value.isascii() else len(value.encode(errors="replace")))
         elif isinstance(value, dict | list):
@@ -190,18 +188,7 @@ def _parse_list(path: Path, value: object) -> Work[_Expansion]:
         raise invalid(path, f"values go in a list; write [{show(value)}], not {show(value)}")
     if len(value) > MAX_VALUES:
         raise invalid(path, _TOO_MANY_VALUES)
-    condition = parse_condition(path, value[:CHUNK_ITEMS])
-    if len(value) > CHUNK_ITEMS:
-        values, operators = set(condition.values), dict.fromkeys(condition.operators)
-        or_absent = condition.or_absent
-        for start in range(CHUNK_ITEMS, len(value), CHUNK_ITEMS):
-            yield ITEM_WORK * CHUNK_ITEMS
-            part = parse_condition(path, value[start : start + CHUNK_ITEMS])
-            values |= part.values
-            operators |= dict.fromkeys(part.operators)
-            or_absent |= part.or_absent
-        condition = Condition(path, frozenset(values), tuple(operators), or_absent)
-    yield ITEM_WORK * (1 + len(value))
+    condition = yield from parse_condition(path, value)
     return _Expansion([(condition,)], _weight(condition) + condition.or_absent, {path})
 
 

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from itertools import chain
 from sys import float_info
 from typing import Any
 
+from eventd.core.patterns.effort import Result, Work, finish
 from eventd.core.patterns.model import (
     AnythingBut,
     Cidr,
@@ -26,6 +28,9 @@ from eventd.core.patterns.model import (
 )
 from eventd.core.patterns.wording import invalid, show
 
+CHUNK_ITEMS = 256  # Of one list, read between two reports of work.
+ITEM_WORK = 30
+
 _WILDCARD_TOKEN = re.compile(r"[^*\\]+|\*+|\\.?", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LARGEST = int(float_info.max)
@@ -42,7 +47,7 @@ class JsonObject(dict[str, Any]):
         self.pairs = pairs
 
 
-def parse_condition(path: Path, items: list[Any]) -> Condition:
+def parse_condition(path: Path, items: list[Any]) -> Work[Condition]:
     values: list[Any] = []
     operators: list[Operator] = []
     or_absent = False
@@ -50,7 +55,9 @@ def parse_condition(path: Path, items: list[Any]) -> Condition:
         _check_unicode("".join(path))
         if not items:
             raise PatternError('an empty list matches nothing; give a value, as in ["on"]')
-        for item in items:
+        for number, item in enumerate(items, 1):
+            if not number % CHUNK_ITEMS:
+                yield ITEM_WORK * CHUNK_ITEMS
             if not isinstance(item, dict):
                 values += _exact_keys(item)
                 continue
@@ -59,10 +66,13 @@ def parse_condition(path: Path, items: list[Any]) -> Condition:
                 or_absent = True
             elif name == "exactly":
                 values.append(_string(name, argument))
+            elif name == "anything-but":
+                operators.append((yield from _anything_but(argument)))
             else:
                 operators.append(_operator(name, argument))
     except PatternError as error:
         raise invalid(path, str(error)) from None
+    yield ITEM_WORK * (1 + len(items) % CHUNK_ITEMS)
     return Condition(path, frozenset(values), tuple(dict.fromkeys(operators)), or_absent)
 
 
@@ -220,19 +230,20 @@ def _exists(argument: object) -> Operator:
     return Exists()
 
 
-def _anything_but(argument: object) -> Operator:
+def _anything_but(argument: object) -> Work[Operator]:
     if isinstance(argument, dict):
-        return _anything_but_operator(*_only_member(argument))
+        return (yield from _anything_but_operator(*_only_member(argument)))
     items = argument if isinstance(argument, list) else [argument]
     if not (items and (all(isinstance(i, str) for i in items) or all(map(_is_number, items)))):
         raise PatternError(
             "anything-but takes strings, numbers (not both) or one operator; "
             f'write "a", ["a", "b"], [1, 2] or {{"prefix": "a"}}, not {show(argument)}'
         )
-    return AnythingBut(values=frozenset(key for item in items for key in _exact_keys(item)))
+    keys = yield from _parse_each(_exact_keys, items)
+    return AnythingBut(values=frozenset(chain.from_iterable(keys)))
 
 
-def _anything_but_operator(name: Any, argument: object) -> Operator:
+def _anything_but_operator(name: Any, argument: object) -> Work[Operator]:
     if name not in ("prefix", "suffix", "equals-ignore-case", "wildcard"):
         raise PatternError(
             f"inside anything-but use prefix, suffix, equals-ignore-case or wildcard, "
@@ -242,7 +253,16 @@ def _anything_but_operator(name: Any, argument: object) -> Operator:
     texts = dict.fromkeys(_string(name, item) for item in items)
     if name in ("prefix", "suffix") and "" in texts:
         raise PatternError(f"an empty {name} in anything-but excludes every string; give some text")
-    return AnythingBut(operators=tuple(map(_PARSERS[name], texts)))
+    return AnythingBut(operators=tuple((yield from _parse_each(_PARSERS[name], list(texts)))))
+
+
+def _parse_each(parse: Callable[[Any], Result], items: list[Any]) -> Work[list[Result]]:
+    parsed: list[Result] = []
+    for start in range(0, len(items), CHUNK_ITEMS):
+        some = items[start : start + CHUNK_ITEMS]
+        parsed += map(parse, some)
+        yield ITEM_WORK * len(some)
+    return parsed
 
 
 _PARSERS: dict[object, Callable[[object], Operator]] = {
@@ -250,7 +270,7 @@ _PARSERS: dict[object, Callable[[object], Operator]] = {
     "suffix": lambda argument: _affix("suffix", Suffix, argument),
     "equals-ignore-case": _equals_ignore_case,
     "wildcard": _wildcard,
-    "anything-but": _anything_but,
+    "anything-but": lambda argument: finish(_anything_but(argument)),
     "numeric": _numeric,
     "cidr": _cidr,
     "exists": _exists,

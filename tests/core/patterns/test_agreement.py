@@ -16,8 +16,8 @@ from eventd.core.patterns import (
     first_miss,
     matches,
     nodes,
-    parse,
     parse_pattern,
+    parse_values,
     sorted_leaves,
     survey,
 )
@@ -61,7 +61,7 @@ LARGE_RULES = [
     (entries, "MAX_OPERATORS", 1),
     (entries, "MAX_FILED_VALUES", 12),
     (entries, "MAX_RECOMPILED_CONDITIONS", 1),
-    (parse, "CHUNK_ITEMS", 2),
+    (parse_values, "CHUNK_ITEMS", 2),
 ]
 LIMITS = {
     "usual": [],
