@@ -18,19 +18,26 @@ import heapq
 from functools import cached_property
 from typing import Any
 
+from eventd.core.patterns.effort import Work, finish
 from eventd.core.patterns.leaves import elements, leaves_at, spellings
 from eventd.core.patterns.model import Clause, Condition, Path
 
 # Picking from several arrays at one path is set cover, so only the most promising picks are
 # kept. That loses nothing unless the clause has more than five conditions under that path.
 MAX_OPEN_OUTCOMES = 256
+VALUE_WORK = 20
 
 Outcome = tuple[int, int]  # Met and seen, with one bit for each condition.
 PICKED = 1  # In `met`: some leaf was accepted, even if its condition has since been judged.
 
 
-def holds(clause: Clause, event: Any) -> bool:
-    return Scope.of(clause).holds(event)
+def holds(clause: Clause, event: dict[str, Any]) -> bool:
+    return finish(holds_in_steps(clause, event))
+
+
+def holds_in_steps(clause: Clause, event: dict[str, Any]) -> Work[bool]:
+    scope = Scope((), {2 << place: condition for place, condition in enumerate(clause)})
+    return bool((yield from scope.object_outcomes(event, scope.bits)))
 
 
 class Scope:
@@ -44,13 +51,6 @@ class Scope:
         self.absence_bits = sum(bit for bit, _ in self.may_be_absent)
         self.here = [(bit, c) for bit, c in conditions.items() if c.path == path]
 
-    @staticmethod
-    def of(clause: Clause) -> "Scope":
-        return Scope((), {2 << place: condition for place, condition in enumerate(clause)})
-
-    def holds(self, event: Any) -> bool:
-        return bool(self._outcomes(event, self.bits))
-
     @cached_property
     def _inner(self) -> dict[str, "Scope"]:
         """The scopes further down, by the plain or dotted key that leads to each."""
@@ -60,31 +60,34 @@ class Scope:
                 groups.setdefault(key, {})[bit] = condition
         return {key: Scope((*self.path, *key.split(".")), group) for key, group in groups.items()}
 
-    def _outcomes(self, value: Any, due: int) -> set[Outcome]:
+    def _outcomes(self, value: Any, due: int) -> Work[set[Outcome]]:
         """What `value` offers, given that it alone can satisfy the conditions in `due`."""
         if isinstance(value, dict):
-            return self._object_outcomes(value, due)
+            return (yield from self.object_outcomes(value, due))
         if type(value) is list:
-            return self._array_outcomes(value, due)
+            return (yield from self._array_outcomes(value, due))
         met = seen = 0
         for bit, condition in self.here:
             seen = bit & self.absence_bits
             met = bit | PICKED if condition.accepts(value) else 0
         return self._judge({(met, seen)}, due)
 
-    def _array_outcomes(self, array: list[Any], due: int) -> set[Outcome]:
+    def _array_outcomes(self, array: list[Any], due: int) -> Work[set[Outcome]]:
         picks: set[Outcome] = set()
         for element in elements(array):
-            for met, seen in self._outcomes(element, due):
+            yield VALUE_WORK + len(self.conditions)
+            for met, seen in (yield from self._outcomes(element, due)):
                 if met:
                     picks.add((met, seen))
             if picks and due == self.bits:
                 return picks
-        depth = len(self.path)
-        seen = sum(bit for bit, c in self.may_be_absent if leaves_at(array, c.path[depth:]))
+        seen = 0
+        for bit, condition in self.may_be_absent:
+            seen |= bit if leaves_at(array, condition.path[len(self.path) :]) else 0
+            yield len(array)
         return _most_promising(picks) | self._judge({(0, seen)}, due)
 
-    def _object_outcomes(self, members: dict[str, Any], due: int) -> set[Outcome]:
+    def object_outcomes(self, members: dict[str, Any], due: int) -> Work[set[Outcome]]:
         inner = self._inner
         fewer = inner if len(inner) < len(members) else members
         keys = [key for key in fewer if key in inner and key in members]
@@ -96,7 +99,10 @@ class Scope:
         for key in sorted(keys) if contested else keys:
             if not outcomes:
                 break
-            offered = inner[key]._outcomes(members[key], due & inner[key].bits & ~contested)
+            scope = inner[key]
+            offered = yield from scope._outcomes(members[key], due & scope.bits & ~contested)
+            if contested:
+                yield VALUE_WORK + len(outcomes) * len(offered)
             outcomes = {(m | met, s | seen) for m, s in outcomes for met, seen in offered}
             outcomes = _most_promising(outcomes)
         return self._judge(outcomes, due & contested)

@@ -9,7 +9,7 @@ from itertools import chain, product
 from math import prod
 from typing import Any, NamedTuple
 
-from eventd.core.patterns import effort, reference
+from eventd.core.patterns import reference
 from eventd.core.patterns.bits import BITS_PER_WORK
 from eventd.core.patterns.columns import Column
 from eventd.core.patterns.effort import Work
@@ -94,8 +94,7 @@ class Survey:
         if not choices or (len(choices) == 1 and not any(d.optional for d in choices[0][0])):
             return True
         if prod(map(len, choices)) > MAX_COMBINED_WAYS:
-            yield effort.STEP_WORK
-            return reference.holds(tuple(clause), self._event)
+            return (yield from reference.holds_in_steps(tuple(clause), self._event))
         for chosen in product(*choices):
             if (yield from self._agree(chain(offers, *chosen))):
                 return True
