@@ -19,11 +19,8 @@ def bits_in_steps(places: list[int]) -> Work[int]:
     bits = 0
     for chunk in chunks(len(places)):
         part = places[chunk]
-        first, width = part[0], part[-1] - part[0] + 1
-        if width == len(part):
-            bits |= ((1 << width) - 1) << first
-        else:
-            bits |= bits_at([place - first for place in part], width) << first
+        first = part[0]
+        bits |= bits_at([place - first for place in part], part[-1] - first) << first
         yield len(part) + part[-1] // BITS_PER_WORK
     return bits
 

@@ -7,21 +7,17 @@ has a column for `v`, with objects at places 0, 1 and 2, and below it one for `a
 when they have one place. Only a column that has arrays numbers its places afresh.
 """
 
-from collections import defaultdict
 from collections.abc import Collection
-from itertools import chain, compress, islice, repeat
-from operator import itemgetter
 from typing import Any
 
 from eventd.core.patterns import effort
 from eventd.core.patterns.bits import BITS_PER_WORK, Runs, bits_in_steps
 from eventd.core.patterns.effort import Work, chunks
-from eventd.core.patterns.model import LEAF_TYPES, Condition
+from eventd.core.patterns.model import Condition
 from eventd.core.patterns.sorted_leaves import SortedLeaves
 
 MAX_SORTED_LEAVES = 16_384
 COLUMN_WORK = 40
-MAX_COMMON_KEYS = 32  # With no more, a pass over the objects for each key beats grouping them all.
 
 
 class Column:
@@ -38,10 +34,7 @@ class Column:
         self._leaf_places: list[int] = []
         self._objects: list[dict[str, Any]] = []
         self._object_places: list[int] = []
-        self._keys: Collection[str] | None = None
-        self._members: dict[
-            str, list[Any]
-        ] = {}  # If grouped: each key's places and values in turn.
+        self._members: dict[str, list[Any]] | None = None  # Each key's places and values in turn.
         self._children: dict[str, Column] = {}
         self._sorted: list[SortedLeaves] = []
 
@@ -53,38 +46,31 @@ class Column:
 
     def keys(self) -> Work[Collection[str]]:
         """Those of all the objects here."""
-        if self._keys is None:
-            keys: set[str] = set()
-            mentions = chain.from_iterable(self._objects)
-            while len(keys) <= MAX_COMMON_KEYS and (
-                some := list(islice(mentions, effort.CHUNK_VALUES))
-            ):
-                keys.update(some)
-                yield len(some) // 2
-            if len(keys) > MAX_COMMON_KEYS:
-                yield from self._group_members()
-            self._keys = self._members or keys
-            distinct = iter(self._keys)
-            while some := list(islice(distinct, effort.CHUNK_VALUES)):
-                self.dotted_keys += [key for key in some if "." in key]
-                yield len(some)
-        return self._keys
+        if self._members is None:
+            members: dict[str, list[Any]] = {}
+            count, size = 0, effort.CHUNK_VALUES
+            for place, holder in zip(self._object_places, self._objects, strict=True):
+                for key, value in holder.items():
+                    if key in members:
+                        members[key] += place, value
+                    else:
+                        members[key] = [place, value]
+                        if "." in key:
+                            self.dotted_keys.append(key)
+                    count += 2
+                    if count >= size:
+                        yield count
+                        count = 0
+            self._members = members
+            yield count
+        return self._members
 
     def child(self, key: str) -> Work["Column"]:
         """The column under one of `keys`."""
         if key not in self._children:
-            if self._members:
-                places, values = self._members[key][::2], self._members[key][1::2]
-            else:
-                places, values = [], []
-                for chunk in chunks(len(self._objects)):
-                    objects = self._objects[chunk]
-                    has_key = list(map(dict.__contains__, objects, repeat(key)))
-                    places += compress(self._object_places[chunk], has_key)
-                    values += map(itemgetter(key), compress(objects, has_key))
-                    yield len(objects)
+            assert self._members
             column = self._children[key] = Column(self)
-            yield from column._fill(places, values)
+            yield from column._fill(self._members[key][::2], self._members[key][1::2])
         return self._children[key]
 
     def accepted(self, condition: Condition) -> Work[int]:
@@ -101,48 +87,21 @@ class Column:
             yield 10 + 2 * block.first // BITS_PER_WORK
         return bits
 
-    def _group_members(self) -> Work[None]:
-        members: dict[str, list[Any]] = defaultdict(list)
-        count, chunk_size = 0, effort.CHUNK_VALUES
-        for place, holder in zip(self._object_places, self._objects, strict=True):
-            for key in holder:
-                members[key] += place, holder[key]
-                count += 3
-                if count >= chunk_size:
-                    yield count
-                    count = 0
-        self._members = members
-        yield count
-
     def _fill(self, places: list[int], values: list[Any]) -> Work[None]:
-        yield COLUMN_WORK
+        yield COLUMN_WORK + len(values) // 4
+        if list in map(type, values):
+            places, values = yield from _open_arrays(places, values)
+            self.runs, self.in_array = Runs((yield from bits_in_steps(places))), True
         for chunk in chunks(len(values)):
-            yield min(len(values), effort.CHUNK_VALUES) // 4
-            if list in map(type, values[chunk]):
-                places, values = yield from _open_arrays(places, values)
-                self.runs, self.in_array = Runs((yield from bits_in_steps(places))), True
-                break
-        for chunk in chunks(len(values)):
-            self._sort_out(places[chunk], values[chunk])
-            yield min(len(values), effort.CHUNK_VALUES)
-        self.leaf_bits = yield from bits_in_steps(self._leaf_places)
-
-    def _sort_out(self, places: list[int], values: list[Any]) -> None:
-        types = set(map(type, values))
-        if types <= LEAF_TYPES:
-            self.leaves += values
-            self._leaf_places += places
-        elif types == {dict}:  # An empty object holds nothing, so it is left out.
-            self._objects += filter(None, values)
-            self._object_places += compress(places, values)
-        else:
-            for place, value in zip(places, values, strict=True):
+            for place, value in zip(places[chunk], values[chunk], strict=True):
                 if not isinstance(value, dict):
                     self.leaves.append(value)
                     self._leaf_places.append(place)
-                elif value:
+                elif value:  # An empty object holds nothing.
                     self._objects.append(value)
                     self._object_places.append(place)
+            yield min(len(values), effort.CHUNK_VALUES)
+        self.leaf_bits = yield from bits_in_steps(self._leaf_places)
 
 
 def _open_arrays(holders: list[int], values: list[Any]) -> Work[tuple[list[int], list[Any]]]:

@@ -37,18 +37,22 @@ def finish(work: Work[Result]) -> Result:
         return result
 
 
-def paced(work: Work[Result]) -> Generator[None, None, Result]:
-    """Yield only when a step's worth has been done."""
-    done = 0
-    try:
-        while True:
-            done += next(work)
-            if done >= STEP_WORK:
-                done = 0
-                yield
-    except StopIteration as stop:
-        result: Result = stop.value
-        return result
+class Pace:
+    """Turns reports of work into pauses. Short jobs run through one pace add up."""
+
+    def __init__(self) -> None:
+        self._done = 0
+
+    def run(self, work: Work[Result]) -> Generator[None, None, Result]:
+        try:
+            while True:
+                self._done += next(work)
+                if self._done >= STEP_WORK:
+                    self._done = 0
+                    yield
+        except StopIteration as stop:
+            result: Result = stop.value
+            return result
 
 
 def chunks(count: int) -> list[slice]:

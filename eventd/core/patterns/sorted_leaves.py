@@ -11,9 +11,8 @@ from functools import cached_property
 from itertools import accumulate, compress
 from typing import Any
 
-from eventd.core.patterns import effort
 from eventd.core.patterns.bits import BITS_PER_WORK, bits_at
-from eventd.core.patterns.effort import Work, fits
+from eventd.core.patterns.effort import Work
 from eventd.core.patterns.model import (
     NUMBERS,
     AnythingBut,
@@ -34,8 +33,6 @@ STRIDE = 64  # An order keeps the set of its first 64 leaves, of its first 128, 
 LOOK_UP_WORK = 40
 CHARS_PER_WORK = 100
 MAX_COUNTED_MIDDLES = 4
-MAX_KEPT_WILDCARDS = 64
-MAX_TRIED_LEAVES = 4  # Trying so few is quicker than looking them up.
 SEARCH_WORK = 8  # Of finding a string by a piece of it, where trying it is one.
 TRIED_KEYS = 512  # Between two reports of work.
 
@@ -74,16 +71,10 @@ def _constant(leaf: Any) -> str | None:
     return repr(leaf) if leaf is None or type(leaf) is bool else None
 
 
-# A view changes nothing in leaves that are all of these types.
-_UNCHANGED: dict[View, set[type]] = {_text: {str}, _number: {int}}
-
-
 class _Order:
     def __init__(self, view: View, leaves: list[Any], places: list[int]) -> None:
-        keys, ranked = leaves, list(range(len(leaves)))
-        if set(map(type, leaves)) != _UNCHANGED.get(view):
-            keys = list(map(view, leaves))
-            ranked = [number for number in ranked if keys[number] is not None]
+        keys = list(map(view, leaves))
+        ranked = [number for number, key in enumerate(keys) if key is not None]
         ranked.sort(key=keys.__getitem__)
         self.keys = [keys[number] for number in ranked]
         self.places = [places[number] for number in ranked]
@@ -128,8 +119,6 @@ class SortedLeaves:
         self._all = bits >> first & (2 << self._places[-1]) - 1
         self._look_up_work = LOOK_UP_WORK + 8 * self._places[-1] // BITS_PER_WORK
         self._orders: dict[View, _Order] = {}
-        self._searched: dict[Wildcard, int] = {}
-        self._are_few = fits(leaves, 1 + MAX_TRIED_LEAVES)
 
     def accepted(self, choice: Condition | AnythingBut) -> Work[int]:
         """The leaves that equal one of the values or pass one of the operators."""
@@ -142,26 +131,10 @@ class SortedLeaves:
         else:
             for value in choice.values:
                 bits |= yield from self._equal_to(value)
-        if self._are_few:
-            return bits | (yield from self._tried(choice.operators))
         for operator in choice.operators:
             if bits == self._all:
                 break
             bits |= yield from self._passing(operator)
-        return bits
-
-    def _tried(self, operators: tuple[Operator, ...]) -> Work[int]:
-        bits = 0
-        for start in range(0, len(operators), TRIED_KEYS):
-            some = operators[start : start + TRIED_KEYS]
-            for operator in some:
-                if type(operator) is AnythingBut:
-                    bits |= self._all ^ (yield from self.accepted(operator))
-                    continue
-                for number, leaf in enumerate(self._leaves):
-                    if operator.accepts(leaf):
-                        bits |= 1 << self._places[number]
-            yield 4 * effort.tries(some) * len(self._leaves)
         return bits
 
     def _order(self, view: View) -> Work[_Order]:
@@ -212,11 +185,7 @@ class SortedLeaves:
         if bits and tail:
             bits &= yield from self._starting_with(_backwards, tail[::-1])
         if bits and wildcard.middles:
-            if wildcard not in self._searched:
-                if len(self._searched) == MAX_KEPT_WILDCARDS:
-                    self._searched.clear()
-                self._searched[wildcard] = yield from self._search(wildcard)
-            return self._searched[wildcard]
+            return (yield from self._search(wildcard))
         if bits and head and tail:  # The two may not overlap.
             bits &= (yield from self._order(_length)).between(len(head + tail), float("inf"))
         return bits

@@ -3,8 +3,7 @@
 from collections.abc import Generator
 from typing import Any
 
-from eventd.core.patterns import effort
-from eventd.core.patterns.effort import Overrun, paced
+from eventd.core.patterns.effort import Overrun, Pace
 from eventd.core.patterns.overflow import Overflow
 from eventd.core.patterns.parse import PatternSource
 from eventd.core.patterns.ruleset import RuleSet
@@ -22,30 +21,22 @@ class SteppedRuleSet(RuleSet):
         # This repeats the loop of `match`, which a generator would slow for every event.
         names = []
         branches = False
-        overflow = None
-        tests_left, done = QUICK_TESTS_PER_STEP, 0
+        overflow = pace = None
+        tests_left = QUICK_TESTS_PER_STEP
         found = self._root.entries.copy()
         for entry in found:
             if not tests_left:
                 yield
-                tests_left, done = QUICK_TESTS_PER_STEP, 0
+                tests_left = QUICK_TESTS_PER_STEP
             tests_left -= 1
             test = entry.test
             try:
                 if not test(event, entry, found):
                     continue
             except Overrun:
-                overflow = overflow or Overflow(event, found)
-                work = overflow.test(entry)
-                try:
-                    while True:
-                        done += next(work)
-                        if done >= effort.STEP_WORK:
-                            yield
-                            tests_left, done = QUICK_TESTS_PER_STEP, 0
-                except StopIteration as stop:
-                    if not stop.value:
-                        continue
+                overflow, pace = overflow or Overflow(event, found), pace or Pace()
+                if not (yield from pace.run(overflow.test(entry))):
+                    continue
             names.append(entry.name)
             if entry.is_branch:
                 branches = True
@@ -59,8 +50,8 @@ class SteppedRuleSet(RuleSet):
 
         A bad pattern raises PatternError, perhaps after some steps, and changes nothing.
         """
-        return paced(self._add(name, pattern))
+        return Pace().run(self._add(name, pattern))
 
     def remove_in_steps(self, name: str) -> Generator[None, None, None]:
         """Matches may run between steps, and may give `name`. No other change may. Finish it."""
-        return paced(self._remove(name))
+        return Pace().run(self._remove(name))

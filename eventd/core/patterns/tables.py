@@ -174,9 +174,8 @@ class SizedTable(Table):
     def __init__(self) -> None:
         super().__init__()
         self._sizes: list[float] = []
-        self.shelves: list[
-            tuple[Any, Buckets]
-        ] = []  # For each size: the cut, and buckets by piece.
+        # For each size: the cut, and buckets by piece.
+        self.shelves: list[tuple[Any, Buckets]] = []
 
     def find_work(self) -> int:
         return 2 + len(self.shelves)

@@ -48,9 +48,7 @@ NO_ROOM = [(effort, "SHARED_ROOM", 0), (effort, "OWN_ROOM", 0), (effort, "STEP_W
 SMALL_PARTS = [
     (effort, "CHUNK_VALUES", 3),
     (columns, "MAX_SORTED_LEAVES", 7),
-    (columns, "MAX_COMMON_KEYS", 3),
     (sorted_leaves, "STRIDE", 1),
-    (sorted_leaves, "MAX_TRIED_LEAVES", 1),
     (sorted_leaves, "SEARCH_WORK", 0),
     (sorted_leaves, "LOOK_UP_WORK", 0),
 ]
