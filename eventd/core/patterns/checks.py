@@ -61,9 +61,8 @@ class Check:
             raise Overrun
         return holds(self.clause, event)
 
-    def with_array(self, event: Any, fork: Path, array: list[Any], shared: Room) -> bool:
+    def with_array(self, event: Any, fork: Path, array: list[Any], room: Room) -> bool:
         """The answer when `fork` is an array that only plain objects lead to."""
-        room = room_of(shared)
         if self._splits is None:
             self._splits = {}
         try:
@@ -83,15 +82,15 @@ class Check:
             holder = holder[key]
         if not array or not outside.test(event, outside, room):
             return False
-        room //= len(array)
-        if room < cost:
+        share = room_of(room) // len(array)
+        if share < cost:
             raise Overrun
         test = inside.test
         for element in array:
             if isinstance(element, dict):
-                if test(element, inside, room):
+                if test(element, inside, share):
                     return True
-            elif type(element) is list and _any_within(element, inside, room // cost):
+            elif type(element) is list and _any_within(element, inside, share // cost):
                 return True
         return False
 

@@ -50,7 +50,9 @@ def holds_alone(condition: Condition, steps: Steps, cost: int, event: Any, room:
     places = [(event, 0)]  # It grows as it is read, which is quicker than `leaves_at`.
     for value, depth in places:
         if type(value) is list:
-            if (len(places) + len(value)) * cost > room_of(room):
+            work = (len(places) + len(value)) * cost
+            # An entry always has its own room, so a short array is spared the call.
+            if (work > effort.OWN_ROOM or type(room) is int) and work > room_of(room):
                 raise Overrun
             for item in value:
                 places.append((item, depth))
@@ -59,8 +61,12 @@ def holds_alone(condition: Condition, steps: Steps, cost: int, event: Any, room:
                 if key in value:
                     places.append((value[key], next_depth))
         elif depth == leaf_depth:
-            too_long = type(value) is str and len(value) > effort.LONG_TEXT_CHARS
-            if too_long and reads_whole_text(condition):
+            if (
+                condition.operators
+                and type(value) is str
+                and len(value) > effort.LONG_TEXT_CHARS
+                and reads_whole_text(condition)
+            ):
                 raise Overrun
             if condition.accepts(value):
                 return True

@@ -127,10 +127,12 @@ class AnythingBut(Part, frozen=True):
     operators: tuple["Operator", ...] = ()
 
     def accepts(self, leaf: Any) -> bool:
-        for operator in self.operators:
+        if not self.operators:
+            return type(leaf) is bool or leaf not in self.values
+        for operator in self.operators:  # noqa: SIM110 (a generator would double the cost)
             if operator.accepts(leaf):
                 return False
-        return type(leaf) is bool or leaf not in self.values
+        return True
 
 
 Operator = Prefix | Suffix | IgnoreCase | Wildcard | Numeric | Cidr | Exists | AnythingBut
