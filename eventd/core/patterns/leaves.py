@@ -4,7 +4,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
+from eventd.core.patterns import effort
+from eventd.core.patterns.effort import Overrun, Room, reads_whole_text, room_of
 from eventd.core.patterns.model import Condition, Path
+
+# For each depth along a path, the keys that lead on, and the depth that each reaches.
+Steps = list[list[tuple[str, int]]]
 
 
 def elements(value: Any) -> Iterator[Any]:
@@ -39,12 +44,16 @@ def leaves_at(start: Any, path: Path) -> list[Any]:
     return [item for item in elements(values_at(start, path)) if not isinstance(item, dict)]
 
 
-def holds_alone(condition: Condition, event: Any) -> bool:
-    """Whether the event would match a pattern of this one condition."""
-    steps, leaf_depth, absent = _steps(condition.path), len(condition.path), True
+def holds_alone(condition: Condition, steps: Steps, cost: int, event: Any, room: Room) -> bool:
+    """Whether the event would match a pattern of this one condition. A value takes `cost` room."""
+    leaf_depth, absent = len(steps) - 1, True
     places = [(event, 0)]  # It grows as it is read, which is quicker than `leaves_at`.
     for value, depth in places:
         if type(value) is list:
+            work = (len(places) + len(value)) * cost
+            # An entry always has its own room, so a short array is spared the call.
+            if (work > effort.OWN_ROOM or type(room) is int) and work > room_of(room):
+                raise Overrun
             for item in value:
                 places.append((item, depth))
         elif isinstance(value, dict):
@@ -52,6 +61,13 @@ def holds_alone(condition: Condition, event: Any) -> bool:
                 if key in value:
                     places.append((value[key], next_depth))
         elif depth == leaf_depth:
+            if (
+                condition.operators
+                and type(value) is str
+                and len(value) > effort.LONG_TEXT_CHARS
+                and reads_whole_text(condition)
+            ):
+                raise Overrun
             if condition.accepts(value):
                 return True
             absent = False
@@ -59,8 +75,7 @@ def holds_alone(condition: Condition, event: Any) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _steps(path: Path) -> list[list[tuple[str, int]]]:
-    """For each depth along a path, the keys that lead on, and the depth that each reaches."""
+def steps_along(path: Path) -> Steps:
     return [
         [(key, end) for end, key in enumerate(spellings(path[depth:]), depth + 1)]
         for depth in range(len(path) + 1)

@@ -7,6 +7,7 @@ A leaf is a string, number, boolean or null. `$or` is multiplied out, so that
 is two clauses, (a, b) and (a, c.d), of two conditions each. All of it is immutable and hashable.
 """
 
+from collections.abc import Sequence
 from socket import AF_INET, AF_INET6, inet_pton
 from typing import Any
 
@@ -126,15 +127,18 @@ class AnythingBut(Part, frozen=True):
     operators: tuple["Operator", ...] = ()
 
     def accepts(self, leaf: Any) -> bool:
-        if self.operators:
-            return not _any_accepts(self.values, self.operators, leaf)
-        return type(leaf) is bool or leaf not in self.values
+        if not self.operators:
+            return type(leaf) is bool or leaf not in self.values
+        for operator in self.operators:  # noqa: SIM110 (a generator would double the cost)
+            if operator.accepts(leaf):
+                return False
+        return True
 
 
 Operator = Prefix | Suffix | IgnoreCase | Wildcard | Numeric | Cidr | Exists | AnythingBut
 
 
-class Condition(Part, frozen=True):
+class Condition(Part, frozen=True, cache_hash=True):
     """One field's list of alternatives."""
 
     path: Path
@@ -143,7 +147,12 @@ class Condition(Part, frozen=True):
     or_absent: bool  # The list holds {"exists": false}.
 
     def accepts(self, leaf: Any) -> bool:
-        return _any_accepts(self.values, self.operators, leaf)
+        if self.values and exact_key(leaf) in self.values:
+            return True
+        for operator in self.operators:  # noqa: SIM110 (a generator would double the cost)
+            if operator.accepts(leaf):
+                return True
+        return False
 
 
 Clause = tuple[Condition, ...]
@@ -155,6 +164,12 @@ class Pattern(Part, frozen=True):
     clauses: tuple[Clause, ...]
 
 
+def common_conditions(clauses: Sequence[Clause]) -> Clause:
+    """Those that every clause has, in the order of the first."""
+    common = set(clauses[0]).intersection(*clauses[1:])
+    return tuple(condition for condition in clauses[0] if condition in common)
+
+
 def uses_wildcard(pattern: Pattern) -> bool:
     """Whether `wildcard` appears in the pattern, inside `anything-but` or not."""
     return any(
@@ -163,12 +178,3 @@ def uses_wildcard(pattern: Pattern) -> bool:
         for operator in condition.operators
         for inner in (operator.operators if isinstance(operator, AnythingBut) else (operator,))
     )
-
-
-def _any_accepts(values: frozenset[Any], operators: tuple[Operator, ...], leaf: Any) -> bool:
-    if exact_key(leaf) in values:
-        return True
-    for operator in operators:  # noqa: SIM110 (a generator would double the cost)
-        if operator.accepts(leaf):
-            return True
-    return False

@@ -4,9 +4,11 @@ import math
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from itertools import chain
 from sys import float_info
 from typing import Any
 
+from eventd.core.patterns.effort import Result, Work, finish
 from eventd.core.patterns.model import (
     AnythingBut,
     Cidr,
@@ -26,9 +28,14 @@ from eventd.core.patterns.model import (
 )
 from eventd.core.patterns.wording import invalid, show
 
+CHUNK_ITEMS = 256  # Of one list, read between two reports of work.
+ITEM_WORK = 30
+
 _WILDCARD_TOKEN = re.compile(r"[^*\\]+|\*+|\\.?", re.DOTALL)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LARGEST = int(float_info.max)
+_LARGEST_DECIMAL = Decimal(_LARGEST)  # Or each comparison would convert all 309 digits.
+_NUMBER = int | float | Decimal
 _MASK = re.compile("[0-9]{1,3}")
 
 
@@ -40,7 +47,7 @@ class JsonObject(dict[str, Any]):
         self.pairs = pairs
 
 
-def parse_condition(path: Path, items: list[Any]) -> Condition:
+def parse_condition(path: Path, items: list[Any]) -> Work[Condition]:
     values: list[Any] = []
     operators: list[Operator] = []
     or_absent = False
@@ -48,7 +55,9 @@ def parse_condition(path: Path, items: list[Any]) -> Condition:
         _check_unicode("".join(path))
         if not items:
             raise PatternError('an empty list matches nothing; give a value, as in ["on"]')
-        for item in items:
+        for number, item in enumerate(items, 1):
+            if not number % CHUNK_ITEMS:
+                yield ITEM_WORK * CHUNK_ITEMS
             if not isinstance(item, dict):
                 values += _exact_keys(item)
                 continue
@@ -57,14 +66,19 @@ def parse_condition(path: Path, items: list[Any]) -> Condition:
                 or_absent = True
             elif name == "exactly":
                 values.append(_string(name, argument))
+            elif name == "anything-but":
+                operators.append((yield from _anything_but(argument)))
             else:
                 operators.append(_operator(name, argument))
     except PatternError as error:
         raise invalid(path, str(error)) from None
+    yield ITEM_WORK * (1 + len(items) % CHUNK_ITEMS)
     return Condition(path, frozenset(values), tuple(dict.fromkeys(operators)), or_absent)
 
 
 def _exact_keys(value: object) -> list[Any]:
+    if (type(value) is str and value.isascii()) or (type(value) is int and abs(value) < 2**63):
+        return [value]
     if isinstance(value, str):
         return [_string("a value", value)]
     if value is None or isinstance(value, bool):
@@ -84,8 +98,11 @@ def _exact_keys(value: object) -> list[Any]:
 
 
 def _double(number: int | float | Decimal) -> float:
-    is_nan = number.is_nan() if isinstance(number, Decimal) else number != number
-    if is_nan or not -_LARGEST <= number <= _LARGEST:
+    if isinstance(number, Decimal):
+        is_double = not number.is_nan() and number.copy_abs() <= _LARGEST_DECIMAL
+    else:
+        is_double = abs(number) <= _LARGEST  # Also false for NaN.
+    if not is_double:
         raise PatternError(f"{show(number)} is not a finite number within the range of a double")
     return float(number)
 
@@ -182,7 +199,7 @@ def _numeric(argument: object) -> Operator:
 
 
 def _is_number(value: object) -> bool:
-    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+    return isinstance(value, _NUMBER) and not isinstance(value, bool)
 
 
 def _bound(number: int | float | Decimal) -> float:
@@ -213,19 +230,20 @@ def _exists(argument: object) -> Operator:
     return Exists()
 
 
-def _anything_but(argument: object) -> Operator:
+def _anything_but(argument: object) -> Work[Operator]:
     if isinstance(argument, dict):
-        return _anything_but_operator(*_only_member(argument))
+        return (yield from _anything_but_operator(*_only_member(argument)))
     items = argument if isinstance(argument, list) else [argument]
     if not (items and (all(isinstance(i, str) for i in items) or all(map(_is_number, items)))):
         raise PatternError(
             "anything-but takes strings, numbers (not both) or one operator; "
             f'write "a", ["a", "b"], [1, 2] or {{"prefix": "a"}}, not {show(argument)}'
         )
-    return AnythingBut(values=frozenset(key for item in items for key in _exact_keys(item)))
+    keys = yield from _parse_each(_exact_keys, items)
+    return AnythingBut(values=frozenset(chain.from_iterable(keys)))
 
 
-def _anything_but_operator(name: Any, argument: object) -> Operator:
+def _anything_but_operator(name: Any, argument: object) -> Work[Operator]:
     if name not in ("prefix", "suffix", "equals-ignore-case", "wildcard"):
         raise PatternError(
             f"inside anything-but use prefix, suffix, equals-ignore-case or wildcard, "
@@ -235,7 +253,16 @@ def _anything_but_operator(name: Any, argument: object) -> Operator:
     texts = dict.fromkeys(_string(name, item) for item in items)
     if name in ("prefix", "suffix") and "" in texts:
         raise PatternError(f"an empty {name} in anything-but excludes every string; give some text")
-    return AnythingBut(operators=tuple(map(_PARSERS[name], texts)))
+    return AnythingBut(operators=tuple((yield from _parse_each(_PARSERS[name], list(texts)))))
+
+
+def _parse_each(parse: Callable[[Any], Result], items: list[Any]) -> Work[list[Result]]:
+    parsed: list[Result] = []
+    for start in range(0, len(items), CHUNK_ITEMS):
+        some = items[start : start + CHUNK_ITEMS]
+        parsed += map(parse, some)
+        yield ITEM_WORK * len(some)
+    return parsed
 
 
 _PARSERS: dict[object, Callable[[object], Operator]] = {
@@ -243,7 +270,7 @@ _PARSERS: dict[object, Callable[[object], Operator]] = {
     "suffix": lambda argument: _affix("suffix", Suffix, argument),
     "equals-ignore-case": _equals_ignore_case,
     "wildcard": _wildcard,
-    "anything-but": _anything_but,
+    "anything-but": lambda argument: finish(_anything_but(argument)),
     "numeric": _numeric,
     "cidr": _cidr,
     "exists": _exists,
