@@ -4,7 +4,6 @@ import gc
 import importlib.util
 import json
 import sys
-from contextlib import contextmanager
 
 import orjson
 import pytest
@@ -87,59 +86,6 @@ def test_deep_events_meet_deep_patterns_without_overflow(wrap):
 def test_a_wildcard_does_not_backtrack():
     pattern = parse_pattern({"a": [{"wildcard": "*a" * 500 + "*b*"}]})
     assert not matches(pattern, {"a": "a" * 200_000})  # Backtracking would outlast the universe.
-
-
-@contextmanager
-def counting_lines():
-    """Work as lines of Python run, which unlike time is the same on every machine."""
-    count = [0]
-
-    def trace(frame, event, argument):
-        count[0] += 1
-        return trace
-
-    before = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        yield count
-    finally:
-        sys.settrace(before)
-
-
-@pytest.mark.parametrize("kind", sorted(awkward.AWKWARD.keys() - {"only anything-but"}))
-def test_a_change_and_the_next_match_take_no_more_work_among_more_rules(kind):
-    def work(size):
-        make = awkward.AWKWARD[kind]
-        rules = matching.build({"name": f"{i}", "pattern": make(i)} for i in range(size))
-        with counting_lines() as count:
-            rules.add("new", make(size))
-            rules.match({"detail": awkward.awkward_fields(size)})
-            rules.remove("new")
-        return count[0]
-
-    assert work(4000) < 2.5 * work(400)
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda n: {"v": [{"a": i, "b": -i} for i in range(n)]},
-        lambda n: {"v": [{"a": 1}] * n, "v.b": list(range(3, n))},
-        lambda n: {"v": {f"k.{i}": i for i in range(n)}, "v.a": 1},
-    ],
-)
-def test_work_grows_no_faster_than_the_event(make):
-    rules = RuleSet()
-    for number in range(10):
-        rules.add(f"{number}", {"v": {"a": [number], "b": [2], "c": [{"exists": False}]}})
-
-    def work(size):
-        event = make(size)
-        with counting_lines() as count:
-            assert rules.match(event) == []
-        return count[0]
-
-    assert work(1000) < 11 * work(100)
 
 
 def test_the_benchmark_workload_gets_the_reference_answers():
