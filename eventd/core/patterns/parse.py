@@ -1,6 +1,6 @@
 """Turns a pattern's text or dict into clauses, within stated limits."""
 
-import json
+import json  # orjson hides repeated keys and the digits as written, and a pattern needs both.
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from itertools import chain, product
@@ -72,7 +72,6 @@ def _load(source: str | bytes) -> Any:
         data = source.encode() if isinstance(source, str) else source
         if len(data) > MAX_PATTERN_BYTES:
             raise PatternError(_TOO_LARGE)
-        # Not orjson: repeated keys and the digits as written both matter here.
         return _DECODER.decode(data.decode("utf-8-sig"))
     except UnicodeError as error:
         raise PatternError(f"the pattern is not valid UTF-8: {error}") from None

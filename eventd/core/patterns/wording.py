@@ -1,6 +1,6 @@
 """Users' values and paths as they appear in messages: short, on one line, and printable."""
 
-import json
+import json  # orjson cannot show a lone surrogate, NaN or a long integer, nor escape to ASCII.
 from decimal import Decimal
 from itertools import islice
 
