@@ -43,13 +43,15 @@ class InfixTable(SizedTable):
             # Searching for a key costs about a third of a slice, and more in a long leaf.
             if (searching := len(buckets) * (1 + len(leaf) // 50)) <= 3 * len(leaf):
                 work += searching // 4
-                pieces = {piece for piece in buckets if piece in leaf}
+                for piece in buckets:
+                    if piece in leaf:
+                        found += buckets[piece]
             else:
                 work += len(leaf)
                 starts = range(len(leaf) - size + 1)
                 pieces = {p for start in starts if (p := leaf[start : start + size]) in buckets}
-            for piece in pieces:
-                found += buckets[piece]
+                for piece in pieces:
+                    found += buckets[piece]
         return work
 
 
@@ -81,7 +83,7 @@ class WildcardTable(Table):
     MAX_INFIX_CHARS = 12  # Bounds the sizes of slice that a leaf is cut into.
     MAX_MIDDLES = 16  # Considered as the piece to file under.
     MAX_MIDDLE_CHARS = 96
-    SLICING_READS = 128  # Cutting a leaf up costs at most about as much as this many searches.
+    MAX_SLICED_CHARS = 16_384  # A leaf this short is quick to cut up, however many keys there are.
 
     def __init__(self) -> None:
         super().__init__()
@@ -122,7 +124,7 @@ class WildcardTable(Table):
 
     def find(self, leaf: str, found: Items) -> int:
         chars, work = len(leaf), 4
-        if chars * self.SLICING_READS > MAX_SCANNED_CHARS < chars * len(self.buckets):
+        if chars > self.MAX_SLICED_CHARS and chars * len(self.buckets) > MAX_SCANNED_CHARS:
             raise Overrun
         wildcards: list[Wildcard] = []
         for table in self._pieces.values():
