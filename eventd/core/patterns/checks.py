@@ -11,9 +11,8 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
-from eventd.core.patterns import effort
 from eventd.core.patterns.codegen import FunctionBuilder
-from eventd.core.patterns.effort import Overrun, Room, fits, reads_whole_text, room_of, tries
+from eventd.core.patterns.effort import Overrun, Room, fits, max_text_chars, room_of, tries
 from eventd.core.patterns.leaves import elements, holds_alone, spellings, steps_along
 from eventd.core.patterns.model import Clause, Condition, Path, exact_key
 from eventd.core.patterns.reference import holds
@@ -199,14 +198,13 @@ def _write_condition(
         elsewhere.append(
             has_dotted if depth <= start else f"isinstance({holder}, dict) and ({has_dotted})"
         )
-    if condition.operators and reads_whole_text(condition):
-        too_long = f"len({value}) > {effort.LONG_TEXT_CHARS}"
-        code.line(f"if type({value}) is str and {too_long}: raise Overrun")
+    if (max_chars := max_text_chars(condition)) is not None:
+        code.line(f"if type({value}) is str and len({value}) > {max_chars}: raise Overrun")
     with code.block(f"if not ({_accepted(code, condition, value)})"):
         with code.block(f"if {' or '.join(elsewhere)}"):
             cost = sharing + tries(condition.operators)
-            alone = code.bind_rare(partial(holds_alone, condition, steps_along(path), cost))
-            code.line(f"if not {alone}(event, room): return False")
+            alone = partial(holds_alone, condition, steps_along(path), cost, max_chars)
+            code.line(f"if not {code.bind_rare(alone)}(event, room): return False")
         with code.block(f"elif not isinstance({value}, dict)" if condition.or_absent else "else"):
             code.line("return False")
 

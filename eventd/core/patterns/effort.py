@@ -12,6 +12,7 @@ from eventd.core.patterns.model import AnythingBut, Cidr, Condition, IgnoreCase,
 SHARED_ROOM = 8192  # Divided among the entries that an event has found so far.
 OWN_ROOM = 128  # Each has this besides: about what asking a survey would cost.
 LONG_TEXT_CHARS = 4096
+MAX_QUICK_CHARS = 65_536  # Of one string, counted again for each operator that reads it.
 CHUNK_VALUES = 4096  # Handled between two reports of work.
 STEP_WORK = 20_000  # A few milliseconds.
 
@@ -71,10 +72,16 @@ def tries(operators: tuple[Operator, ...]) -> int:
     return count
 
 
-def reads_whole_text(part: Condition | Operator) -> bool:
-    """Whether testing a string takes longer the longer it is."""
-    if isinstance(part, Condition | AnythingBut):
-        return any(map(reads_whole_text, part.operators))
+def max_text_chars(condition: Condition) -> int | None:
+    """The longest string that a quick test may take on, or None if length costs nothing."""
+    if not any(map(_reads_whole_text, condition.operators)):
+        return None
+    return min(LONG_TEXT_CHARS, MAX_QUICK_CHARS // tries(condition.operators))
+
+
+def _reads_whole_text(part: Operator) -> bool:
+    if isinstance(part, AnythingBut):
+        return any(map(_reads_whole_text, part.operators))
     return bool(part.middles) if isinstance(part, Wildcard) else isinstance(part, IgnoreCase | Cidr)
 
 

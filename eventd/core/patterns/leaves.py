@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from eventd.core.patterns import effort
-from eventd.core.patterns.effort import Overrun, Room, reads_whole_text, room_of
+from eventd.core.patterns.effort import Overrun, Room, room_of
 from eventd.core.patterns.model import Condition, Path
 
 # For each depth along a path, the keys that lead on, and the depth that each reaches.
@@ -44,7 +44,9 @@ def leaves_at(start: Any, path: Path) -> list[Any]:
     return [item for item in elements(values_at(start, path)) if not isinstance(item, dict)]
 
 
-def holds_alone(condition: Condition, steps: Steps, cost: int, event: Any, room: Room) -> bool:
+def holds_alone(
+    condition: Condition, steps: Steps, cost: int, max_chars: int | None, event: Any, room: Room
+) -> bool:
     """Whether the event would match a pattern of this one condition. A value takes `cost` room."""
     leaf_depth, absent = len(steps) - 1, True
     places = [(event, 0)]  # It grows as it is read, which is quicker than `leaves_at`.
@@ -61,12 +63,7 @@ def holds_alone(condition: Condition, steps: Steps, cost: int, event: Any, room:
                 if key in value:
                     places.append((value[key], next_depth))
         elif depth == leaf_depth:
-            if (
-                condition.operators
-                and type(value) is str
-                and len(value) > effort.LONG_TEXT_CHARS
-                and reads_whole_text(condition)
-            ):
+            if max_chars is not None and type(value) is str and len(value) > max_chars:
                 raise Overrun
             if condition.accepts(value):
                 return True

@@ -8,7 +8,7 @@ from eventd.core.patterns.overflow import Overflow
 from eventd.core.patterns.parse import PatternSource
 from eventd.core.patterns.ruleset import RuleSet
 
-QUICK_TESTS_PER_STEP = 128
+QUICK_TESTS_PER_STEP = 32  # Each may take a millisecond or two, though most take microseconds.
 
 
 class SteppedRuleSet(RuleSet):
@@ -18,7 +18,7 @@ class SteppedRuleSet(RuleSet):
         """Other matches may run between steps, but no change. It may be abandoned."""
         if not isinstance(event, dict):
             return []
-        # This repeats the loop of `match`, which a generator would slow for every event.
+        # `match` keeps its own copy of this loop, to spare its callers the cost of a generator.
         names = []
         branches = False
         overflow = pace = None

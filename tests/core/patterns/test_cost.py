@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from eventd.core.patterns import RuleSet, SteppedRuleSet, matches, parse_pattern
+from eventd.core.patterns.model import IgnoreCase
 from scripts.bench import awkward, matching
 
 MAX_STEP_LINES = 300_000  # Some tens of milliseconds.
@@ -119,6 +120,17 @@ def test_an_event_that_spells_its_paths_twice_is_matched_in_short_steps():
     lines, names = longest_step(rules.match_in_steps({"a.b": items, "a": {"b": items}}))
     assert lines < MAX_STEP_LINES
     assert names == []
+
+
+@pytest.mark.parametrize("event", [{"a": {"b": "É" * 4000}}, {"a.b": "É" * 4000}])
+def test_a_long_string_is_not_folded_again_for_each_operator(event, monkeypatch):
+    folded = []
+    monkeypatch.setattr(IgnoreCase, "accepts", lambda _, leaf: folded.append(leaf))
+    names = [{"equals-ignore-case": f"name {n}"} for n in range(500)]
+    rules = RuleSet()
+    rules.add("rule", {"a.b": [{"exists": False}, *names, {"equals-ignore-case": "é" * 4000}]})
+    assert rules.match(event) == ["rule"]
+    assert not folded
 
 
 def test_one_pattern_does_not_try_each_operator_on_each_leaf():
