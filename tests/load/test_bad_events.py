@@ -129,8 +129,8 @@ def test_a_target_that_is_down_gets_only_probes_under_steady_traffic(start_manua
     daemon.advance("5m")
     before = len(webhook.requests)
     ids |= put_each_second(daemon, [GOOD] * 10, 60)
-    # New events bring a probe at least every ten seconds; ordinary ones add at most two.
-    assert 5 <= len(webhook.requests) - before <= 15
+    # New events bring a probe within ten seconds, sooner at first; the timer adds two or three.
+    assert 5 <= len(webhook.requests) - before <= 20
     webhook.answer = 200
     daemon.advance("1m")
     assert arrived(webhook) == ids

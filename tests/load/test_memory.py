@@ -130,7 +130,10 @@ def test_large_backlogs_of_down_targets_wait_on_disk(start_capped):
     assert counts(daemon, "delivered") == dict.fromkeys(names, 35)
 
 
-def test_targets_that_hang_on_large_payloads_leave_room_for_a_healthy_one(start_capped, webhook):
+@pytest.mark.parametrize("earlier", [1, 0], ids=["has delivered", "untried"])
+def test_targets_that_hang_on_large_payloads_leave_room_for_a_healthy_one(
+    start_capped, webhook, earlier
+):
     def hang(request):
         request.body = b""
         return HANG
@@ -142,9 +145,11 @@ def test_targets_that_hang_on_large_payloads_leave_room_for_a_healthy_one(start_
         "small": rule({"source": ["small"]}, "out"),
     }
     daemon = start_capped(toml(targets=hanging | {"out": FILE}, rules=rules))
+    daemon.put(*[event(source="small")] * earlier)
+    daemon.wait()
     daemon.put(*[PADDED] * 16)
     eventually(lambda: webhook.in_flight >= 10 or daemon.process.poll() is not None)
-    for count in range(1, 11):
+    for count in range(earlier + 1, 11):
         daemon.put(event(source="small"))
         eventually(lambda count=count: len(daemon.written()) == count)
     assert set(counts(daemon, "retried").values()) == {0}

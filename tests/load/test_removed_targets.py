@@ -1,6 +1,6 @@
 """A removed target leaves nothing behind but what still waits for someone."""
 
-from tests.aws.support import events_arn, function
+from tests.aws.support import ROLE, events_arn, function
 from tests.support.daemon import event, eventually, routed_to
 
 
@@ -11,7 +11,7 @@ def names(daemon):
 def test_used_and_removed_targets_leave_the_status(start_with_api):
     daemon = start_with_api()
     arns = {events_arn(f"event-bus/{daemon.bus()}") for _ in range(5)}
-    source = daemon.rule(*({"Arn": arn} for arn in arns))
+    source = daemon.rule(*({"Arn": arn, "RoleArn": ROLE} for arn in arns))
     daemon.publish(source)
     daemon.wait()
     assert {daemon.target(arn)["delivered"] for arn in arns} == {1}

@@ -16,8 +16,8 @@ LARGE = event({"pad": KILOBYTE * 50})
 
 
 def blamed(daemon):
-    (reply,) = daemon.send(event())
-    assert reply["error"] == "StorageFull"
+    (reply,) = daemon.send(LARGE)  # A small one might fit in what a large one could not.
+    assert reply.get("error") == "StorageFull"
     assert reply["message"].startswith("max_storage is used up by")
     return [kind for kind in KINDS if kind in reply["message"]]
 

@@ -28,8 +28,11 @@ def fill(daemon, make_event, at_once):
 def assert_within_bounds(daemon):
     """Twice the limit, and a few batches. The file keeps its size, so it also shows a past peak."""
     most_bytes = 2 * MAX_STORAGE + 1024**2
-    assert daemon.status()["storage"]["used_bytes"] <= most_bytes
-    assert (daemon.data_dir / "eventd.db").stat().st_size <= most_bytes
+    used_bytes = daemon.status()["storage"]["used_bytes"]
+    file_bytes = (daemon.data_dir / "eventd.db").stat().st_size
+    assert max(used_bytes, file_bytes) <= most_bytes, (
+        f"{used_bytes:,} bytes used, in a file of {file_bytes:,}; max_storage is {MAX_STORAGE:,}"
+    )
 
 
 def assert_accepts_again(daemon):
