@@ -1,1 +1,1 @@
-"""The actors. Each gets its channels from the daemon, and none imports another."""
+"""The five actors. Each owns its state, and is reached only by the messages in `messages.py`."""

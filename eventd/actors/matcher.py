@@ -1,255 +1,273 @@
-"""The matcher actor: finds each event's routes, commits batches, and then tells everyone."""
+"""The matcher actor: it owns the rules, finds each event's routes, and publishes batches.
+
+Matching is done in slices, and senders take turns, so that no event or change of rules holds up
+the rest. Each job is a generator, which yields wherever it may be interrupted.
+
+A batch names the version of the rules that it met. If the store has a newer one, it refuses that
+batch and all behind it; once the change arrives here, whatever is unanswered is matched again.
+"""
 
 import asyncio
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import cast
+from collections import deque
+from collections.abc import Generator, Hashable, Iterator
+from time import perf_counter
+from typing import Any, cast
 
-import anyio
-import msgspec
 import orjson
-from anyio.streams.memory import MemoryObjectReceiveStream
+from msgspec.structs import replace
 
-from eventd.config.daemon import DaemonSettings
+from eventd.actors.context import Context
+from eventd.actors.messages import (
+    ApplyChanges,
+    Committed,
+    FindRoutes,
+    Match,
+    StageChanges,
+    ToMatcher,
+)
+from eventd.actors.publications import Draft, Job, answer_refused, answer_stored
 from eventd.core.envelope import parse_body
-from eventd.core.model import TO_BUS, Accepted, Event, Origin, Refused, Reply, Route
-from eventd.core.packing import BATCH_BYTES, NewBatch, pack
+from eventd.core.errors import WriteRefused
+from eventd.core.model import TO_BUS, Accepted, Event, Refused, Route
+from eventd.core.packing import BATCH_BYTES, BATCH_DELIVERIES, BatchBuilder
+from eventd.core.patterns import SteppedRuleSet
 from eventd.core.routing import RoutingTable
-from eventd.core.units import format_time, shorten
-from eventd.runtime.clock import Clock
-from eventd.runtime.mailbox import Submission
-from eventd.runtime.stats import Stats
-from eventd.store.sqlite import batches, schedules
-from eventd.store.sqlite.batches import Batches
-from eventd.store.sqlite.database import Database, Transaction
+from eventd.core.units import shorten
+from eventd.runtime.turns import SLICE_S
+from eventd.store.catalog import CatalogChanged
+from eventd.store.events import Admission, Published
+from eventd.store.storage import RESERVED_BYTES
 
-MAX_SUBMISSIONS = 64  # In one commit.
-_COUNTED = (Origin.PUBLISHED, Origin.DELAYED)
+OWN_BATCH_BYTES = 2 * 1024**2  # Holds a whole page of schedules, forwards or replayed events.
+_COMMITTED = Committed()
 
-
-@dataclass(slots=True)
-class _Commit:
-    """What one or more submissions come to."""
-
-    now_ms: int
-    matched: list[tuple[Event, list[str]]] = field(default_factory=list)  # With its rules.
-    size_bytes: int = 0
-    batches: list[NewBatch] = field(default_factory=list)
-    answers: list[tuple[Submission, list[Reply]]] = field(default_factory=list)
-    delayed: list[Event] = field(default_factory=list)
-    keys: dict[str, str] = field(default_factory=dict)
-    reserved: Counter[str] = field(default_factory=Counter)  # Of targets with a max_backlog.
-    accepted: int = 0
-    unmatched: int = 0
+Steps = Generator[None, None, None]
+Matching = Generator[None, None, list[str]]
 
 
 class MatcherActor:
-    """It never awaits within a commit's events, so they all meet one version of the rules."""
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._inbox = context.matcher
+        self._table = RoutingTable()
+        self._version = -1  # Nothing is matched until the first rules have been applied.
+        self._wanted_version = 0
 
-    def __init__(
-        self,
-        settings: DaemonSettings,
-        mailbox: MemoryObjectReceiveStream[Submission],
-        routing: RoutingTable,
-        target_for: Callable[[str], str],
-        database: Database,
-        stored: Batches,
-        clock: Clock,
-        stats: Stats,
-    ) -> None:
-        self.settings = settings
-        self.backlog_limits: dict[str, int] = {}  # Of targets that refuse events when full.
-        self.listeners: list[Callable[[NewBatch], None]] = []  # They must not wait.
-        self.on_delayed: Callable[[], None] = lambda: None
-        self._mailbox = mailbox
-        self._routing = routing
-        self._target_for = target_for
-        self._database = database
-        self._stored = stored
-        self._clock = clock
-        self._stats = stats
-        self._uncommitted_keys: dict[str, str] = {}
-        self._reserved: Counter[str] = Counter()
+        self._jobs: dict[Job, None] = {}  # All that are unanswered, in order of arrival.
+        self._lanes: dict[Hashable, deque[Steps]] = {}  # What is left to match, by sender.
+        self._draft: Draft | None = None  # Senders' events share it.
+        self._publishing: deque[tuple[Draft, asyncio.Future[Published]]] = deque()
+        self._publishing_deliveries = 0
+        self._slice_ends_s = 0.0
 
-    @property
-    def mailbox_depth(self) -> int:
-        return self._mailbox.statistics().current_buffer_used
+        self._indexing: deque[Iterator[None]] = deque()
+        self._to_apply: ApplyChanges | None = None
+        self._long_matches = 0  # Under way. The index must not change beneath them.
+        self._indexing_waits = False
 
     async def run(self) -> None:
-        with self._mailbox:
-            async for first in self._mailbox:
-                commit = _Commit(self._clock.now_ms())
-                self._add(commit, first)
-                try:
-                    while commit.size_bytes < BATCH_BYTES and len(commit.answers) < MAX_SUBMISSIONS:
-                        self._add(commit, self._mailbox.receive_nowait())
-                except (anyio.WouldBlock, anyio.EndOfStream):
-                    pass
-                self._submit(commit)
-                if commit.size_bytes > BATCH_BYTES // 4:
-                    await asyncio.sleep(0)  # Start the sync before matching more.
+        inbox = self._inbox
+        while True:
+            if len(inbox) or not (self._indexing or self._may_match()):
+                for message in await inbox.receive(busy=bool(self._jobs)):
+                    self._handle(message)
+            else:
+                await asyncio.sleep(0)
+            if self._to_apply is not None and not self._publishing:
+                self._apply(self._to_apply)
+            if self._indexing:
+                self._index_for_a_slice()
+            if self._lanes:
+                self._match_for_a_slice()
 
-    def _add(self, commit: _Commit, submission: Submission) -> None:
-        entries = submission.entries
-        replies: list[Reply]
-        if submission.refusal is not None:
-            replies = _without_room(entries, submission.refusal)
-        elif submission.internal:
-            replies = [self._route_own(commit, cast(Event, event)) for event in entries]
+    def _handle(self, message: ToMatcher) -> None:
+        match message:
+            case Committed():
+                while self._publishing and self._publishing[0][1].done():
+                    self._conclude(*self._publishing.popleft())
+            case Match() | FindRoutes():
+                job = Job(message)
+                self._jobs[job] = None
+                self._enqueue(job)
+            case StageChanges():
+                self._indexing.append(self._stage(message))
+            case ApplyChanges():
+                self._to_apply = message
+
+    # Changing the rules
+
+    def _stage(self, message: StageChanges) -> Steps:
+        yield from self._table.stage(message.saved, message.deleted)
+        message.answer.set_result(None)
+
+    def _index_for_a_slice(self) -> None:
+        self._indexing_waits = self._long_matches > 0
+        ends_s = perf_counter() + SLICE_S / 2
+        while self._indexing and not self._indexing_waits:
+            for _ in self._indexing[0]:
+                if perf_counter() > ends_s:
+                    return
+            self._indexing.popleft()
+
+    def _apply(self, message: ApplyChanges) -> None:
+        self._table.apply()
+        self._version, self._to_apply = message.version, None
+        self._indexing.append(self._table.clean())
+        for lane in self._lanes.values():
+            lane[0].close()
+        self._lanes.clear()
+        for job in self._jobs:
+            job.rewind()
+            self._enqueue(job)
+        message.answer.set_result(None)
+
+    # Matching
+
+    def _enqueue(self, job: Job) -> None:
+        request = job.request
+        sender: Hashable = job
+        if isinstance(request, FindRoutes):
+            steps = self._find_routes(job, request)
+        elif request.submit.admission is Admission.SENDER:
+            steps, sender = self._route_senders(job, request), request.submit.sender
         else:
-            replies = self._route_published(commit, entries)
-        commit.answers.append((submission, replies))
-        commit.size_bytes += submission.size_bytes
+            steps = self._route_own(job, request)
+        self._lanes.setdefault(sender, deque()).append(steps)
 
-    def _route_published(self, commit: _Commit, entries: Sequence[Event | Refused]) -> list[Reply]:
+    def _may_match(self) -> bool:
+        return (
+            bool(self._lanes)
+            and self._to_apply is None
+            and self._version >= self._wanted_version
+            # Wide batches are slow to store, and a light sender's would wait behind them all.
+            and self._publishing_deliveries < 2 * BATCH_DELIVERIES
+        )
+
+    def _match_for_a_slice(self) -> None:
+        lanes = self._lanes
+        self._slice_ends_s = perf_counter() + SLICE_S
+        while self._may_match() and perf_counter() < self._slice_ends_s:
+            sender = next(iter(lanes))
+            lane = lanes.pop(sender)
+            if next(lane[0], True):
+                lane.popleft()
+            if lane:
+                lanes[sender] = lane
+            if self._draft is not None and self._draft.is_full:
+                break  # Start the sync before matching more.
+        if self._draft is not None:
+            self._publish(self._draft)
+            self._draft = None
+
+    def _route_senders(self, job: Job, request: Match) -> Steps:
         """The one loop that runs for every sender's event, so it makes few calls.
 
         Even `isinstance` is a slow one here, because a Struct has a metaclass.
         """
-        replies: list[Reply] = []
-        buses, limited = self._routing.buses, bool(self.backlog_limits)
-        for event in entries:
+        replies, buses = job.replies, self._table.buses
+        draft = self._join_draft(job)
+        for event in request.entries[len(replies) :]:
+            if draft.is_full or perf_counter() > self._slice_ends_s:
+                yield
+                draft = self._join_draft(job)
             if type(event) is Refused:
                 replies.append(event)
-                continue
-            fields = parse_body(event.body)
-            if type(fields) is Refused:
+            elif type(fields := parse_body(event.body)) is Refused:
                 replies.append(fields)
-                continue
-            if event.bus not in buses:
+            elif (rules := buses.get(event.bus)) is None:
                 replies.append(Refused("UnknownBus", f"there is no bus {shorten(event.bus)!r}"))
-                continue
-            keys = buses[event.bus].match(fields)
-            if limited or event.dedup_key is not None or event.deliver_at_ms is not None:
-                if (reply := self._admit(commit, event, keys)) is not None:
-                    replies.append(reply)
-                    continue
-            commit.accepted += 1
-            if not keys:
-                commit.unmatched += 1
-            commit.matched.append((event, keys))
-            replies.append(Accepted(event.id))
-        return replies
+            else:
+                try:
+                    next(steps := rules.match_in_steps(fields))
+                except StopIteration as ended:
+                    names = ended.value
+                else:
+                    names = yield from self._finish_match(steps, rules, fields)
+                    draft = self._join_draft(job)
+                draft.is_full = draft.builder.add(event, names)
+                replies.append(Accepted(event.id))
 
-    def _route_own(self, commit: _Commit, event: Event) -> Reply:
-        """Nobody is there to be refused: one whose bus has gone waits for it in the DLQ."""
-        keys: list[str] = []
-        if event.routes is None and event.bus in self._routing.buses:
-            keys = self._routing.buses[event.bus].match(orjson.loads(event.body))
-            commit.unmatched += not keys and event.origin in _COUNTED
-        elif event.routes is None:
-            to_dlq = Route(target=TO_BUS + event.bus, bus=event.bus)
-            event = msgspec.structs.replace(event, routes=(to_dlq,))
-        commit.matched.append((event, keys))
-        return Accepted(event.id)
+    def _route_own(self, job: Job, request: Match) -> Steps:
+        """Nobody is there to be refused: an event whose bus has gone waits for it in the DLQ."""
+        submit = request.submit
+        draft = Draft(self._new_builder(OWN_BATCH_BYTES), submit.admission, submit.progress)
+        draft.join(job)
+        for event in cast(list[Event], request.entries):
+            names: list[str] = []
+            if event.routes is None and event.bus in self._table.buses:
+                names = yield from self._match(event)
+            elif event.routes is None:
+                event = replace(event, routes=(Route(target=TO_BUS + event.bus, bus=event.bus),))
+            job.replies.append(Accepted(event.id))
+            if draft.builder.add(event, names):
+                break
+        if draft.progress is not None and len(job.replies) < len(request.entries):
+            draft.progress = draft.progress.first(len(job.replies))
+        self._publish(draft)
 
-    def _admit(self, commit: _Commit, event: Event, keys: list[str]) -> Reply | None:
-        """The reply to a sender's event, if it is not to be routed now."""
-        key, now_ms = event.dedup_key, commit.now_ms
-        if key is not None:
-            first_id = self._uncommitted_keys.get(key) or self._stored.first_id_for(key, now_ms)
-            if first_id is not None:
-                return Accepted(first_id, duplicate=True)
-        delayed = event.deliver_at_ms is not None and event.deliver_at_ms > now_ms
-        if self.backlog_limits and not delayed and (refusal := self._reserve(commit, keys)):
-            return refusal
-        if key is not None:
-            self._uncommitted_keys[key] = commit.keys[key] = event.id
-        if not delayed:
-            return None
-        commit.delayed.append(event)
-        commit.accepted += 1
-        return Accepted(event.id)
+    def _find_routes(self, job: Job, request: FindRoutes) -> Steps:
+        found, routes = [], self._table.routes
+        for event in request.events:
+            names = (yield from self._match(event)) if event.bus in self._table.buses else []
+            found.append([route for name in names for route in routes.get(name, ())])
+        del self._jobs[job]
+        request.answer.set_result(found)
 
-    def _reserve(self, commit: _Commit, keys: list[str]) -> Refused | None:
-        targets = [self._resolved(r).target for key in keys for r in self._routing.routes[key]]
-        limited = [target for target in targets if target in self.backlog_limits]
-        for target in limited:
-            waiting = self._database.tally.targets[target].backlog + self._reserved[target]
-            if waiting >= self.backlog_limits[target]:
-                message = (
-                    f"target {target} has {waiting:,} events waiting, which is its max_backlog"
-                )
-                return Refused("StorageFull", message)
-        self._reserved.update(limited)
-        commit.reserved.update(limited)
-        return None
+    def _match(self, event: Event) -> Matching:
+        if perf_counter() > self._slice_ends_s:
+            yield
+        rules, fields = self._table.buses[event.bus], orjson.loads(event.body)
+        try:
+            next(steps := rules.match_in_steps(fields))
+        except StopIteration as ended:
+            return cast(list[str], ended.value)
+        return (yield from self._finish_match(steps, rules, fields))
 
-    def _resolved(self, route: Route) -> Route:
-        if route.arn and (target := self._target_for(route.arn)) != route.target:
-            return msgspec.structs.replace(route, target=target)
-        return route
+    def _finish_match(self, steps: Matching, rules: SteppedRuleSet, fields: Any) -> Matching:
+        """For a match that has not ended in its first step."""
+        if self._indexing_waits:  # Or a stream of long matches would keep it waiting for ever.
+            while self._indexing_waits:
+                yield
+            steps = rules.match_in_steps(fields)
+        self._long_matches += 1
+        try:
+            return (yield from steps)
+        finally:
+            self._long_matches -= 1
 
-    def _submit(self, commit: _Commit) -> None:
-        commit.batches = pack(commit.matched, self._routing.routes, self._resolved, commit.now_ms)
-        self._database.submit(
-            lambda transaction: self._write(transaction, commit),
-            lambda _: self._committed(commit),
-            lambda: self._refused(commit),
-        )
+    # Publishing
 
-    def _write(self, transaction: Transaction, commit: _Commit) -> None:
-        self._release(commit)
-        for new in commit.batches:
-            batches.append(transaction, new)
-        for event in commit.delayed:
-            schedules.delay(transaction, event.id, event.body, event.bus, event.deliver_at_ms or 0)
-        if commit.keys:
-            expires_ms = commit.now_ms + self.settings.dedup_window_ms
-            batches.remember_keys(transaction, commit.keys, expires_ms)
-        transaction.tally.counters.accepted += commit.accepted
-        transaction.tally.counters.unmatched += commit.unmatched
-        for submission, _ in commit.answers:
-            if submission.also is not None and submission.refusal is None:
-                submission.also(transaction)
+    def _join_draft(self, job: Job) -> Draft:
+        if self._draft is None:
+            self._draft = Draft(self._new_builder(BATCH_BYTES))
+        self._draft.join(job)
+        return self._draft
 
-    def _release(self, commit: _Commit) -> None:
-        if commit.reserved:
-            self._reserved -= commit.reserved
-            commit.reserved.clear()
+    def _new_builder(self, max_bytes: int) -> BatchBuilder:
+        # A batch is let in whole while there is any room, so it must be small beside the limit.
+        share_bytes = self._context.catalog.config.daemon.max_storage_bytes // 16
+        max_deliveries = min(BATCH_DELIVERIES, share_bytes // RESERVED_BYTES)
+        return BatchBuilder(self._table.routes, min(max_bytes, share_bytes), max_deliveries)
 
-    def _committed(self, commit: _Commit) -> None:
-        for new in commit.batches:
-            for listener in self.listeners:
-                listener(new)
-        if commit.delayed:
-            self.on_delayed()
-        self._answer(commit)
-        self._log(commit)
+    def _publish(self, draft: Draft) -> None:
+        context = self._context
+        publication = draft.seal(context.catalog.resolve, context.clock.now_ms(), self._version)
+        stored = self._inbox.call(context.store.publish(publication), lambda _: _COMMITTED)
+        self._publishing.append((draft, stored))
+        self._publishing_deliveries += draft.builder.deliveries
 
-    def _refused(self, commit: _Commit) -> None:
-        self._release(commit)
-        for submission, replies in commit.answers:
-            submission.refusal = "the disk is full"
-            replies[:] = _without_room(replies, submission.refusal)
-        self._answer(commit)
-
-    def _answer(self, commit: _Commit) -> None:
-        for key in commit.keys:
-            del self._uncommitted_keys[key]
-        for submission, replies in commit.answers:
-            submission.answer(replies)
-            if not submission.internal and Refused in map(type, replies):
-                for reply in replies:
-                    if isinstance(reply, Refused):
-                        self._stats.count_refusal(reply.error, reply.message)
-
-    def _log(self, commit: _Commit) -> None:
-        lines = self._stats.accepted_lines
-        for batch, ids, _, _ in commit.batches:
-            if lines.has_room(len(ids), "events"):
-                matched = batch.routes_by_offset()
-                for event_id, bus, routes in zip(ids, batch.buses, matched, strict=True):
-                    rules = list(dict.fromkeys(route.rule for route in routes))
-                    lines.line(id=event_id, bus=bus, rules=rules[:100])
-        if commit.delayed and lines.has_room(len(commit.delayed), "delayed events"):
-            for event in commit.delayed:
-                at = format_time(event.deliver_at_ms or 0)
-                lines.line(id=event.id, bus=event.bus, deliver_at=at)
-
-
-def _without_room(entries: Sequence[Event | Reply], why: str) -> list[Reply]:
-    """What is wrong with an event matters more to its sender than that it would not have fitted."""
-    full = Refused("StorageFull", why)
-    return [entry if isinstance(entry, Refused) else full for entry in entries]
+    def _conclude(self, draft: Draft, stored: asyncio.Future[Published]) -> None:
+        self._publishing_deliveries -= draft.builder.deliveries
+        try:
+            published = stored.result()
+        except CatalogChanged as changed:
+            self._wanted_version = changed.version
+            return
+        except WriteRefused as refusal:
+            if self._version < self._wanted_version:
+                return  # Its jobs have earlier events that are to be matched again.
+            answered = answer_refused(draft, refusal.with_traceback(None), self._context.stats)
+        else:
+            answered = answer_stored(draft, published, self._context.stats)
+        for job in answered:
+            del self._jobs[job]

@@ -19,8 +19,9 @@ import structlog
 
 from eventd.core.framing import LineFramer
 from eventd.core.model import Refused, Reply
-from eventd.daemon.engine import Engine
-from eventd.runtime.mailbox import Submission
+from eventd.runtime.budgets import Descriptors
+from eventd.service import publish
+from eventd.service.services import Services
 
 READ_BYTES = 256 * 1024
 SUBMISSION_LINES = 1024
@@ -38,13 +39,20 @@ log = structlog.get_logger()
 
 
 class EventsSocket:
-    def __init__(self, listener: socket.socket, engine: Engine, max_connections: int) -> None:
-        self.engine = engine
+    def __init__(
+        self,
+        listener: socket.socket,
+        services: Services,
+        max_connections: int,
+        descriptors: Descriptors,
+    ) -> None:
+        self.descriptors = descriptors
+        self.services = services
         self.connections: set[_Connection] = set()
         self.held_bytes = 0
         self.selector = selectors.DefaultSelector()
         self._listener = listener
-        self._max_connections = max_connections
+        self._max_connections = min(max_connections, descriptors.max_senders)
         self._loop = asyncio.get_running_loop()
         self._stalled: deque[_Connection] = deque()
         self._has_stalled = asyncio.Event()
@@ -61,8 +69,10 @@ class EventsSocket:
                 await self._has_stalled.wait()
                 self._has_stalled.clear()
                 while self._stalled:
-                    await self.engine.ingest.room()
-                    self._stalled.popleft().resume()
+                    if self.services.publisher.has_room:
+                        self._stalled.popleft().resume()
+                    else:
+                        await self.services.publisher.answered()
         finally:
             self._stop_accepting()
             for connection in list(self.connections):
@@ -99,7 +109,7 @@ class EventsSocket:
         try:
             if len(self.connections) >= self._max_connections:
                 raise OSError(errno.EMFILE, f"max_connections ({self._max_connections}) are open")
-            peer, _ = self._listener.accept()
+            peer = self._accept_within_budget()
         except (BlockingIOError, ConnectionAbortedError):
             return
         except OSError as error:
@@ -115,14 +125,24 @@ class EventsSocket:
         self.connections.add(connection)
         connection.resume()
 
+    def _accept_within_budget(self) -> socket.socket:
+        if not self.descriptors.take_for_sender():
+            raise OSError(errno.EMFILE, "senders and targets hold all the file descriptors")
+        try:
+            return self._listener.accept()[0]
+        except OSError:
+            self.descriptors.give_back_from_sender()
+            raise
+
 
 class _Connection:
     def __init__(self, peer: socket.socket, server: EventsSocket) -> None:
         peer.setblocking(False)
         self._peer = peer
         self._server = server
-        self._ingest = server.engine.ingest
-        self._framer = LineFramer(server.engine.catalog.config.daemon.max_event_bytes)
+        self._publisher = server.services.publisher
+        self._catalog = server.services.catalog
+        self._framer = LineFramer(self._catalog.config.daemon.max_event_bytes)
         self._lines: list[bytes | Refused] = []  # Read, and waiting for room.
         self._unsent = bytearray()
         self._unanswered = self._held_bytes = self._watched = 0
@@ -151,19 +171,24 @@ class _Connection:
         self._server.held_bytes -= self._held_bytes
         self._server.connections.discard(self)
         self._peer.close()
+        self._server.descriptors.give_back_from_sender()
 
     def _read(self) -> None:
-        if not self._ingest.has_room:
+        is_full = not self._publisher.has_room
+        if is_full and (self._unanswered or not self._publisher.has_small_room):
             self._stall()
             return
         try:
-            data = self._peer.recv(READ_BYTES)
+            data = self._peer.recv(publish.SMALL_BYTES if is_full else READ_BYTES)
         except BlockingIOError:
             self._watch(EVENT_READ, True)
             return
         except OSError:  # A reset is reported only after all that was sent has been read.
             data = b""
         self._ended = not data
+        self._framer.max_bytes = (
+            self._catalog.config.daemon.max_event_bytes
+        )  # A reload may move it.
         self._lines = self._framer.feed(data) if data else self._framer.finish()
         if self._is_crowding(self._framer.partial_bytes):
             self._framer.abandon(_CROWDED)
@@ -171,15 +196,20 @@ class _Connection:
 
     def _submit(self) -> None:
         while self._lines:
-            if not self._ingest.has_room:
+            lines = self._lines[:SUBMISSION_LINES]
+            if not (self._publisher.has_room or self._may_pass_flood(lines)):
                 self._stall()
                 return
-            lines, self._lines = self._lines[:SUBMISSION_LINES], self._lines[SUBMISSION_LINES:]
-            size_bytes = sum([len(line) for line in lines if type(line) is bytes])
+            del self._lines[:SUBMISSION_LINES]
             self._unanswered += 1
-            self._ingest.submit(Submission((), size_bytes, self._answer, lines))
+            self._publisher.submit_lines(self, lines, self._answer)
         self._watch(EVENT_READ, not self._ended)
         self._settle()
+
+    def _may_pass_flood(self, lines: list[bytes | Refused]) -> bool:
+        if self._unanswered or not self._publisher.has_small_room:
+            return False
+        return sum([len(line) for line in lines if type(line) is bytes]) <= publish.SMALL_BYTES
 
     def _stall(self) -> None:
         self._watch(EVENT_READ, False)

@@ -13,8 +13,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from eventd.config.values import Address
+from eventd.runtime.budgets import MAX_HTTP_CONNECTIONS, http_connections
 
-MAX_CONNECTIONS = 1024
 MAX_HEADERS = 64
 MAX_LINE_BYTES = 8190
 IDLE_TIMEOUT_S = 120.0  # Longer than the SDKs' own, so that they are the ones to hang up.
@@ -44,7 +44,7 @@ async def serve_http(
         server,
         hosts if address.port else hosts[:1],  # Each would be given a different free port.
         address.port,
-        backlog=MAX_CONNECTIONS,
+        backlog=MAX_HTTP_CONNECTIONS,
         ssl=context,
         ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if context else None,
     )
@@ -70,7 +70,7 @@ class _Server(web.Server):
         self._note_refusal = note_refusal
         self._open: dict[web.RequestHandler, asyncio.Transport] = {}  # Longest idle first.
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._limit = min(MAX_CONNECTIONS, descriptors // 8)
+        self._limit = http_connections(descriptors)
         logger = logging.Logger("aiohttp.server", logging.WARNING)
         logger.parent = logging.root
         logger.addFilter(self._is_our_fault)

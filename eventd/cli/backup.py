@@ -9,7 +9,7 @@ import typer
 
 from eventd.cli.options import Json, Socket, control
 from eventd.cli.output import Failure, report
-from eventd.store.sqlite.schema import DATABASE_NAME
+from eventd.config.paths import DATABASE_NAME
 
 app = typer.Typer()
 

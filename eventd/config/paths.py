@@ -5,6 +5,7 @@ from pathlib import Path
 
 SYSTEM_SOCKET = Path("/run/eventd/events.sock")
 CONTROL_NAME = "control.sock"
+DATABASE_NAME = "eventd.db"
 
 
 def default_config() -> Path:

@@ -10,7 +10,7 @@ sends both to `audit` and rule s sends b to `page`:
 
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec import Struct
 
@@ -78,6 +78,21 @@ class Batch(Struct):
             for offset in offsets:
                 matched[offset].append(route)
         return matched
+
+    def only(self, kept: Sequence[int]) -> "Batch":
+        """A batch of the events at these offsets, numbered afresh."""
+        renumbered = {old: new for new, old in enumerate(kept)}
+        offsets = [[renumbered[n] for n in taken if n in renumbered] for taken in self.offsets]
+        bodies = [self.bodies[offset] for offset in kept]
+        return Batch(
+            self.at_ms,
+            bodies,
+            [self.buses[offset] for offset in kept],
+            bytes([self.origins[offset] for offset in kept]),
+            [route for route, taken in zip(self.routes, offsets, strict=True) if taken],
+            [taken for taken in offsets if taken],
+            sum(map(len, bodies)),
+        )
 
     def keeping(self, kept: Collection[int]) -> "Batch":
         """A copy with every other event blanked. Offsets and slots stay as they were."""

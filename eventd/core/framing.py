@@ -15,7 +15,7 @@ class LineFramer:
     """
 
     def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
         self._partial = bytearray()
         self._refusal: Refused | None = None  # Of the line being skipped.
 
@@ -30,7 +30,7 @@ class LineFramer:
         if whole and (self._partial or self._refusal):
             self._extend(whole.pop(0)[:-1])
             lines = self.finish()
-        limit = self._max_bytes
+        limit = self.max_bytes
         for line in whole:
             if line[0] == _OPENING_BRACE and len(line) <= limit:  # As nearly every line is.
                 lines.append(line)
@@ -52,11 +52,11 @@ class LineFramer:
     def _extend(self, piece: bytes) -> None:
         if self._refusal is None:
             self._partial += piece
-            if len(self._partial) > self._max_bytes + len(BOM + b"\r"):
-                self.abandon(too_large(self._max_bytes))
+            if len(self._partial) > self.max_bytes + len(BOM + b"\r"):
+                self.abandon(too_large(self.max_bytes))
 
     def _unusual(self, line: bytes) -> bytes | Refused:
         line = line.removeprefix(BOM).removesuffix(b"\r")
-        if len(line) > self._max_bytes:
-            return too_large(self._max_bytes)
+        if len(line) > self.max_bytes:
+            return too_large(self.max_bytes)
         return line.strip()

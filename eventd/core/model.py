@@ -2,7 +2,7 @@
 
 import re
 from enum import Enum, IntEnum
-from typing import Any, final
+from typing import Any, NamedTuple, final
 
 import msgspec
 from msgspec import Struct
@@ -90,6 +90,10 @@ def event_id(body: bytes) -> str:
     return msgspec.json.decode(body, type=_Identified).id
 
 
+Position = tuple[int, int]
+"""A delivery's batch and item. It names the delivery, and sorts in order of acceptance."""
+
+
 class Delivery(Struct, gc=False):
     """One event on one route."""
 
@@ -98,13 +102,19 @@ class Delivery(Struct, gc=False):
     event: bytes  # The original envelope.
     route: Route
     accepted_ms: int
-    born_ms: int  # When its age began: at acceptance, or at its last redrive.
+    age_start_ms: int  # At acceptance, or at its last redrive.
     origin: int = Origin.PUBLISHED
     attempts: int = 0  # Those already failed.
-    in_retry_table: bool = False
+    has_own_row: bool = False  # Until it fails or needs an order key, it shares its batch's row.
     order_key: bytes | None = None
     last_error: str = ""
     payload: bytes = b""  # What the target gets; rendered just before each attempt.
+    letter: int = 0  # Set, it is a copy of that dead letter for a dead-letter queue.
+    failed_at: str = ""  # For such a copy, the target that gave up on it.
+
+    @property
+    def position(self) -> Position:
+        return self.batch, self.item
 
     @property
     def id(self) -> str:
@@ -113,7 +123,8 @@ class Delivery(Struct, gc=False):
     @property
     def was_redriven(self) -> bool:
         """A redrive starts the age again, and keeps the last error while clearing the attempts."""
-        return self.born_ms != self.accepted_ms or (not self.attempts and bool(self.last_error))
+        restarted = self.age_start_ms != self.accepted_ms
+        return restarted or (not self.attempts and bool(self.last_error))
 
 
 class Verdict(Enum):
@@ -133,3 +144,24 @@ class Outcome(Struct, frozen=True):
 
 
 DELIVERED = Outcome(Verdict.DELIVERED)
+
+
+class Retry(NamedTuple):
+    """A delivery to be attempted again."""
+
+    delivery: Delivery
+    attempts: int
+    error: str
+    due_ms: int
+    hold_ms: int = 0  # Retry-After: not even a recovery brings it before this.
+    was_attempted: bool = True
+
+
+class Failure(NamedTuple):
+    """A delivery that has been given up on."""
+
+    delivery: Delivery
+    attempts: int
+    code: str
+    reason: str
+    exhausted: str = ""  # MaximumRetryAttempts or MaximumEventAgeInSeconds, as AWS says it.

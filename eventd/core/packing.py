@@ -1,70 +1,68 @@
-"""Pack matched events into batches of a bounded size."""
+"""Pack matched events into a batch of a bounded size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
 
 from eventd.core.batch import Batch
 from eventd.core.model import Event, Route
 
 BATCH_BYTES = 256 * 1024
-BATCH_MATCHES = 8192
+BATCH_DELIVERIES = 65_536
 
 
-class NewBatch(NamedTuple):
-    batch: Batch
-    ids: list[str]
-    work: dict[str, list[int]]
-    own_policy_work: dict[str, list[int]]
+class BatchBuilder:
+    def __init__(
+        self, routes_by_rule: Mapping[str, tuple[Route, ...]], max_bytes: int, max_deliveries: int
+    ) -> None:
+        self.events: list[Event] = []
+        self.unmatched: list[int] = []  # The offsets of events that met no rule.
+        self.deliveries = 0
+        self.size_bytes = 0
+        self._routes_by_rule = routes_by_rule
+        self._max_bytes = max_bytes
+        self._max_deliveries = max_deliveries
+        self._by_rule: defaultdict[str, list[int]] = defaultdict(list)
+        self._direct: dict[int, tuple[Route, list[int]]] = {}  # By the route's identity.
 
+    @property
+    def is_wide(self) -> bool:
+        """Whether it is full of deliveries, rather than of bytes."""
+        return self.deliveries >= self._max_deliveries
 
-def pack(
-    matched: list[tuple[Event, list[str]]],
-    routes_by_rule: Mapping[str, tuple[Route, ...]],
-    resolve: Callable[[Route], Route],
-    now_ms: int,
-) -> list[NewBatch]:
-    """Each event takes the routes of the rules named beside it, and any of its own.
+    def add(self, event: Event, rules: Iterable[str]) -> bool:
+        """Add an event for the named rules that are in force. Says whether the batch is full."""
+        offset, deliveries = len(self.events), 0
+        for rule in rules:
+            if routes := self._routes_by_rule.get(rule):
+                self._by_rule[rule].append(offset)
+                deliveries += len(routes)
+        if event.routes is not None:
+            for route in event.routes:
+                self._direct.setdefault(id(route), (route, []))[1].append(offset)
+            deliveries += len(event.routes)
+        elif not deliveries:
+            self.unmatched.append(offset)
+        self.events.append(event)
+        self.deliveries += deliveries
+        self.size_bytes += len(event.body)
+        return self.size_bytes >= self._max_bytes or self.deliveries >= self._max_deliveries
 
-    `resolve` gives the target that serves a route's ARN.
-    """
-    packed: list[NewBatch] = []
-    remaining = iter(matched)
-    while True:
-        events: list[Event] = []
-        by_rule: defaultdict[str, list[int]] = defaultdict(list)
-        direct: dict[int, tuple[Route, list[int]]] = {}  # By the route's identity.
-        size_bytes = matches = 0
-        for offset, (event, keys) in enumerate(remaining):
-            events.append(event)
-            for key in keys:
-                by_rule[key].append(offset)
-            if event.routes:
-                for route in event.routes:
-                    direct.setdefault(id(route), (route, []))[1].append(offset)
-                matches += len(event.routes)
-            matches += len(keys)
-            size_bytes += len(event.body)
-            if size_bytes >= BATCH_BYTES or matches >= BATCH_MATCHES:
-                break
-        if not events:
-            return packed
-
-        routes, offsets = [], []
-        for key, taken in by_rule.items():
-            for route in routes_by_rule[key]:
+    def build(self, resolve: Callable[[Route], Route], now_ms: int) -> Batch:
+        """`resolve` gives a route the target that serves its ARN."""
+        routes, offsets, events = [], [], self.events
+        for rule, taken in self._by_rule.items():
+            for route in self._routes_by_rule[rule]:
                 routes.append(resolve(route) if route.arn else route)
                 offsets.append(taken)
-        for route, taken in direct.values():
+        for route, taken in self._direct.values():
             routes.append(resolve(route))
             offsets.append(taken)
-        batch = Batch(
+        return Batch(
             now_ms,
             [event.body for event in events],
             [event.bus for event in events],
             bytes([event.origin for event in events]),
             routes,
             offsets,
-            size_bytes,
+            self.size_bytes,
         )
-        packed.append(NewBatch(batch, [event.id for event in events], *batch.work()))

@@ -1,11 +1,9 @@
-"""When to try again, when to give up, and when to leave a failing target alone."""
+"""The arithmetic of waiting: backoff, ageing around pauses, and rates."""
 
-from dataclasses import dataclass, replace
+from bisect import bisect_right
 
 DEFAULT_MAX_RETRIES = 185
 DEFAULT_MAX_AGE_MS = 24 * 3_600_000
-FAILURES_TO_OPEN = 5
-LONGEST_PROBE_PAUSE_MS = 60_000
 MAX_PAUSES = 64
 
 
@@ -15,43 +13,22 @@ def backoff_ms(attempts: int, first_ms: int, max_ms: int, jitter: float) -> int:
     return max(1, round(ceiling_ms * jitter))
 
 
-@dataclass(frozen=True, slots=True)
-class Breaker:
-    """Opens on the fifth retryable failure in a row. While open, it lets only probes out."""
-
-    failures: int = 0
-    failing_since_ms: int | None = None
-    probe_at_ms: int | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self.probe_at_ms is not None
-
-    def after_failure(self, now_ms: int, first_ms: int, max_ms: int, jitter: float) -> "Breaker":
-        """`jitter`, from 0 to 1, keeps targets on one host from probing together."""
-        failures = self.failures + 1
-        since_ms = now_ms if self.failing_since_ms is None else self.failing_since_ms
-        if failures < FAILURES_TO_OPEN:
-            return Breaker(failures, since_ms)
-        longest_ms = min(max_ms, LONGEST_PROBE_PAUSE_MS)
-        probes = failures - FAILURES_TO_OPEN + 1
-        pause_ms = backoff_ms(probes, first_ms, longest_ms, 1 - jitter / 2)
-        return Breaker(failures, since_ms, now_ms + pause_ms)
-
-    def probing_at(self, now_ms: int) -> "Breaker":
-        return replace(self, probe_at_ms=now_ms) if self.is_open else self
-
-
 Pauses = tuple[tuple[int, int], ...]
 """When a target was paused and resumed, oldest first. Events do not age in between."""
 
 
-def expires_ms(born_ms: int, max_age_ms: int, pauses: Pauses) -> int:
-    deadline_ms = born_ms + max_age_ms
+def expires_ms(age_start_ms: int, max_age_ms: int, pauses: Pauses) -> int:
+    deadline_ms = age_start_ms + max_age_ms
     for start_ms, end_ms in pauses:
-        if start_ms < deadline_ms and end_ms > born_ms:
-            deadline_ms += end_ms - max(start_ms, born_ms)
+        if start_ms < deadline_ms and end_ms > age_start_ms:
+            deadline_ms += end_ms - max(start_ms, age_start_ms)
     return deadline_ms
+
+
+def expired_through_ms(now_ms: int, max_age_ms: int, pauses: Pauses) -> int:
+    """The latest start of an age that has run out by now."""
+    starts = range(max(0, now_ms - max_age_ms + 1))
+    return bisect_right(starts, now_ms, key=lambda ms: expires_ms(ms, max_age_ms, pauses)) - 1
 
 
 def with_pause(pauses: Pauses, start_ms: int, end_ms: int) -> Pauses:

@@ -1,53 +1,91 @@
-"""Every bus's rules, ready to match."""
+"""Every bus's rules, indexed for matching.
 
-from typing import Any
+Indexing many rules takes long, yet a change must take effect all at once. So `stage` adds the new
+patterns, a few at a time, under names that have no routes; `apply` swaps the routes in one go; and
+`clean` then removes the old patterns. Meanwhile a match may name rules that are not in force.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from eventd.core.model import DEFAULT_BUS, Route
-from eventd.core.patterns import RuleSet
-from eventd.core.resources import Rule, rule_key
+from eventd.core.patterns import SteppedRuleSet
+from eventd.core.resources import Bus, Resource, Rule
+
+
+class _Indexed(NamedTuple):
+    name: str
+    pattern: str
+    rules: SteppedRuleSet
+
+
+@dataclass
+class _Change:
+    buses: dict[str, SteppedRuleSet]
+    routes: dict[str, tuple[Route, ...]] = field(default_factory=dict)
+    added: dict[str, _Indexed] = field(default_factory=dict)  # By rule key, as is `removed`.
+    removed: dict[str, _Indexed] = field(default_factory=dict)
 
 
 class RoutingTable:
     def __init__(self) -> None:
-        self.buses: dict[str, RuleSet] = {DEFAULT_BUS: RuleSet()}  # Each yields rule keys.
-        self.routes: dict[str, tuple[Route, ...]] = {}  # By rule key.
-        self.changed_at_seq = 0  # Routes stored with later batches are known to be current.
+        self.buses = {DEFAULT_BUS: SteppedRuleSet()}
+        self.routes: dict[str, tuple[Route, ...]] = {}  # By the name that `buses` match to.
+        self._indexed: dict[str, _Indexed] = {}  # By rule key.
+        self._staged: _Change | None = None
+        self._unused: list[_Indexed] = []
+        self._numbers = itertools.count()
 
-    def add_bus(self, name: str) -> None:
-        self.buses.setdefault(name, RuleSet())
+    def stage(self, saved: Iterable[Resource], deleted: Iterable[Resource]) -> Iterator[None]:
+        """Get a change ready, in place of any that was never applied."""
+        if self._staged is not None:
+            self._unused += self._staged.added.values()
+        change = self._staged = _Change(self.buses.copy())
+        yield from self.clean()
+        for resource in deleted:
+            if isinstance(resource, Bus):
+                change.buses.pop(resource.name, None)
+            elif isinstance(resource, Rule) and resource.key in self._indexed:
+                change.removed[resource.key] = self._indexed[resource.key]
+            yield
+        for resource in saved:
+            if isinstance(resource, Bus | Rule):
+                bus = resource.bus if isinstance(resource, Rule) else resource.name
+                if bus not in change.buses:
+                    change.buses[bus] = SteppedRuleSet()
+            if isinstance(resource, Rule):
+                yield from self._stage_rule(resource, change)
+            yield
 
-    def remove_bus(self, name: str) -> None:
-        del self.buses[name]
+    def apply(self) -> None:
+        change, self._staged = self._staged, None
+        assert change is not None
+        for key, old in change.removed.items():
+            del self._indexed[key], self.routes[old.name]
+        self._unused += change.removed.values()
+        self._indexed.update(change.added)
+        self.routes.update(change.routes)
+        self.buses = change.buses
 
-    def put_rule(self, rule: Rule) -> None:
-        self.remove_rule(rule)
-        if rule.pattern is not None and rule.enabled:
-            self.buses[rule.bus].add(rule.key, rule.pattern)
-        self.routes[rule.key] = rule.routes or (Route(target="", rule=rule.name, bus=rule.bus),)
+    def clean(self) -> Iterator[None]:
+        while self._unused:
+            name, _, index = self._unused.pop()
+            yield from index.remove_in_steps(name)
+            yield
 
-    def remove_rule(self, rule: Rule) -> None:
-        self.routes.pop(rule.key, None)
-        if rule.key in self.buses[rule.bus]:
-            self.buses[rule.bus].remove(rule.key)
-
-    def match(self, bus: str, fields: dict[str, Any]) -> list[Route]:
-        keys = self.buses[bus].match(fields) if bus in self.buses else ()
-        return [route for key in keys for route in self.routes[key]]
-
-    def current(self, stored: Route, *, redriven: bool) -> Route | None:
-        """Today's version of a route that was stored with an event, if it can be told."""
-        routes = [
-            route
-            for route in self.routes.get(rule_key(stored.bus, stored.rule), ())
-            if route.target == (stored.arn or stored.target)
-        ]
-        # The file's routes to one target differ only by their place, which an edit may shift.
-        # So each keeps its transform, unless that has gone and someone has asked for a redrive.
-        if stored.id and not stored.arn:
-            if not redriven or _transform_of(stored) in map(_transform_of, routes):
-                return None
-        return next((route for route in routes if route.id == stored.id), None)
-
-
-def _transform_of(route: Route) -> object:
-    return route.input, route.input_path, route.input_paths, route.input_template
+    def _stage_rule(self, rule: Rule, change: _Change) -> Iterator[None]:
+        key, pattern = rule.key, rule.pattern if rule.enabled else None
+        indexed = self._indexed.get(key)
+        if indexed is not None and (indexed.pattern != pattern or key in change.removed):
+            change.removed[key], indexed = indexed, None
+        if pattern is None:
+            return
+        if indexed is None:
+            index = change.buses[rule.bus]
+            name = f"{key}\0{next(self._numbers)}" if key in index else key
+            indexed = change.added[key] = _Indexed(name, pattern, index)
+            yield from index.add_in_steps(name, pattern)
+        no_target = (Route(target="", rule=rule.name, bus=rule.bus),)
+        change.routes[indexed.name] = rule.routes or no_target

@@ -7,6 +7,8 @@ by a clock step, or if the next one is due as well. Merely waiting its turn does
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from eventd.core.expression import At, Cron, Expression, Rate, parse_expression
 from eventd.core.resources import Schedule
 from eventd.core.units import LAST_MS
@@ -17,6 +19,19 @@ class Timing(NamedTuple):
 
     occurrence_ms: int | None = None
     due_ms: int | None = None
+
+
+class StoredSchedule(NamedTuple):
+    id: int
+    schedule: Schedule
+    timing: Timing
+    version: int  # Raised by every edit and firing.
+
+
+class ScheduleFilter(Struct, frozen=True, kw_only=True):
+    group: str | None = None  # None is every group but eventd's own.
+    prefix: str = ""
+    due_before_ms: int | None = None  # Given, the listing is in order of due time, not of name.
 
 
 class Firing(NamedTuple):

@@ -68,3 +68,7 @@ def parse_time_ms(text: str) -> int:
 def format_time(ms: int, *, milliseconds: bool = False) -> str:
     moment = _EPOCH + ms * _MILLISECOND
     return moment.isoformat(timespec="milliseconds" if milliseconds else "seconds")[:-6] + "Z"
+
+
+def time_or_none(ms: int | None) -> str | None:
+    return None if ms is None else format_time(min(ms, LAST_MS), milliseconds=True)

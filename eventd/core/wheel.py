@@ -31,7 +31,7 @@ _OVERDUE = 0  # A slot's digit is above now's, so the first slot is free for thi
 class Wheel(Generic[K]):
     """Timers by key, each set, replaced or cancelled in constant time."""
 
-    __slots__ = ("_due_ms", "_now_ms", "_occupied", "_slot_bits", "_slots")
+    __slots__ = ("_due_ms", "_now_ms", "_occupied", "_slot_bits", "_slots", "touches")
 
     def __init__(self, now_ms: int, *, slot_bits: int = SLOT_BITS) -> None:
         assert now_ms >= 0, f"time starts at 0, not {now_ms}"
@@ -40,6 +40,7 @@ class Wheel(Generic[K]):
         self._due_ms: dict[K, int] = {}
         self._slots: dict[int, dict[K, int]] = {}  # Numbered through all levels, lowest first.
         self._occupied = 0  # Bit n is set while slot n holds a timer.
+        self.touches = 0  # Timers that `advance` has moved or expired.
 
     def __len__(self) -> int:
         return len(self._due_ms)
@@ -77,6 +78,7 @@ class Wheel(Generic[K]):
         self._now_ms = now_ms
         expired = []
         for slot in begun:
+            self.touches += len(slot)
             for timer in slot.items():
                 key, due_ms = timer
                 if due_ms <= now_ms:
@@ -93,6 +95,13 @@ class Wheel(Generic[K]):
         That is the earliest deadline or sooner, but never before the wheel's own time.
         """
         return self._first_slot()[1] if self._occupied else None
+
+    def earliest_ms(self) -> int | None:
+        """The earliest deadline itself, which takes a look through the first slot."""
+        return min(self._slots[self._first_slot()[0]].values()) if self._occupied else None
+
+    def deadlines(self) -> list[tuple[K, int]]:
+        return list(self._due_ms.items())
 
     def _slot_number(self, due_ms: int) -> int:
         # The answer holds until the slot begins, so timers need not remember where they are.

@@ -24,17 +24,17 @@ from eventd.api.control.server import serve_control
 from eventd.api.events_socket import EventsSocket
 from eventd.api.listeners import ListenError, unix_listener
 from eventd.config import paths
+from eventd.config.daemon import ApiSettings
 from eventd.config.load import Config, load_config
 from eventd.config.values import ConfigError, parse_address
-from eventd.daemon.engine import Engine
+from eventd.core.errors import ControlError, StorageFull, StoreError
+from eventd.daemon.engine import run_engine
 from eventd.daemon.systemd import Systemd
 from eventd.runtime import log as logging
-from eventd.service.errors import ControlError
-from eventd.store.sqlite.database import StorageFull
-from eventd.store.sqlite.schema import StoreError
+from eventd.runtime.budgets import Descriptors
+from eventd.service.services import Services
 
 DRAIN_S = 5.0
-SPARE_DESCRIPTORS = 256  # Kept from senders, for the store, targets and commands.
 MAX_DESCRIPTORS = 65_536
 MAX_WARNINGS = 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From <malloc.h>.
@@ -94,6 +94,7 @@ class _Daemon:
         self.config = self._read_config()
         self.data_dir = options.data_dir or self.config.daemon.data_dir or paths.default_data_dir()
         self._reloading = asyncio.Lock()
+        self._renew_certificate: Callable[[ApiSettings], None] | None = None
         self._broken: asyncio.Future[None]
 
     async def serve(self) -> None:
@@ -105,28 +106,33 @@ class _Daemon:
             signals = stack.enter_context(
                 anyio.open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
             )
-            engine = Engine(self.data_dir, self.config, manual_clock=self._options.manual_clock)
-            await stack.enter_async_context(engine.running())
-            addresses = await self._serve_tcp(engine, stack)
+            ports = {"http": self._options.http or settings.http, "metrics": settings.metrics}
+            descriptors = Descriptors(
+                resource.getrlimit(resource.RLIMIT_NOFILE)[0],
+                sum(address is not None for address in ports.values()),
+            )
+            engine = await stack.enter_async_context(
+                run_engine(
+                    self.data_dir, self.config, descriptors, manual_clock=self._options.manual_clock
+                )
+            )
+            services = engine.services
+            addresses = await self._serve_tcp(ports, services, stack)
             events, control = self._unix_listeners(stack.enter_context(ExitStack()))
             await stack.enter_async_context(
-                serve_control(control, engine, lambda: self._reload(engine))
+                serve_control(control, services, lambda: self._reload(services))
             )
-            descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-            spare = min(SPARE_DESCRIPTORS, descriptors // 2)
-            server = EventsSocket(
-                events, engine, min(settings.max_connections, descriptors - spare)
-            )
+            server = EventsSocket(events, services, settings.max_connections, descriptors)
             async with anyio.create_task_group() as tasks:
                 for task in (server.run, self._systemd.feed_watchdog, self._watch):
                     tasks.start_soon(task)
                 gc.freeze()  # The rules are here to stay: spare the collector from walking them.
-                self._warn(self.config, engine)
+                await self._warn(self.config, services)
                 log.info(
                     "ready",
                     socket=events.getsockname(),
                     data_dir=str(self.data_dir),
-                    rules=len(engine.catalog.rules),
+                    rules=len(services.catalog.rules),
                     targets=len(self.config.targets),
                     **addresses,
                 )
@@ -134,7 +140,7 @@ class _Daemon:
                 async for number in signals:
                     if number != signal.SIGHUP:
                         break
-                    tasks.start_soon(self._reload_on_signal, engine)
+                    tasks.start_soon(self._reload_on_signal, services)
                 self._systemd.notify("STOPPING=1")
                 log.info("stopping")
                 with anyio.move_on_after(DRAIN_S / 2):
@@ -143,21 +149,22 @@ class _Daemon:
                     await engine.drain()
                 tasks.cancel_scope.cancel()
 
-    async def _serve_tcp(self, engine: Engine, stack: AsyncExitStack) -> dict[str, str]:
+    async def _serve_tcp(
+        self, ports: dict[str, str | None], services: Services, stack: AsyncExitStack
+    ) -> dict[str, str]:
         addresses = {}
-        wanted = {"http": self._options.http or self.config.daemon.http}
-        wanted["metrics"] = self.config.daemon.metrics
-        for name, text in wanted.items():
+        for name, text in ports.items():
             if text is None:
                 continue
             serve = serve_metrics
             if name == "http":
-                from eventd.api.aws.server import serve_aws  # botocore is slow to import.
+                from eventd.api.aws.server import AwsListener  # botocore is slow to import.
 
-                serve = serve_aws
+                listener = AwsListener()
+                serve, self._renew_certificate = listener.serve, listener.renew_certificate
             try:
                 addresses[name] = await stack.enter_async_context(
-                    serve(parse_address(text), engine)
+                    serve(parse_address(text), services)
                 )
             except (OSError, ValueError) as error:
                 raise ListenError(f"cannot listen on {text}: {error}") from None
@@ -188,35 +195,38 @@ class _Daemon:
         path = self._config_path
         return Config(is_absent=True) if path is None else self._options.load(path)
 
-    async def _reload_on_signal(self, engine: Engine) -> None:
+    async def _reload_on_signal(self, services: Services) -> None:
         try:
-            await self._reload(engine)
+            await self._reload(services)
         except (ControlError, StorageFull):
             return  # It has been logged, and there is nobody else to tell.
 
-    async def _reload(self, engine: Engine) -> list[str]:
+    async def _reload(self, services: Services) -> list[str]:
         """All of the file takes effect or none of it does. Returns its warnings."""
         async with self._reloading:
             self._systemd.reloading()
             try:
                 config = await anyio.to_thread.run_sync(self._read_config, abandon_on_cancel=True)
-                await engine.control.apply_config(config)
+                warnings = await services.resources.apply_config(config)
             except (ConfigError, ControlError, StorageFull) as error:
                 log.error("reload failed: nothing changed", error=str(error))
                 raise ControlError(f"nothing changed: {error}") from None
             finally:
                 self._systemd.notify("READY=1")
-        warnings = self._warn(config, engine)
-        log.info("reloaded", rules=len(engine.catalog.rules), targets=len(config.targets))
+        if self._renew_certificate is not None:
+            self._renew_certificate(config.api)
+        warnings = await self._warn(config, services, *warnings)
+        log.info("reloaded", rules=len(services.catalog.rules), targets=len(config.targets))
         return warnings
 
-    def _warn(self, config: Config, engine: Engine) -> list[str]:
-        warnings = [
+    async def _warn(self, config: Config, services: Services, *found: str) -> list[str]:
+        warnings = list(found) + [
             f"daemon.{key} changes only at a restart"
             for key in _FIXED_AT_START
             if getattr(config.daemon, key) != getattr(self.config.daemon, key)
         ]
-        warnings += engine.warnings() + config.warnings(engine.clock.now_ms())
+        warnings += await services.status.warnings()
+        warnings += await anyio.to_thread.run_sync(config.warnings, services.clock.now_ms())
         if len(warnings) > MAX_WARNINGS:
             warnings[MAX_WARNINGS:] = [
                 f"and {len(warnings) - MAX_WARNINGS:,} more; see eventd check"

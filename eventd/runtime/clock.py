@@ -1,8 +1,6 @@
 """The daemon's sense of time. Timeouts and rate limits do not use it: they are always real."""
 
 import time
-from collections.abc import Callable
-from typing import Protocol
 
 
 class Clock:
@@ -29,11 +27,3 @@ class ManualClock(Clock):
 
     def set(self, now_ms: int) -> None:
         self._now_ms = max(self._now_ms, now_ms)
-
-
-class Timers(Protocol):
-    def set(self, callback: Callable[[], None], due_ms: int | None) -> None:
-        """Call back at a UTC time, instead of any set before; None cancels. It must not wait."""
-
-    def check_clock(self) -> None:
-        """Notice any step of the system clock now, and tell those who listen for one."""

@@ -1,81 +1,131 @@
-"""The messages that actors send one another, and a target's mailbox."""
+"""An actor's bounded inbox.
 
+There are four ways in, and only the first ever waits:
+
+    send    waits while the mailbox is full
+    offer   is dropped when the mailbox is full
+    merge   replaces any waiting message with the same key, so keys bound these
+    reply   always fits: it answers something the owner asked for, so the owner bounds these
+"""
+
+import asyncio
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, Generic, TypeVar
 
-from eventd.core.batch import Batch
-from eventd.core.model import Event, Refused, Reply
+from eventd.runtime.idle import IdleTracker
 
-if TYPE_CHECKING:
-    from eventd.store.sqlite.database import Transaction
-
-EVERYTHING = 2**63
-MAX_HINTS = 1024
-MAX_HINT_BYTES = 8 * 1024**2  # Of whole batches, which targets share.
+M = TypeVar("M")
+T = TypeVar("T")
 
 
-@dataclass(slots=True, eq=False)
-class Submission:
-    """Events that are committed together, and answered together once that commit is synced."""
+class Mailbox(Generic[M]):
+    """Its owner counts as busy from the start, and whenever it is not waiting for a message."""
 
-    entries: Sequence[Event | Refused]
-    size_bytes: int = 0
-    answer: Callable[[list[Reply]], None] = lambda _: None
-    lines: Sequence[bytes | Refused] = ()  # The ingest actor turns these into the entries.
-    internal: bool = False  # From eventd itself: all are accepted, or all get StorageFull.
-    even_if_full: bool = False  # Past max_storage too: it is how a backlog drains, or says why not.
-    also: "Callable[[Transaction], None] | None" = None  # Commits with the events, or not at all.
-    refusal: str | None = None  # Set on the way, if there was no room for it.
-
-
-class Publish(Protocol):
-    async def __call__(
-        self,
-        events: Sequence[Event],
-        also: "Callable[[Transaction], None] | None" = None,
-        *,
-        even_if_full: bool = False,
-    ) -> None:
-        """Commit eventd's own events, or raise StorageFull. Cancelling may not stop the commit."""
-
-
-class Announce(Protocol):
-    def __call__(self, detail_type: str, **detail: Any) -> None:
-        """Publish an event about eventd itself, without waiting."""
-
-
-class Mailbox:
-    """Hints that a batch holds work for one target. They save a read of the disk, nothing more.
-
-    Offering never waits. A hint that does not fit is dropped, and `missed_seq` notes how far the
-    actor must read the disk instead; at the start, that is the whole backlog.
-    """
-
-    def __init__(self) -> None:
-        self.missed_seq = EVERYTHING
-        self._hints: deque[tuple[Batch, list[int]]] = deque()
-        self._size_bytes = 0
+    def __init__(self, capacity: int, idle: IdleTracker) -> None:
+        self._capacity = capacity
+        self._idle = idle
+        self._loop = asyncio.get_running_loop()
+        self._messages: list[M] = []
+        self._merged: dict[object, M] = {}
+        self._calls: set[asyncio.Future[Any]] = set()
+        self._senders: deque[asyncio.Future[None]] = deque()
+        self._receiver: asyncio.Future[None] | None = None
+        self._wants_hints = True
+        idle.begin(self)
 
     def __len__(self) -> int:
-        return len(self._hints)
+        return len(self._messages) + len(self._merged)
 
-    def offer(self, batch: Batch, items: list[int]) -> None:
-        self._hints.append((batch, items))
-        self._size_bytes += batch.size_bytes
-        if len(self._hints) > MAX_HINTS or self._size_bytes > MAX_HINT_BYTES:
-            self.drop_all()  # The disk must be read up to here anyway, so the rest are no use.
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
 
-    def drop_all(self) -> None:
-        if self._hints:
-            self.missed_seq = max(self.missed_seq, self._hints[-1][0].first_seq)
-            self._hints.clear()
-            self._size_bytes = 0
+    async def send(self, message: M) -> None:
+        """Cancelled, it has sent nothing."""
+        while len(self._messages) >= self._capacity:
+            self._senders.append(room := self._loop.create_future())
+            await room
+        self.reply(message)
 
-    def receive(self) -> tuple[Batch, list[int]] | None:
-        if not self._hints:
-            return None
-        hint = self._hints.popleft()
-        self._size_bytes -= hint[0].size_bytes
-        return hint
+    async def ask(self, message_for: "Callable[[asyncio.Future[T]], M]") -> T:
+        """Send a message that carries a future, and wait for the owner to resolve that."""
+        answer: asyncio.Future[T] = self._loop.create_future()
+        answer.add_done_callback(_mark_as_seen)
+        await self.send(message_for(answer))
+        return await asyncio.shield(answer)
+
+    def offer(self, message: M) -> bool:
+        if len(self._messages) >= self._capacity:
+            return False
+        self.reply(message)
+        return True
+
+    def merge(self, message: M, key: Hashable = None) -> None:
+        """By default the key is the message's type."""
+        self._merged[type(message) if key is None else key] = message
+        self._wake()
+
+    def hint(self, message: M) -> None:
+        """As `merge`, but an owner that has said it could not act on hints is left asleep."""
+        self._merged[type(message)] = message
+        if self._wants_hints:
+            self._wake()
+
+    def reply(self, message: M) -> None:
+        self._messages.append(message)
+        self._wake()
+
+    def call(
+        self, work: Awaitable[T], message_for: "Callable[[asyncio.Future[T]], M]"
+    ) -> "asyncio.Future[T]":
+        """Run something slow beside the owner. Its end, in any way, comes back as a message."""
+
+        def ended(future: asyncio.Future[T]) -> None:
+            _mark_as_seen(future)
+            if future in self._calls:
+                self._calls.remove(future)
+                self.reply(message_for(future))
+
+        future = asyncio.ensure_future(work, loop=self._loop)
+        self._calls.add(future)
+        future.add_done_callback(ended)
+        return future
+
+    async def receive(self, *, busy: bool = False, wants_hints: bool = True) -> list[M]:
+        """All that is waiting, one message at least. `busy` says that work goes on meanwhile."""
+        if self._messages or self._merged:
+            await asyncio.sleep(0)  # An actor that always has messages must still let others run.
+        else:
+            if not busy and not self._calls:
+                self._idle.end(self)
+            self._wants_hints = wants_hints
+            self._receiver = self._loop.create_future()
+            await self._receiver
+        messages, self._messages = self._messages, []
+        if self._merged:
+            messages += self._merged.values()
+            self._merged.clear()
+        while self._senders:
+            if not (room := self._senders.popleft()).done():
+                room.set_result(None)
+        return messages
+
+    def close(self) -> None:
+        """Cancel the calls under way. Messages that come later are never read."""
+        calls, self._calls, self._receiver = self._calls, set(), None
+        for future in calls:
+            future.cancel()
+        self._idle.end(self)
+
+    def _wake(self) -> None:
+        receiver, self._receiver = self._receiver, None
+        if receiver is not None and not receiver.done():
+            self._idle.begin(self)
+            receiver.set_result(None)
+
+
+def _mark_as_seen(future: asyncio.Future[Any]) -> None:
+    """asyncio logs an exception that nobody fetched, as when whoever asked has been cancelled."""
+    if not future.cancelled():
+        future.exception()

@@ -3,7 +3,9 @@
 import logging
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Sized
 from itertools import accumulate
+from typing import NamedTuple
 
 from eventd.runtime.log import Folder
 
@@ -26,9 +28,22 @@ class Histogram:
         return list(zip(bounds, accumulate(self._counts), strict=True))
 
 
+class LiveTarget(NamedTuple):
+    """What a running delivery actor knows of its target that the store does not."""
+
+    last_error: str | None
+    failing_since_ms: int | None
+    is_down: bool
+    in_flight: int
+    next_try_ms: int | None
+    inbox: Sized
+
+
 class Stats:
     def __init__(self) -> None:
         self.refused: Counter[str] = Counter()  # By error.
+        self.targets: dict[str, LiveTarget] = {}  # Each is written by its own actor.
+        self.wheel_held = self.wheel_touches = 0  # Of schedules.
         self.ack_latency = Histogram()
         self.attempt_latency = Histogram()
         self.delivery_latency = Histogram()
@@ -37,6 +52,7 @@ class Stats:
         self.delivered_lines = Folder("delivered")
         self.refused_lines = Folder("refused", logging.WARNING)
         self.failed_lines = Folder("attempt failed", logging.WARNING)
+        self.postponed_lines = Folder("attempt postponed", logging.WARNING)
         self.dropped_lines = Folder("dropped", logging.WARNING)
         self.skipped_lines = Folder("schedule skipped", logging.WARNING)
         self.dead_lines = Folder("dead-lettered", logging.ERROR)

@@ -1,1 +1,1 @@
-"""The one validated path for changes, whether they come from the file, a command or the AWS API."""
+"""All that the APIs may call. `services.py` lists it."""

@@ -1,132 +1,90 @@
-"""Changes to buses, rules and the rest: checked, then stored, then put into effect all at once."""
+"""Changes to buses, rules and the rest: checked, indexed, stored, then put into effect at once."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
-import orjson
+import anyio.to_thread
 import structlog
 
-from eventd.actors.delivery.fleet import Fleet
+from eventd.actors.context import Context
+from eventd.actors.messages import ApplyChanges, StageChanges, TargetsEdited, Wakeup
 from eventd.config.load import Config
 from eventd.config.targets import BusTarget, MissingTarget
-from eventd.core.arn import split_arn
-from eventd.core.model import DEFAULT_BUS
-from eventd.core.patterns import PatternError, parse_pattern
+from eventd.core.errors import StorageFull
 from eventd.core.resources import (
-    DEFAULT_GROUP,
     RULES_GROUP,
     Archive,
-    Bus,
+    Connection,
+    Destination,
     Resource,
     Rule,
-    Schedule,
     ScheduleGroup,
 )
-from eventd.core.routing import RoutingTable
-from eventd.core.units import LAST_MS
-from eventd.service.catalog import Catalog
-from eventd.service.errors import Conflict, ControlError, NotFound, ReadOnly
-from eventd.service.schedules import ScheduleControl
-from eventd.store.sqlite import archives, resources
-from eventd.store.sqlite.database import Database, Transaction
-from eventd.store.sqlite.schedules import ScheduleFilter
+from eventd.core.timetable import ScheduleFilter
+from eventd.runtime.mailbox import Mailbox
+from eventd.service import resource_checks
+from eventd.service.schedules import ScheduleService
+from eventd.store.catalog import Edit, ScheduleEdit, Snapshot
+from eventd.store.deliveries import RetryNow
+from eventd.store.notices import CatalogEdited, Missed
+from eventd.store.storage import Limits, WholeArchive
 
 log = structlog.get_logger()
 
 
-class Control:
-    """Once a change is being stored, cancelling its caller does not stop it taking effect."""
+class ResourceService:
+    """Once a change has begun, cancelling its caller does not stop it taking effect."""
 
-    def __init__(
-        self,
-        catalog: Catalog,
-        routing: RoutingTable,
-        database: Database,
-        fleet: Fleet,
-        schedules: ScheduleControl,
-    ) -> None:
+    def __init__(self, context: Context, schedules: ScheduleService) -> None:
         self.lock = asyncio.Lock()  # Hold it from reading the catalog to the end of `change`.
-        self.config_listeners: list[Callable[[Config], None]] = []
-        self.on_archive_saved: Callable[[], None] = lambda: None
-        self._catalog = catalog
-        self._routing = routing
-        self._database = database
-        self._fleet = fleet
+        self._context = context
+        self._catalog = context.catalog
         self._schedules = schedules
-        stored: list[Resource] = [*catalog.buses.values(), *catalog.rules.values()]
-        for rule in catalog.rules.values():
-            routing.add_bus(rule.bus)  # It may be one of the file's, which come later.
-        self._apply(stored, ())
+        self._changing = asyncio.Lock()  # Unlike `lock`, it outlasts a caller that is cancelled.
+        self._version = 0
 
-    async def apply_config(self, config: Config) -> None:
-        """Replace all that the file owns, or raise ControlError having changed nothing."""
-        async with self.lock:
-            catalog = self._catalog
-            wanted: list[Resource] = [*config.buses.values(), *config.rules.values()]
-            changed = [new for new in wanted if catalog.table(type(new)).get(new.key) != new]
-            for new in changed:
-                old = catalog.table(type(new)).get(new.key)
-                if old is not None and old.owner != "file":
-                    raise Conflict(f"{_describe(old)} was made through the API; use another name")
-            keys = {(type(resource), resource.key) for resource in wanted}
-            existing: list[Resource] = [*catalog.rules.values(), *catalog.buses.values()]
-            gone = [r for r in existing if r.owner == "file" and (type(r), r.key) not in keys]
-            kept_buses = {b.name for b in catalog.buses.values() if b.owner != "file"}
-            for rule in catalog.rules.values():
-                if rule.owner != "file" and rule.bus not in kept_buses | config.buses.keys():
-                    raise Conflict(
-                        f"buses.{rule.bus} must stay: {_describe(rule)}, from the API, is on it"
-                    )
+    async def load(self, snapshot: Snapshot) -> None:
+        """Take the API's resources from the store."""
+        tables = self._catalog.tables
+        stored = {(type(r), r.key): r for r in snapshot.resources if type(r) in tables}
+        saved = [r for r in stored.values() if self._catalog.namesake(r) != r]
+        deleted = [
+            resource
+            for kind, table in tables.items()
+            for key, resource in table.items()
+            if resource.owner != "file" and (kind, key) not in stored
+            if not resource_checks.always_exists(resource)
+        ]
+        await self._context.matcher.ask(partial(StageChanges, saved, deleted))
+        await self._take_effect(saved, deleted, snapshot.version)
 
-            def take_effect() -> None:
-                catalog.configure(config)
-                for listener in self.config_listeners:
-                    listener(config)
-                self._apply(changed, gone)
+    async def follow(self) -> None:
+        """Keep up with changes that another process makes to a shared store."""
+        store, inbox = self._context.store, Mailbox[CatalogEdited | Missed](1, self._context.idle)
+        with store.watch(inbox, CatalogEdited):
+            while True:
+                await inbox.receive()
+                async with self._changing:
+                    if snapshot := await store.changes_since(self._version):
+                        await self.load(snapshot)
 
-            await self._schedules.hold_those_from_file(config.is_absent)
-            if config.is_absent:
-                take_effect()
-            else:
-                await self._schedules.replace_those_from_file(
-                    config.schedules.values(), take_effect
-                )
+    async def apply_config(self, config: Config) -> list[str]:
+        """Replace all that the file owns, or raise having changed nothing. Returns warnings."""
+        return await asyncio.shield(self._apply_config(config))
 
     async def change(self, save: Sequence[Resource] = (), delete: Sequence[Resource] = ()) -> None:
         """Store the API's resources in one transaction. Raises ControlError or StorageFull."""
         assert self.lock.locked()
-        self._check(save, delete)
+        resource_checks.check_change(self._catalog, save, delete)
         for resource in delete:
             if isinstance(resource, ScheduleGroup):
                 async for _ in self._schedules.delete_matching(ScheduleFilter(group=resource.name)):
                     pass
         for resource in save:
             if isinstance(resource, Archive) and resource.name not in self._catalog.archives:
-                await self._empty(resource)  # Of what a crash left of a namesake.
-
-        def write(transaction: Transaction) -> None:
-            for resource in delete:
-                resources.delete(transaction, resource)
-            for resource in save:
-                resources.save(transaction, resource)
-
-        rules = [r for r in (*save, *delete) if isinstance(r, Rule)]
-        timings = [_timing_of(rule) for rule in save if isinstance(rule, Rule) and rule.schedule]
-        untimed = {rule.key for rule in rules} - {timing.name for timing in timings}
-        removed_routes = {
-            self._catalog.target_for(route.target)
-            for rule in rules
-            for route in getattr(self._catalog.rules.get(rule.key), "routes", ())
-            if rule in delete or (route.id, route.arn) not in {(r.id, r.arn) for r in rule.routes}
-        }
-        await self._schedules.write(
-            timings,
-            [(RULES_GROUP, key) for key in untimed],
-            also=write,
-            then=lambda: self._apply(save, delete),
-        )
-        self._fleet.retry_now(removed_routes, everything=True)  # So that they are dead-lettered.
+                await self._empty(resource)  # Of events left by an earlier archive of this name.
+        await asyncio.shield(self._change(save, delete))
         for resource in delete:
             if isinstance(resource, Archive):
                 await self._empty(resource)
@@ -141,74 +99,84 @@ class Control:
             return
         log.warning("events for this target will be dead-lettered", target=arn, why=why)
 
-    def _check(self, save: Sequence[Resource], delete: Sequence[Resource]) -> None:
-        catalog = self._catalog
-        for resource in (*save, *delete):
-            old = catalog.table(type(resource)).get(resource.key)
-            if old is not None and old.owner == "file":
-                raise ReadOnly(
-                    f"{_describe(old)} comes from the configuration file; change it there"
-                )
-        for resource in save:
-            if isinstance(resource, Rule | Archive) and resource.bus not in catalog.buses:
-                raise NotFound(f"there is no bus {resource.bus!r}")
-            if isinstance(resource, Rule) and resource.pattern is not None:
-                _check_pattern(resource.pattern)
-        for resource in delete:
-            if isinstance(resource, Bus | ScheduleGroup):
-                if resource.name in (DEFAULT_BUS, DEFAULT_GROUP):
-                    raise Conflict(f"{_describe(resource)} always exists")
-            if isinstance(resource, Bus):
-                for rule in catalog.rules.values():
-                    if rule.bus == resource.name and rule not in delete:
-                        raise Conflict(f"{_describe(resource)} still has {_describe(rule)}")
+    async def _apply_config(self, config: Config) -> list[str]:
+        context = self._context
+        async with self.lock, self._changing:
+            saved, deleted = await anyio.to_thread.run_sync(
+                resource_checks.compare_config, self._catalog, config
+            )
+            edits = await self._schedules.edits_for(config)
+            await context.matcher.ask(partial(StageChanges, saved, deleted))
+            version = self._version
+            if edits:  # The new version keeps them from firing before the rules have changed.
+                version = await context.store.change_catalog(Edit(schedules=edits[0]), version)
+            self._catalog.configure(config)
+            configured = context.store.configure(limits_of(config))
+            await self._take_effect(saved, deleted, version, is_reload=True)
+            await configured
+            try:
+                for edit in edits[1:]:
+                    await context.store.edit_schedules(edit)
+            except StorageFull as error:
+                return [f"some schedules are unchanged, since {error}; reload again"]
+            return []
 
-    def _apply(self, save: Iterable[Resource], delete: Iterable[Resource]) -> None:
-        """With no await inside, it falls between two of the matcher's batches."""
-        catalog, routing = self._catalog, self._routing
-        for resource in sorted(delete, key=lambda resource: isinstance(resource, Bus)):
-            catalog.table(type(resource)).pop(resource.key, None)
-            if isinstance(resource, Rule):
-                routing.remove_rule(resource)
-            elif isinstance(resource, Bus):
-                routing.remove_bus(resource.name)
-        for resource in save:
-            catalog.table(type(resource))[resource.key] = resource
-            if isinstance(resource, Bus):
-                routing.add_bus(resource.name)
-            elif isinstance(resource, Rule):
-                routing.put_rule(resource)
-            elif isinstance(resource, Archive):
-                self.on_archive_saved()
-        routing.changed_at_seq = self._database.tally.counters.next_seq
-        self._fleet.refresh()
+    async def _change(self, save: Sequence[Resource], delete: Sequence[Resource]) -> None:
+        context, catalog = self._context, self._catalog
+        rules = [r for r in (*save, *delete) if isinstance(r, Rule)]
+        timed = [rule for rule in save if isinstance(rule, Rule) and rule.schedule]
+        untimed = {rule.key for rule in rules} - {rule.key for rule in timed}
+        removed_routes = {
+            catalog.target_for(route.target)
+            for rule in rules
+            for route in getattr(catalog.rules.get(rule.key), "routes", ())
+            if rule in delete or (route.id, route.arn) not in {(r.id, r.arn) for r in rule.routes}
+        }
+        async with self._changing:
+            await context.matcher.ask(partial(StageChanges, save, delete))
+            timings = ScheduleEdit(
+                now_ms=context.clock.now_ms(),
+                save=[resource_checks.timing_of(rule) for rule in timed],
+                delete=[(RULES_GROUP, key) for key in untimed],
+            )
+            edit = Edit(save=save, delete=delete, schedules=timings)
+            version = await context.store.change_catalog(edit, self._version)
+            await self._take_effect(save, delete, version)
+        everything = RetryNow(context.clock.now_ms(), everything=True)  # To be dead-lettered.
+        await asyncio.gather(*[context.store.update_target(x, everything) for x in removed_routes])
+
+    async def _take_effect(
+        self,
+        saved: Sequence[Resource],
+        deleted: Sequence[Resource],
+        version: int,
+        *,
+        is_reload: bool = False,
+    ) -> None:
+        """The catalog changes first, so that no new rule leads to a target that is not there."""
+        self._catalog.apply(saved, deleted)
+        self._version = version
+        kinds = {Connection, Destination, Archive}
+        if is_reload or not kinds.isdisjoint(map(type, (*saved, *deleted))):
+            self._context.supervisor.merge(TargetsEdited())
+            self._context.retention.merge(Wakeup())
+        await self._context.matcher.ask(partial(ApplyChanges, version))
 
     async def _empty(self, archive: Archive) -> None:
-        expire = partial(archives.expire, archive=archive.name, until_ms=LAST_MS)
-        while await self._database.write(expire):
+        while (await self._context.store.prune(WholeArchive(archive.name))).has_more:
             pass
 
 
-def _check_pattern(pattern: str) -> None:
-    try:
-        parse_pattern(pattern)
-    except PatternError as error:
-        raise ControlError(str(error)) from None
-
-
-def _timing_of(rule: Rule) -> Schedule:
-    _, _, region, account, _ = split_arn(rule.arn)
-    event = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}
-    return Schedule(
-        name=rule.key,
-        group=RULES_GROUP,
-        expression=rule.schedule or "",
-        event=orjson.dumps(event | {"account": account, "region": region, "resources": [rule.arn]}),
-        rule=rule.key,
-        enabled=rule.enabled,
+def limits_of(config: Config) -> Limits:
+    settings = config.daemon
+    return Limits(
+        max_bytes=int(settings.max_storage_bytes),
+        history_ms=int(settings.history_ms),
+        history_bytes=int(settings.history_bytes),
+        dedup_window_ms=int(settings.dedup_window_ms),
+        max_backlogs={
+            name: target.max_backlog
+            for name, target in config.targets.items()
+            if target.max_backlog is not None and target.when_full == "refuse"
+        },
     )
-
-
-def _describe(resource: Resource) -> str:
-    kind = "schedule group" if isinstance(resource, ScheduleGroup) else type(resource).__name__
-    return f"the {kind.lower()} {resource.name}"

@@ -1,139 +1,158 @@
 """Changes to schedules, and paging through them."""
 
-import asyncio
-import random
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import anyio.lowlevel
 
-from eventd.actors.scheduler import Scheduler
+from eventd.actors import firing
+from eventd.actors.context import Context
+from eventd.config.load import Config
+from eventd.core.errors import Conflict, ControlError, NotFound, ReadOnly
 from eventd.core.resources import INTERNAL_GROUPS, Schedule
-from eventd.core.timetable import Timing, timing_on_save
-from eventd.runtime.clock import Clock
-from eventd.service.errors import Conflict, NotFound, ReadOnly
-from eventd.store.sqlite import schedules
-from eventd.store.sqlite.database import Database, StorageFull, Transaction
-from eventd.store.sqlite.schedules import ScheduleFilter, Schedules, StoredSchedule
+from eventd.core.timetable import ScheduleFilter, StoredSchedule
+from eventd.store import catalog
+from eventd.store.catalog import OwnerDiffers, ScheduleEdit, ScheduleKey
+from eventd.store.events import Admission, SchedulesFired
 
 PAGE_ROWS = 250
 
 
-class ScheduleControl:
-    def __init__(
-        self, database: Database, stored: Schedules, scheduler: Scheduler, clock: Clock
-    ) -> None:
-        self._database = database
-        self._stored = stored
-        self._scheduler = scheduler
-        self._clock = clock
+class ScheduleService:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._store = context.store
 
-    def get(self, group: str, name: str) -> StoredSchedule:
-        if found := self._stored.get(group, name):
+    async def find(self, group: str, name: str) -> StoredSchedule | None:
+        found = await self._store.schedules(catalog.Named([(group, name)]))
+        return found[0] if found else None
+
+    async def get(self, group: str, name: str) -> StoredSchedule:
+        if found := await self.find(group, name):
             return found
         raise NotFound(f"there is no schedule {name!r} in the group {group!r}")
 
-    def check_editable(self, group: str, name: str) -> None:
-        found = self._stored.get(group, name)
+    async def in_group(self, group: str, prefix: str, after: str, limit: int) -> list[Schedule]:
+        rows = await self._store.schedules(catalog.InGroup(group, prefix, after, limit))
+        return [row.schedule for row in rows]
+
+    async def groups_in_use(self, after: str = "") -> AsyncIterator[str]:
+        """In name order."""
+        while found := await self._store.schedules(catalog.NextGroup(after)):
+            after = found[0].schedule.group
+            yield after
+
+    async def count(self, wanted: ScheduleFilter) -> int:
+        return await self._store.count_schedules(wanted)
+
+    async def pages(self, wanted: ScheduleFilter) -> AsyncIterator[list[StoredSchedule]]:
+        """No cursor stays open between pages, and other work runs between them."""
+        source = self._by_name(wanted) if wanted.due_before_ms is None else self._by_due(wanted)
+        async for page in source:
+            if page:
+                yield page
+            await anyio.lowlevel.checkpoint()
+
+    async def check_editable(self, group: str, name: str) -> None:
+        found = await self.find(group, name)
         if found is not None and found.schedule.owner == "file":
-            raise ReadOnly(
-                f"the schedule {name} comes from the configuration file; change it there"
-            )
+            raise _read_only(name)
 
     async def save(self, new: Sequence[Schedule]) -> None:
         """Add or replace a page of checked schedules. Raises ReadOnly or StorageFull."""
-        space = self._database.space
-        if space.is_full:
-            raise StorageFull(space.why_full())
-        await self.write(new, ())
+        edit = ScheduleEdit(now_ms=self._context.clock.now_ms(), save=new, needs_room=True)
+        try:
+            await self._store.edit_schedules(edit)
+        except OwnerDiffers as error:
+            raise _read_only(error.schedule.name) from None
 
-    async def delete(self, group: str, name: str) -> None:
-        self.get(group, name)
-        self.check_editable(group, name)
-        await self.write((), [(group, name)])
+    async def delete(self, group: str, name: str, *, dry_run: bool = False) -> None:
+        if (await self.get(group, name)).schedule.owner == "file":
+            raise _read_only(name)
+        if not dry_run:
+            await self._delete([(group, name)])
 
     async def delete_matching(
         self, wanted: ScheduleFilter, *, dry_run: bool = False
     ) -> AsyncIterator[tuple[int, int]]:
         """For each page, how many were deleted and how many the file owns, which stay."""
         async for page in self.pages(wanted):
-            keys = [(s.group, s.name) for _, s, _ in page if s.owner != "file"]
+            keys = [_key(row.schedule) for row in page if row.schedule.owner != "file"]
             if not dry_run:
-                await self.write((), keys)
+                await self._delete(keys)
             yield len(keys), len(page) - len(keys)
 
-    async def replace_those_from_file(
-        self, wanted: Iterable[Schedule], then: Callable[[], None]
-    ) -> None:
-        old = {row.schedule.key: row.schedule for row in self._stored.from_file()}
-        changed = [schedule for schedule in wanted if old.pop(schedule.key, None) != schedule]
-        await self.write(changed, [(s.group, s.name) for s in old.values()], then=then)
+    async def fire_now(self, group: str, name: str) -> str:
+        """An extra firing, which leaves the schedule's own times alone. Returns the event's id."""
+        schedule = (await self.get(group, name)).schedule
+        if schedule.delayed_bus:
+            raise ControlError("that is a delayed event, not a schedule; it can only be deleted")
+        event = firing.event_of(self._context, schedule, self._context.clock.now_ms())
+        await self._context.ingest.publish([event], Admission.NEW, SchedulesFired())
+        return event.id
 
-    async def hold_those_from_file(self, held: bool) -> None:
-        """A held schedule keeps its next occurrence, but has no due time."""
-        timings = [
-            (timing.occurrence_ms, None if held else timing.occurrence_ms, number)
-            for number, _, timing in self._stored.from_file()
-            if timing.occurrence_ms is not None and (timing.due_ms is None) != held
-        ]
-        if timings:
-            await self.write((), (), lambda step: schedules.advance(step, timings))
+    async def has_any_from_file(self) -> bool:
+        return bool(await self._store.schedules(catalog.FromFile(0, 1)))
 
-    async def write(
-        self,
-        save: Sequence[Schedule],
-        delete: Sequence[tuple[str, str]],
-        also: Callable[[Transaction], None] = lambda _: None,
-        then: Callable[[], None] = lambda: None,
-    ) -> None:
-        """One transaction, between two firings. `then` runs before anything else sees it."""
-        lock = self._scheduler.lock
-        await lock.acquire()
-        try:
-            timed = self._timed(save)
-            ids = [found.id for key in delete if (found := self._stored.get(*key))]
-        except BaseException:
-            lock.release()
-            raise
-        stored: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+    async def hold_those_from_file(self, is_held: bool) -> None:
+        now_ms = self._context.clock.now_ms()
+        await self._store.edit_schedules(ScheduleEdit(now_ms=now_ms, hold_file=is_held))
 
-        def step(transaction: Transaction) -> None:
-            schedules.delete(transaction, ids)
-            schedules.save(transaction, timed)
-            also(transaction)
-
-        def ended(succeeded: bool) -> None:
-            if succeeded:
-                then()
-                self._scheduler.wake()
-            lock.release()
-            if not stored.done():
-                stored.set_result(succeeded)
-
-        self._database.submit(step, lambda _: ended(True), lambda: ended(False))
-        if not await stored:
-            raise StorageFull("the disk is full")
-
-    async def pages(self, wanted: ScheduleFilter) -> AsyncIterator[list[StoredSchedule]]:
-        """No cursor stays open between pages, and other work runs between them."""
-        source = self._by_name(wanted) if wanted.due_before_ms is None else self._by_due(wanted)
-        for page in source:
-            if page:
-                yield page
+    async def edits_for(self, config: Config) -> list[ScheduleEdit]:
+        """The pages of changes that bring the file's schedules up to date. Raises Conflict."""
+        if config.is_absent:
+            return []
+        unmet = {_key(schedule): schedule for schedule in config.schedules.values()}
+        changed, gone, after = [], [], 0
+        while page := await self._store.schedules(catalog.FromFile(after, PAGE_ROWS)):
+            after = page[-1].id
+            for row in page:
+                if (wanted := unmet.pop(_key(row.schedule), None)) is None:
+                    gone.append(_key(row.schedule))
+                elif wanted != row.schedule:
+                    changed.append(wanted)
             await anyio.lowlevel.checkpoint()
+        new = list(unmet)
+        for start in range(0, len(new), PAGE_ROWS):
+            for row in await self._store.schedules(catalog.Named(new[start : start + PAGE_ROWS])):
+                raise Conflict(
+                    f"schedules.{row.schedule.name}: a command or the API made one of that name; "
+                    "delete it or use another name"
+                )
+            await anyio.lowlevel.checkpoint()
+        changed += unmet.values()
+        now_ms = self._context.clock.now_ms()
+        return [
+            ScheduleEdit(
+                now_ms=now_ms,
+                save=changed[start : start + PAGE_ROWS],
+                delete=gone[start : start + PAGE_ROWS],
+            )
+            for start in range(0, max(len(changed), len(gone)), PAGE_ROWS)
+        ]
 
-    def _by_name(self, wanted: ScheduleFilter) -> Iterable[list[StoredSchedule]]:
-        group = wanted.group or self._stored.group_after("")
-        while group is not None:
-            after = ""
-            while page := self._stored.by_name(group, wanted.prefix, after, PAGE_ROWS):
-                after = page[-1].schedule.name
-                yield page
-            yield []
-            group = None if wanted.group else self._stored.group_after(group)
+    async def _delete(self, keys: Sequence[ScheduleKey]) -> None:
+        now_ms = self._context.clock.now_ms()
+        await self._store.edit_schedules(ScheduleEdit(now_ms=now_ms, delete=keys))
 
-    def _by_due(self, wanted: ScheduleFilter) -> Iterable[list[StoredSchedule]]:
-        after = (-1, 0)
-        while page := self._stored.by_due(after, wanted.due_before_ms or 0, PAGE_ROWS):
+    async def _by_name(self, wanted: ScheduleFilter) -> AsyncIterator[list[StoredSchedule]]:
+        if not wanted.group:
+            async for group in self.groups_in_use():
+                async for page in self._by_name(ScheduleFilter(group=group, prefix=wanted.prefix)):
+                    yield page
+                yield []
+            return
+        after = ""
+        while page := await self._store.schedules(
+            catalog.InGroup(wanted.group, wanted.prefix, after, PAGE_ROWS)
+        ):
+            after = page[-1].schedule.name
+            yield page
+
+    async def _by_due(self, wanted: ScheduleFilter) -> AsyncIterator[list[StoredSchedule]]:
+        after = catalog.BEFORE_ALL
+        while page := await self._store.schedules(
+            catalog.DueBefore(wanted.due_before_ms or 0, after, PAGE_ROWS)
+        ):
             after = (page[-1].timing.due_ms or 0, page[-1].id)
             yield [
                 row
@@ -146,18 +165,10 @@ class ScheduleControl:
                 )
             ]
 
-    def _timed(self, new: Sequence[Schedule]) -> list[tuple[Schedule, Timing]]:
-        now_ms, timed = self._clock.now_ms(), []
-        earlier = self._stored.get_many(new)
-        for schedule in new:
-            old = earlier.get((schedule.group, schedule.name))
-            if old is not None and old.schedule.owner != schedule.owner:
-                if schedule.owner == "file":
-                    raise Conflict(
-                        f"schedules.{schedule.name}: a command or the API made one of that name; "
-                        "delete it or use another name"
-                    )
-                self.check_editable(schedule.group, schedule.name)
-            before = None if old is None else (old.schedule, old.timing)
-            timed.append((schedule, timing_on_save(schedule, before, now_ms, random.random())))
-        return timed
+
+def _key(schedule: Schedule) -> ScheduleKey:
+    return schedule.group, schedule.name
+
+
+def _read_only(name: str) -> ReadOnly:
+    return ReadOnly(f"the schedule {name} comes from the configuration file; change it there")

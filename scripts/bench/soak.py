@@ -9,8 +9,8 @@ import sys
 import time
 from typing import NamedTuple
 
+from eventd.config.paths import DATABASE_NAME
 from eventd.core.units import parse_duration_ms
-from eventd.store.sqlite.schema import DATABASE_NAME
 from scripts.bench import options
 from scripts.bench.daemon import Daemon, rule
 from scripts.bench.harness import WrongResult, expect

@@ -75,7 +75,8 @@ def faults(launcher, count, seed):
 
 def model_runs(_launcher, count, seed):
     structlog.configure(processors=[], logger_factory=structlog.ReturnLoggerFactory())
-    show(explore(count, MODEL_STEPS, seed))  # It raises at a breach.
+    totals = explore(count - count // 2, MODEL_STEPS, seed)  # It raises at a breach.
+    show(totals + explore(max(1, count // 2), MODEL_STEPS, seed, unreliable=True))
     return True
 
 

@@ -14,7 +14,8 @@ from eventd.api.aws import bodies, events, scheduler, server
 from eventd.api.aws.shapes import Model, compile_pattern
 from eventd.config.load import Config
 from eventd.config.values import Address
-from eventd.daemon.engine import Engine
+from eventd.daemon.engine import run_engine
+from eventd.runtime.budgets import Descriptors
 from tests.aws.support import entry, refused
 
 HEAD = b"POST / HTTP/1.1\r\nHost: localhost\r\nX-Amz-Target: AWSEvents.ListRules\r\n"
@@ -136,8 +137,8 @@ def serving(tmp_path, monkeypatch):
             return reader, writer
 
         async with (
-            Engine(tmp_path, Config()).running() as engine,
-            server.serve_aws(Address("127.0.0.1", 0), engine) as address,
+            run_engine(tmp_path, Config(), Descriptors(1024)) as engine,
+            server.AwsListener().serve(Address("127.0.0.1", 0), engine.services) as address,
         ):
             yield connect
             for writer in writers:

@@ -116,13 +116,13 @@ def test_senders_past_the_limit_wait_and_lose_nothing(start, webhook, config, pr
     eventually(lambda: len(webhook.delivered()) == 120)
 
 
-def test_targets_that_use_up_the_descriptors_are_retried(start, webhook):
+def test_a_target_keeps_within_the_descriptors_and_spends_no_attempt(start, webhook):
     webhook.delay_s = 0.05
     target = webhook.target(concurrency=200, backoff_first="10ms", backoff_max="50ms")
     daemon = start(routed_to(hook=target), prefix=("sh", "-c", 'ulimit -n 64; exec "$@"', "-"))
     ids = daemon.put(*[event()] * 300)
     eventually(lambda: {body["id"] for body in webhook.delivered()} == set(ids))
-    assert eventually(lambda: daemon.log("attempt failed"))
+    assert daemon.target("hook")["retried"] == 0
 
 
 def test_sixty_targets_go_down_together_and_come_back_without_a_stampede(start_manual, webhook):

@@ -71,7 +71,7 @@ def test_an_open_breaker_spends_no_attempts_and_drains_on_recovery(start_manual,
     assert (down["state"], down["backlog"], down["last_error"][:3]) == ("down", 300, "503")
     assert 0 < parse_time_ms(down["next_try"]) - daemon.now_ms() <= 60_000
     assert 5 + 10 <= len(webhook.requests) <= 5 + 27  # Probes end up 30 to 60 seconds apart.
-    assert only_delivery(daemon, ids[-1])["state"] == "pending"
+    assert only_delivery(daemon, ids[150])["state"] == "pending"  # Probes take from both ends.
     webhook.answer = 200
     daemon.advance("1m")
     assert sorted(body["id"] for body in webhook.delivered()) == sorted(ids)

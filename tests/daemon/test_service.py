@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from eventd.actors.delivery.shift import GRACE_S
+from eventd.actors.delivery.actor import GRACE_S
 from eventd.client.control import CommandFailed
 from tests.support.daemon import EVENTD, Daemon, event, eventually, routed_to
 from tests.support.webhook import HANG

@@ -2,23 +2,14 @@
 
 import sqlite3
 from contextlib import closing
-from functools import partial
-
-import pytest
 
 from eventd.core.batch import Batch
-from eventd.core.model import Route
-from eventd.core.packing import NewBatch
-from eventd.core.units import LAST_MS
-from eventd.runtime.idle import Activity
-from eventd.store.sqlite import batches, dead_letters, sweep
-from eventd.store.sqlite.batches import Batches
+from eventd.core.model import Event
+from eventd.store.events import Publication
 from eventd.store.sqlite.database import Database
-from eventd.store.sqlite.dead_letters import DeadLetterFilter, DeadLetters, Failure
-from eventd.store.sqlite.queue import TargetQueue
+from eventd.store.sqlite.store import SqliteStore
+from eventd.store.storage import Limits
 from tests.support.daemon import event
-
-NO_HISTORY = sweep.HistoryLimits(LAST_MS, 0)
 
 
 def stored(daemon):
@@ -67,42 +58,23 @@ def test_the_files_shrink_once_history_has_gone(start):
     assert daemon.database.stat().st_size < 36_000_000
 
 
-@pytest.fixture
-async def database(tmp_path):
-    with closing(Database(tmp_path, 10**9, Activity())) as opened:
-        yield opened
-
-
-async def store_one(database, target):
-    batch = Batch(0, [b'{"id":"one"}'], ["default"], b"\0", [Route(target=target)], [[0]], 12)
-    await database.write(partial(batches.append, new=NewBatch(batch, ["one"], *batch.work())))
-
-
-async def test_a_letter_just_read_has_its_body_though_a_commit_lands_in_between(database):
+async def test_a_batch_swept_during_a_trace_is_not_taken_for_corruption(tmp_path, monkeypatch):
     """Commits run in a thread, so one can land between two reads with no await between them."""
-    queue = TargetQueue(database, Batches(database), "out")
-    letters = DeadLetters(database, Batches(database))
-    await store_one(database, "out")
-    failures = [Failure(delivery, "", "") for delivery in queue.take_pending(0)]
-    await database.write(lambda step: dead_letters.bury(step, queue, failures, 0))
-    page, _ = letters.page(DeadLetterFilter(), 0, 1, 10)
-    database.submit(lambda step: dead_letters.discard(step, page, "dropped", "", 0))
-    await database.write(lambda step: sweep.sweep_chunk(step, database, NO_HISTORY))
-    assert letters.delivery(page[0]).id == "one"
-    await database.write(lambda step: sweep.sweep_chunk(step, database, NO_HISTORY))
-    assert database.read("SELECT * FROM body") == []
+    read, swept = Database.read, []
 
-
-async def test_a_batch_swept_during_a_search_is_not_taken_for_corruption(database, monkeypatch):
-    await store_one(database, "")
-    read = database.read
-
-    def read_then_sweep(sql, parameters):
-        rows = read(sql, parameters)
+    def read_then_sweep(database, sql, parameters=()):
+        rows = read(database, sql, parameters)
         if "id_hashes" in sql:
             with closing(sqlite3.connect(database.path)) as other:
                 other.executescript("DELETE FROM batch; DELETE FROM body")
+            swept.append(rows)
         return rows
 
-    monkeypatch.setattr(database, "read", read_then_sweep)
-    assert [found async for found in Batches(database).find("one")] == []
+    limits = Limits(max_bytes=10**9, history_ms=10**9, history_bytes=10**9, dedup_window_ms=1)
+    with closing(SqliteStore(tmp_path, limits)) as store:
+        body = b'{"id":"one"}'
+        batch = Batch(0, [body], ["default"], b"\0", [], [], len(body))
+        await store.publish(Publication([Event("one", body)], batch, [0], 0))
+        monkeypatch.setattr(Database, "read", read_then_sweep)
+        assert [copy.body for copy in await store.trace("one")] in ([], [body])
+    assert swept[0]

@@ -7,7 +7,8 @@ from random import Random
 import pytest
 
 from eventd.config.load import Config
-from eventd.daemon.engine import Engine
+from eventd.daemon.engine import run_engine
+from eventd.runtime.budgets import Descriptors
 from tests.durability.harness.trial import Trial
 from tests.support.daemon import event, eventually, routed_to
 
@@ -93,7 +94,7 @@ def test_a_file_targets_disk_fault_stays_with_that_target(start, call):
 
 
 async def test_a_sender_that_comes_as_the_process_ends_is_held_without_an_error(tmp_path):
-    async with Engine(tmp_path, Config()).running() as engine:
+    async with run_engine(tmp_path, Config(), Descriptors(1024)) as engine:
         pass
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(engine.ingest.flush(), 0.01)
+        await asyncio.wait_for(engine.services.publisher.put([]), 0.01)

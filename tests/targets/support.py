@@ -24,7 +24,7 @@ def delivery(detail=None, *, event_id="e-1", payload=None, attempts=0, time=None
         event=event,
         route=Route(target="t", rule="orders", **route),
         accepted_ms=0,
-        born_ms=0,
+        age_start_ms=0,
         attempts=attempts,
         payload=event if payload is None else payload,
     )

@@ -1,78 +1,89 @@
-"""How a target is doing: its breaker, its pause, and telling people when that changes."""
+"""A target's state under the delivery policy, and doing what each step of the policy asks for."""
 
 import random
-from typing import Any
 
 import structlog
 from msgspec.structs import replace
 
-from eventd.actors.delivery.services import Services
+from eventd.actors.context import Context
+from eventd.actors.delivery.result_buffer import ResultBuffer
 from eventd.config.targets import Target
-from eventd.core.envelope import is_own_event
-from eventd.core.retry import FAILURES_TO_OPEN, Breaker
+from eventd.core import delivery
+from eventd.core.delivery import Action, Input, Policy, TargetState
 from eventd.core.units import format_duration, format_time
-from eventd.store.sqlite.queue import TargetQueue
+from eventd.store.deliveries import Health, Lease, TargetRecord
 
 log = structlog.get_logger()
 
 
-class Health:
-    def __init__(self, queue: TargetQueue, services: Services) -> None:
-        self.state = queue.state()
-        self.last_error = self.state.last_error
-        self.breaker = Breaker()
-        self._queue = queue
-        self._services = services
-        self._announced = self.state.down_since_ms is not None
-        if self._announced:  # Still down as far as we know; a start probes at once.
-            self.breaker = Breaker(FAILURES_TO_OPEN, self.state.down_since_ms, probe_at_ms=0)
-
-    def change(self, **changes: Any) -> None:
-        state = self.state = replace(self.state, **changes)
-        self._services.database.submit(lambda step: self._queue.save_state(step, state))
-
-    def forget(self) -> None:
-        """The target is gone, so no pause or outage may keep its backlog from the DLQ."""
-        self.breaker, self.last_error, self._announced = Breaker(), None, False
-        self.change(paused_ms=None, catch_up_rate=None, down_since_ms=None, last_error=None)
-
-    def probe_now(self) -> None:
-        self.breaker = self.breaker.probing_at(0)
-
-    def failed(self, settings: Target, error: str, event: bytes, *, was_probe: bool) -> bool:
-        """Count a retryable failure, and say whether it opened the breaker."""
-        self.last_error = error
-        was_open = self.breaker.is_open
-        # Attempts that were already in flight when it opened tell nothing new.
-        if was_probe or not was_open:
-            self.breaker = self.breaker.after_failure(
-                self._services.clock.now_ms(),
-                settings.backoff_first_ms,
-                settings.backoff_max_ms,
-                random.random(),
+class TargetHealth:
+    def __init__(
+        self, context: Context, lease: Lease, settings: Target, results: ResultBuffer
+    ) -> None:
+        record = lease.record
+        self.policy = Policy(
+            concurrency=settings.concurrency,
+            max_retries=settings.max_retries,
+            max_age_ms=settings.max_age_ms,
+            backoff_first_ms=settings.backoff_first_ms,
+            backoff_max_ms=settings.backoff_max_ms,
+        )
+        self.follow(record)
+        self.state = TargetState(
+            last_error=record.last_error, failing_since_ms=record.failing_since_ms
+        )
+        if record.down_since_ms is not None:  # As far as we know. The oldest is sent at once.
+            self.state = replace(
+                self.state,
+                is_down=True,
+                is_announced=True,
+                failing_since_ms=record.down_since_ms,
+                next_arrival_probe_ms=context.clock.now_ms() + min(settings.backoff_first_ms, 1000),
             )
-        if not self.breaker.is_open:
-            return False
-        target, since_ms = self._queue.target, self.breaker.failing_since_ms or 0
-        if not was_open:
-            self.change(down_since_ms=since_ms, last_error=error)
-            log.error("target down", target=target, error=error, waiting=self._queue.backlog)
-        if not self._announced and not is_own_event(event):
-            self._announced = True
-            since = format_time(since_ms)
-            self._services.announce("Target Down", target=target, error=error, since=since)
-        return not was_open
+        self.actions: list[tuple[Action, TargetState]] = []  # Each with the state it came with.
+        self._context = context
+        self._target = lease.target
+        self._results = results
+        self._saved = Health(record.down_since_ms, record.failing_since_ms, record.last_error)
 
-    def succeeded(self) -> bool:
-        """Count a success, and say whether it closed the breaker."""
-        breaker, self.breaker, self.last_error = self.breaker, Breaker(), None
-        if not breaker.is_open:
-            return False
-        self.change(down_since_ms=None, last_error=None)
-        down_ms = max(0, self._services.clock.now_ms() - (breaker.failing_since_ms or 0))
-        facts = {"target": self._queue.target, "down_for": format_duration(down_ms)}
-        log.info("target recovered", **facts, waiting=self._queue.backlog)
-        if self._announced:
-            self._announced = False
-            self._services.announce("Target Recovered", **facts)
-        return True
+    def follow(self, record: TargetRecord) -> None:
+        is_paused = record.paused_ms is not None
+        self.policy = replace(self.policy, is_paused=is_paused, pauses=record.pauses)
+
+    def step(self, message: Input, now_ms: int) -> None:
+        self.state, actions = delivery.step(
+            self.state, message, self.policy, now_ms, random.random()
+        )
+        if actions or (self.state.last_error is None and self._saved.last_error is not None):
+            self.actions += [(action, self.state) for action in actions]
+            self.save()
+
+    def save(self) -> None:
+        state = self.state
+        down_since_ms = state.failing_since_ms if state.is_down else None
+        health = Health(down_since_ms, state.failing_since_ms, state.last_error)
+        if health != self._saved:
+            self._saved = health
+            self._results.health(health)
+
+    async def act(self) -> bool:
+        """Log and announce what has happened. Says whether retries are to be made due."""
+        actions, self.actions = self.actions, []
+        context, target = self._context, self._target
+        status = (await context.store.targets([target])).get(target)
+        waiting = status.counts.backlog if status else 0
+        for action, state in actions:
+            match action:
+                case delivery.WentDown():
+                    log.error("target down", target=target, error=state.last_error, waiting=waiting)
+                case delivery.AnnounceDown():
+                    since = format_time(state.failing_since_ms or 0)
+                    context.announce(
+                        "Target Down", target=target, error=state.last_error, since=since
+                    )
+                case delivery.Recovered(down_ms, announce):
+                    facts = {"target": target, "down_for": format_duration(down_ms)}
+                    log.info("target recovered", **facts, waiting=waiting)
+                    if announce:
+                        context.announce("Target Recovered", **facts)
+        return any(isinstance(action, delivery.MakeRetriesDue) for action, _ in actions)

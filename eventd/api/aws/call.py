@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from eventd.config.catalog import Catalog
 from eventd.config.daemon import DaemonSettings
 from eventd.core.arn import split_arn
 from eventd.core.resources import Resource
-from eventd.daemon.engine import Engine
-from eventd.service.catalog import Catalog
+from eventd.service.services import Services
 
 R = TypeVar("R", bound=Resource)
 Members = dict[str, Any]  # A request or an answer, as AWS spells it.
@@ -18,21 +18,21 @@ Members = dict[str, Any]  # A request or an answer, as AWS spells it.
 
 @dataclass(slots=True)
 class Call:
-    engine: Engine
+    services: Services
     region: str  # The one the request was signed for.
     key_id: str  # Empty where no keys are configured.
 
     @property
     def catalog(self) -> Catalog:
-        return self.engine.catalog
+        return self.services.catalog
 
     @property
     def settings(self) -> DaemonSettings:
-        return self.engine.catalog.config.daemon
+        return self.services.catalog.config.daemon
 
     @property
     def now_s(self) -> float:
-        return self.engine.clock.now_ms() / 1000
+        return self.services.clock.now_ms() / 1000
 
     def arn(self, resource: str, service: str = "events") -> str:
         return f"arn:aws:{service}:{self.region}:{self.settings.account}:{resource}"
@@ -43,10 +43,10 @@ class Call:
         return self.arn(stored.resource, stored.service)
 
     async def save(self, *resources: Resource) -> None:
-        await self.engine.control.change(save=resources)
+        await self.services.resources.change(save=resources)
 
     async def delete(self, *resources: Resource) -> None:
-        await self.engine.control.change(delete=resources)
+        await self.services.resources.change(delete=resources)
 
 
 Operation = Callable[[Call, Members], Awaitable[Members]]

@@ -6,17 +6,22 @@ import time
 import structlog
 from aiohttp import web
 
-from eventd.actors.ingest import random_ids
 from eventd.api.aws import access, errors, sigv4
 from eventd.api.aws.bodies import Bodies
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.wire import EventsWire, SchedulerWire, StsWire, Wire, read_query
-from eventd.daemon.engine import Engine
+from eventd.core.errors import (
+    ControlError,
+    LimitExceeded,
+    NotFound,
+    ReadOnly,
+    StorageFull,
+    StoreError,
+)
+from eventd.runtime.envelopes import random_ids
 from eventd.runtime.log import Folder
-from eventd.service.errors import ControlError, LimitExceeded, NotFound, ReadOnly
-from eventd.store.sqlite.database import StorageFull
-from eventd.store.sqlite.schema import StoreError
+from eventd.service.services import Services
 
 _CHANGES_NOTHING = ("PutEvents", "List", "Describe", "Get", "Test")
 _CONTROL_CODES: dict[type[Exception], str] = {
@@ -30,8 +35,8 @@ log = structlog.get_logger()
 
 
 class Front:
-    def __init__(self, engine: Engine, *, local: bool) -> None:
-        self._engine = engine
+    def __init__(self, services: Services, *, local: bool) -> None:
+        self._services = services
         self._local = local
         self._events, self._scheduler, self._sts = EventsWire(), SchedulerWire(), StsWire()
         self._bodies = Bodies()
@@ -69,7 +74,7 @@ class Front:
     async def _serve(
         self, wire: Wire, incoming: web.BaseRequest, request: sigv4.Request, request_id: str
     ) -> bytes:
-        config = self._engine.catalog.config
+        config = self._services.catalog.config
         # Signatures go by the real time, even under a manual clock.
         caller = access.admit(config.api, request.headers, time.time(), self._local)
         body = await self._bodies.read(incoming)
@@ -79,7 +84,7 @@ class Front:
             caller.authorize(wire.service, operation)
             claim = caller.claim
             call = Call(
-                self._engine,
+                self._services,
                 claim.region if claim else config.daemon.region,
                 claim.key_id if claim and caller.key else "",
             )
@@ -87,7 +92,7 @@ class Front:
             if operation.startswith(_CHANGES_NOTHING):
                 members = await wire.operations[operation](call, given)
             else:
-                async with self._engine.control.lock:
+                async with self._services.resources.lock:
                     members = await wire.operations[operation](call, given)
                 self._note_change(operation, call, given)
             return wire.answer(operation, members, request_id)

@@ -1,6 +1,6 @@
 """Tags, which both services keep in the same way."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from eventd.api.aws import quotas
 from eventd.api.aws.call import Call, Members, Operation, R, amend
@@ -14,17 +14,17 @@ def tagged(call: Call, resource: R, given: Members) -> R:
     return amend(resource, Tags=tags or None)
 
 
-def tag_operations(find: Callable[[Call, Members], Resource]) -> dict[str, Operation]:
+def tag_operations(find: Callable[[Call, Members], Awaitable[Resource]]) -> dict[str, Operation]:
     async def list_tags(call: Call, given: Members) -> Members:
-        tags = find(call, given).aws.get("Tags", {})
+        tags = (await find(call, given)).aws.get("Tags", {})
         return {"Tags": [{"Key": key, "Value": value} for key, value in tags.items()]}
 
     async def tag(call: Call, given: Members) -> Members:
-        await call.save(tagged(call, find(call, given), given))
+        await call.save(tagged(call, await find(call, given), given))
         return {}
 
     async def untag(call: Call, given: Members) -> Members:
-        resource, gone = find(call, given), set(given["TagKeys"])
+        resource, gone = await find(call, given), set(given["TagKeys"])
         kept = {key: text for key, text in resource.aws.get("Tags", {}).items() if key not in gone}
         await call.save(amend(resource, Tags=kept or None))
         return {}

@@ -4,11 +4,12 @@ from typing import Any
 
 from msgspec import Raw
 
-from eventd.api.control.operation import Lines, Rate, known_target, time_or_none
+from eventd.api.control.operation import Lines, Rate
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
 from eventd.core.payload import render_payload
 from eventd.core.transform import RenderError
-from eventd.daemon.engine import Engine
-from eventd.store.sqlite.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.units import time_or_none
+from eventd.service.services import Services
 
 
 class Selection(DeadLetterFilter, frozen=True, kw_only=True):
@@ -17,41 +18,43 @@ class Selection(DeadLetterFilter, frozen=True, kw_only=True):
     rate: Rate | None = None
 
 
-async def list_letters(engine: Engine, given: Selection) -> Lines:
-    async for page in engine.dead_letters.pages(_checked(engine, given)):
-        yield [_describe(engine, letter, given.with_payload) for letter in page]
+async def list_letters(services: Services, given: Selection) -> Lines:
+    async for page in services.dead_letters.pages(await _checked(services, given)):
+        yield [_describe(services, letter, given.with_payload) for letter in page]
 
 
-async def redrive(engine: Engine, given: Selection) -> Lines:
+async def redrive(services: Services, given: Selection) -> Lines:
     """`{"count": n}` for each page."""
     if given.dry_run:
-        async for page in engine.dead_letters.pages(_checked(engine, given)):
+        async for page in services.dead_letters.pages(await _checked(services, given)):
             yield {"count": len(page)}
     else:
-        async for count in engine.dead_letters.redrive(_checked(engine, given), given.rate):
+        async for count in services.dead_letters.redrive(
+            await _checked(services, given), given.rate
+        ):
             yield {"count": count}
 
 
-async def purge(engine: Engine, given: Selection) -> Lines:
+async def purge(services: Services, given: Selection) -> Lines:
     """`{"count": n}` for each page."""
     if given.dry_run:
-        async for line in redrive(engine, given):
+        async for line in redrive(services, given):
             yield line
     else:
-        async for count in engine.dead_letters.purge(_checked(engine, given)):
+        async for count in services.dead_letters.purge(await _checked(services, given)):
             yield {"count": count}
 
 
-def _checked(engine: Engine, given: Selection) -> Selection:
+async def _checked(services: Services, given: Selection) -> Selection:
     if given.target is not None:
-        known_target(engine, given.target)
+        await services.targets.known(given.target)
     return given
 
 
-def _describe(engine: Engine, letter: DeadLetter, with_payload: bool) -> dict[str, Any]:
-    delivery = engine.letters.delivery(letter)
+def _describe(services: Services, letter: DeadLetter, with_payload: bool) -> dict[str, Any]:
+    delivery = letter.delivery
     line: dict[str, Any] = {
-        "id": letter.event_id,
+        "id": delivery.id,
         "target": letter.target,
         "attempts": letter.attempts,
         "reason": letter.reason,
@@ -62,7 +65,7 @@ def _describe(engine: Engine, letter: DeadLetter, with_payload: bool) -> dict[st
         "event": Raw(delivery.event),
     }
     if with_payload:  # As a redrive would send it now.
-        route = engine.routing.current(delivery.route, redriven=True) or delivery.route
+        route = services.catalog.current_route(delivery.route, redriven=True) or delivery.route
         try:
             line["payload"] = render_payload(route, delivery.event, delivery.accepted_ms).decode()
         except RenderError:

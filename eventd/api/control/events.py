@@ -2,23 +2,20 @@
 
 from typing import Any
 
-import anyio.lowlevel
 from msgspec import Raw
 
-from eventd.api.control.operation import Arguments, Lines, time_or_none
-from eventd.core.batch import SLOT_MASK, Batch
+from eventd.api.control.operation import Arguments, Lines
 from eventd.core.envelope import parse_body
+from eventd.core.errors import ControlError
 from eventd.core.explain import Explanation
 from eventd.core.model import Origin, Refused
-from eventd.core.resources import DELAYED_GROUP
 from eventd.core.topology import describe_routes
-from eventd.core.units import format_time, shorten
-from eventd.daemon.engine import Engine
-from eventd.service.errors import ControlError, NotFound
-from eventd.store.sqlite.trace import delivery_states
+from eventd.core.units import time_or_none
+from eventd.runtime.turns import Slices
+from eventd.service.history import EventTrace
+from eventd.service.services import Services
 
-MAX_COPIES = 1000
-_RULES_AT_A_TIME = 100
+_COPIES = (Origin.FORWARDED, Origin.REPLAYED)
 _WAITING = ("pending", "retrying")
 
 
@@ -31,51 +28,43 @@ class EventOrId(Arguments, frozen=True):
     event: str | None = None  # JSON text, as the events socket takes it.
 
 
-async def trace(engine: Engine, given: ById) -> Lines:
+async def trace(services: Services, given: ById) -> Lines:
     """A line for each time the id was published, oldest first, with its forwards and replays."""
-    await engine.database.flush()
-    waiting = [
-        _record(row.schedule.event, row.schedule.delayed_bus, None)
-        | {"deliver_at": time_or_none(row.timing.due_ms)}
-        for row in engine.stored_schedules.by_name(DELAYED_GROUP, f"{given.id} ", "", MAX_COPIES)
-        if row.schedule.name.rpartition(" ")[0] == given.id
-    ]
-    copies = []
-    async for batch, offset in engine.batches.find(given.id):
-        copies.append((batch.origins[offset], _copy(engine, batch, offset)))
-        if len(copies) == MAX_COPIES:
-            break
+    copies = await services.history.trace(given.id)
     records: list[dict[str, Any]] = []
-    for origin, copy in reversed(copies):
-        if records and origin in (Origin.FORWARDED, Origin.REPLAYED):
-            records[-1]["rules"] = list(dict.fromkeys(records[-1]["rules"] + copy["rules"]))
-            records[-1]["deliveries"] += copy["deliveries"]
+    for copy in reversed([copy for copy in copies if copy.accepted_ms is not None]):
+        record = await _record(services, copy)
+        if records and copy.origin in _COPIES:
+            records[-1]["rules"] = list(dict.fromkeys(records[-1]["rules"] + record["rules"]))
+            records[-1]["deliveries"] += record["deliveries"]
         else:
-            records.append(copy)
-    if not records and not waiting:
-        raise _not_found(engine, given.id)
-    yield records + waiting
+            records.append(record)
+    yield records + [
+        await _record(services, copy) | {"deliver_at": time_or_none(copy.deliver_at_ms)}
+        for copy in copies
+        if copy.accepted_ms is None
+    ]
 
 
-async def explain(engine: Engine, given: EventOrId) -> Lines:
+async def explain(services: Services, given: EventOrId) -> Lines:
     if given.event is not None:
-        event = engine.read(given.event.encode())
+        event = services.envelopes.read(given.event.encode())
         if isinstance(event, Refused):
             raise ControlError(event.message)
         if isinstance(fields := parse_body(event.body), Refused):
             raise ControlError(fields.message)
-        explanation = Explanation(event.body, event.bus, engine.clock.now_ms())
+        explanation = Explanation(event.body, event.bus, services.clock.now_ms())
     else:
-        explanation = await _explanation_of_stored(engine, given.id or "")
-    for count, rule in enumerate(list(engine.catalog.rules.values()), start=1):
+        explanation = await _explanation_of_stored(services, given.id or "")
+    slices = Slices()
+    for rule in list(services.catalog.rules.values()):
         explanation.add(rule)
-        if count % _RULES_AT_A_TIME == 0:
-            await anyio.lowlevel.checkpoint()
+        await slices.pause()
     yield explanation.as_json()
 
 
-async def routes(engine: Engine, _: Arguments) -> Lines:
-    catalog = engine.catalog
+async def routes(services: Services, _: Arguments) -> Lines:
+    catalog = services.catalog
     yield describe_routes(
         catalog.buses,
         catalog.rules.values(),
@@ -86,36 +75,21 @@ async def routes(engine: Engine, _: Arguments) -> Lines:
     )
 
 
-async def _explanation_of_stored(engine: Engine, event_id: str) -> Explanation:
-    found = None
-    async for batch, offset in engine.batches.find(event_id):
-        found = Explanation(batch.bodies[offset], batch.buses[offset], batch.at_ms)
-        if batch.origins[offset] not in (Origin.FORWARDED, Origin.REPLAYED):
-            break
-    for row in engine.stored_schedules.by_name(DELAYED_GROUP, f"{event_id} ", "", 1):
-        delayed = row.schedule
-        found = found or Explanation(delayed.event, delayed.delayed_bus, engine.clock.now_ms())
-    if found is None:
-        raise _not_found(engine, event_id)
-    return found
+async def _explanation_of_stored(services: Services, event_id: str) -> Explanation:
+    copies = await services.history.trace(event_id)
+    routed = [copy for copy in copies if copy.accepted_ms is not None]
+    originals = [copy for copy in routed if copy.origin not in _COPIES]
+    found = (originals or routed[::-1] or copies)[0]
+    return Explanation(found.body, found.bus, found.accepted_ms or services.clock.now_ms())
 
 
-def _record(body: bytes, bus: str, accepted_ms: int | None) -> dict[str, Any]:
-    accepted_at = time_or_none(accepted_ms)
+async def _record(services: Services, copy: EventTrace) -> dict[str, Any]:
+    accepted_at, hold_up = time_or_none(copy.accepted_ms), services.targets.hold_up
     return {
-        "event": Raw(body),
-        "bus": bus,
+        "event": Raw(copy.body),
+        "bus": copy.bus,
         "accepted_at": accepted_at,
-        "rules": [],
-        "deliveries": [],
-    }
-
-
-def _copy(engine: Engine, batch: Batch, offset: int) -> dict[str, Any]:
-    bus, origin = batch.buses[offset], Origin(batch.origins[offset]).name.lower()
-    matched = (batch.routes[item & SLOT_MASK].rule for item in batch.items_of(offset))
-    return _record(batch.bodies[offset], bus, batch.at_ms) | {
-        "rules": [rule for rule in dict.fromkeys(matched) if rule],
+        "rules": list(copy.rules),
         "deliveries": [
             {
                 "rule": found.rule,
@@ -123,33 +97,13 @@ def _copy(engine: Engine, batch: Batch, offset: int) -> dict[str, Any]:
                 "state": found.state,
                 "attempts": found.attempts,
                 "last_error": found.last_error,
-                "bus": bus,
-                "origin": origin,
-                "queued_at": time_or_none(batch.at_ms),
+                "bus": copy.bus,
+                "origin": Origin(copy.origin).name.lower(),
+                "queued_at": accepted_at,
                 "last_attempt_at": time_or_none(found.last_ms),
                 "next_attempt_at": time_or_none(found.next_ms if found.attempts else None),
-                "held_because": _hold_up(engine, found.target) if found.state in _WAITING else None,
+                "held_because": await hold_up(found.target) if found.state in _WAITING else None,
             }
-            for found in delivery_states(engine.database, batch, offset)
+            for found in copy.deliveries
         ],
     }
-
-
-def _hold_up(engine: Engine, target: str) -> str | None:
-    """Why a delivery waits, when the cause is its target's and not its own."""
-    if engine.catalog.is_held(target):
-        return "there is no configuration file"
-    health = engine.fleet.actor(target).health
-    if health.state.paused_ms is not None:
-        return "the target is paused"
-    if health.breaker.is_open:
-        return f"the target is down: {health.last_error}"
-    return None
-
-
-def _not_found(engine: Engine, event_id: str) -> NotFound:
-    start_ms = engine.batches.history_start_ms()
-    extent = (
-        "history is empty" if start_ms is None else f"history starts at {format_time(start_ms)}"
-    )
-    return NotFound(f"no event has the id {shorten(event_id)!r}; {extent}")

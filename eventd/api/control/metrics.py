@@ -1,8 +1,10 @@
 """Prometheus metrics. They are read off existing counts at each scrape, so events pay nothing."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+import anyio.to_thread
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -11,8 +13,8 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from eventd.api.control.status import snapshot
-from eventd.daemon.engine import Engine
+from eventd.runtime.stats import Stats
+from eventd.service.services import Services
 
 _ERRORS = ("MalformedJson", "InvalidEvent", "EventTooLarge", "UnknownBus", "StorageFull")
 _TARGET_COUNTERS = {
@@ -25,23 +27,25 @@ _TARGET_GAUGES = {
     "backlog": ("backlog", "Deliveries waiting, in flight or to be retried."),
     "dead_letters": ("dead", "Deliveries now in the dead-letter queue."),
     "oldest_age_seconds": ("oldest_age_s", "Age of the oldest delivery in the backlog."),
-    "mailbox_depth": ("mailbox", "Batches in the target's mailbox."),
+    "mailbox_depth": ("mailbox", "Messages in the target's mailbox."),
 }
 
 
-def registry_for(engine: Engine) -> CollectorRegistry:
+async def render_metrics(services: Services) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_EngineCollector(engine))
+    registry.register(_StatusCollector(await services.status.snapshot(), services.stats))
     ProcessCollector(registry=registry)
-    return registry
+    # Thousands of targets take long to write out, and the loop should not wait for that.
+    return await anyio.to_thread.run_sync(generate_latest, registry)
 
 
-class _EngineCollector(Collector):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+class _StatusCollector(Collector):
+    def __init__(self, status: dict[str, Any], stats: Stats) -> None:
+        self._status = status
+        self._stats = stats
 
     def collect(self) -> Iterator[Metric]:
-        status, stats = snapshot(self._engine), self._engine.stats
+        status, stats = self._status, self._stats
         schedules, storage = status["schedules"], status["storage"]
         for name, text, value in (
             ("accepted", "Events acknowledged to senders.", status["accepted"]),

@@ -4,40 +4,37 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
-from eventd.api.control.metrics import registry_for
+from eventd.api.control.metrics import render_metrics
 from eventd.api.http_server import resolve, serve_http
 from eventd.config.values import Address
-from eventd.daemon.engine import Engine
+from eventd.service.services import Services
 
 
 @asynccontextmanager
-async def serve_metrics(address: Address, engine: Engine) -> AsyncIterator[str]:
+async def serve_metrics(address: Address, services: Services) -> AsyncIterator[str]:
     hosts = await resolve(address)
-    async with serve_http(Monitor(engine).handle, lambda _: None, address, hosts) as place:
+    async with serve_http(Monitor(services).handle, lambda _: None, address, hosts) as place:
         yield place
 
 
 class Monitor:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, services: Services) -> None:
         self.pages = {"/healthz": self._health, "/metrics": self._metrics}
-        self._database = engine.database
-        self._registry = registry_for(engine)
+        self._services = services
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         if request.path in self.pages and request.method in ("GET", "HEAD"):
-            return self.pages[request.path]()
+            return await self.pages[request.path]()
         return web.Response(status=404, text="this port serves GET /healthz and /metrics\n")
 
-    def _health(self) -> web.Response:
+    async def _health(self) -> web.Response:
         """Healthy means accepting events. A target that is down is that target's trouble."""
-        self._database.measure_space()
-        space = self._database.space
-        if space.is_full:
-            return web.Response(status=503, text=f"refusing events: {space.why_full()}\n")
+        if why_full := await self._services.status.why_full():
+            return web.Response(status=503, text=f"refusing events: {why_full}\n")
         return web.Response(text="ok\n")
 
-    def _metrics(self) -> web.Response:
-        body = generate_latest(self._registry)
+    async def _metrics(self) -> web.Response:
+        body = await render_metrics(self._services)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -9,13 +9,11 @@ from eventd.api.control.operation import (
     Lines,
     Milliseconds,
     Rate,
-    known_target,
-    time_or_none,
 )
+from eventd.core.errors import ControlError
 from eventd.core.resources import Replay
-from eventd.core.units import format_time
-from eventd.daemon.engine import Engine
-from eventd.service.errors import ControlError
+from eventd.core.units import format_time, time_or_none
+from eventd.service.services import Services
 
 
 class Request(Arguments, frozen=True, kw_only=True):
@@ -32,8 +30,8 @@ class ByName(Arguments, frozen=True):
     name: str
 
 
-async def start(engine: Engine, given: Request) -> Lines:
-    now_ms = engine.clock.now_ms()
+async def start(services: Services, given: Request) -> Lines:
+    now_ms = services.clock.now_ms()
     name = given.name or f"{re.sub('[-:Z]', '', format_time(now_ms))}-{secrets.token_hex(2)}"
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,64}", name):
         raise ControlError("a replay's name is 1 to 64 letters, digits, '.', '-' or '_'")
@@ -43,23 +41,23 @@ async def start(engine: Engine, given: Request) -> Lines:
         until_ms=now_ms if given.until_ms is None else given.until_ms,
         pattern=given.pattern,
         bus=given.bus,
-        target=None if given.target is None else known_target(engine, given.target),
+        target=None if given.target is None else await services.targets.known(given.target),
         rate=given.rate,
     )
-    yield _describe(await engine.replays.start(replay))
+    yield _describe(await services.replays.start(replay))
 
 
-async def show(engine: Engine, given: ByName) -> Lines:
-    yield _describe(engine.replays.get(given.name))
+async def show(services: Services, given: ByName) -> Lines:
+    yield _describe(services.replays.get(given.name))
 
 
-async def list_replays(engine: Engine, _: Arguments) -> Lines:
-    replays = sorted(engine.replays.replays.values(), key=lambda replay: replay.started_ms)
+async def list_replays(services: Services, _: Arguments) -> Lines:
+    replays = sorted(services.replays.by_name.values(), key=lambda replay: replay.started_ms)
     yield [_describe(replay) for replay in replays]
 
 
-async def cancel(engine: Engine, given: ByName) -> Lines:
-    yield _describe(await engine.replays.cancel(given.name))
+async def cancel(services: Services, given: ByName) -> Lines:
+    yield _describe(await services.replays.cancel(given.name))
 
 
 def _describe(replay: Replay) -> dict[str, Any]:

@@ -4,16 +4,16 @@ from typing import Any
 
 import msgspec
 
-from eventd.api.control.operation import Arguments, Lines, time_or_none
+from eventd.api.control.operation import Arguments, Lines
 from eventd.config.schedules import ScheduleReader, warning_for
 from eventd.config.targets import BusTarget
 from eventd.config.values import ConfigError
+from eventd.core.errors import ReadOnly
 from eventd.core.resources import DEFAULT_GROUP, RULES_GROUP, Schedule
-from eventd.core.units import format_duration, format_time
-from eventd.daemon.engine import Engine
-from eventd.service.errors import ControlError, ReadOnly
+from eventd.core.timetable import ScheduleFilter, StoredSchedule
+from eventd.core.units import format_duration, format_time, time_or_none
 from eventd.service.schedules import PAGE_ROWS
-from eventd.store.sqlite.schedules import ScheduleFilter, StoredSchedule
+from eventd.service.services import Services
 
 
 class ByName(Arguments, frozen=True):
@@ -30,64 +30,58 @@ class Import(Arguments, frozen=True):
     lines: list[str]  # Each the JSON text of one schedule.
 
 
-async def import_lines(engine: Engine, given: Import) -> Lines:
+async def import_lines(services: Services, given: Import) -> Lines:
     """`{"index", "refused"}` or `{"index", "warning"}` for a line; `{"saved": n}` for a page."""
-    config = engine.catalog.config
+    config = services.catalog.config
     bus_targets = {name for name, target in config.targets.items() if isinstance(target, BusTarget)}
-    reader = ScheduleReader(config.daemon, engine.catalog.buses, config.targets, bus_targets)
+    reader = ScheduleReader(config.daemon, services.catalog.buses, config.targets, bus_targets)
     from_file = {schedule.key for schedule in config.schedules.values()}
     for start in range(0, len(given.lines), PAGE_ROWS):
         page: list[Schedule] = []
         notes: list[dict[str, Any]] = []
-        now_ms = engine.clock.now_ms()
+        now_ms = services.clock.now_ms()
         for index, line in enumerate(given.lines[start : start + PAGE_ROWS], start):
             try:
                 schedule = reader.read_line(line.encode())
                 if from_file and schedule.key in from_file:
-                    engine.schedules.check_editable(schedule.group, schedule.name)
+                    await services.schedules.check_editable(schedule.group, schedule.name)
             except (ConfigError, ReadOnly) as error:
                 notes.append({"index": index, "refused": str(error)})
                 continue
             page.append(schedule)
             if warning := warning_for(schedule, now_ms):
                 notes.append({"index": index, "warning": warning})
-        await engine.schedules.save(page)
+        await services.schedules.save(page)
         yield [*notes, {"saved": len(page)}]
 
 
-async def list_schedules(engine: Engine, wanted: Selection) -> Lines:
-    async for page in engine.schedules.pages(wanted):
+async def list_schedules(services: Services, wanted: Selection) -> Lines:
+    async for page in services.schedules.pages(wanted):
         yield [_describe(row) for row in page]
 
 
-async def count(engine: Engine, wanted: Selection) -> Lines:
-    yield {"count": await engine.stored_schedules.count(wanted)}
+async def count(services: Services, wanted: Selection) -> Lines:
+    yield {"count": await services.schedules.count(wanted)}
 
 
-async def show(engine: Engine, given: ByName) -> Lines:
-    yield _describe(engine.schedules.get(given.group, given.name))
+async def show(services: Services, given: ByName) -> Lines:
+    yield _describe(await services.schedules.get(given.group, given.name))
 
 
-async def run(engine: Engine, given: ByName) -> Lines:
-    schedule = engine.schedules.get(given.group, given.name).schedule
-    if schedule.delayed_bus:
-        raise ControlError("that is a delayed event, not a schedule; it can only be deleted")
-    yield {"id": await engine.scheduler.fire_now(schedule)}
+async def run(services: Services, given: ByName) -> Lines:
+    yield {"id": await services.schedules.fire_now(given.group, given.name)}
 
 
-async def delete(engine: Engine, given: ByName) -> Lines:
+async def delete(services: Services, given: ByName) -> Lines:
     _check_not_a_rule(given.group)
-    engine.schedules.get(given.group, given.name)
-    engine.schedules.check_editable(given.group, given.name)
-    if not given.dry_run:
-        await engine.schedules.delete(given.group, given.name)
+    await services.schedules.delete(given.group, given.name, dry_run=given.dry_run)
     yield {"deleted": 1, "from_file": 0}
 
 
-async def delete_matching(engine: Engine, wanted: Selection) -> Lines:
+async def delete_matching(services: Services, wanted: Selection) -> Lines:
     """For each page, how many went, and how many stay because the file owns them."""
     _check_not_a_rule(wanted.group)
-    async for deleted, kept in engine.schedules.delete_matching(wanted, dry_run=wanted.dry_run):
+    async for deleted, kept in services.schedules.delete_matching(wanted, dry_run=wanted.dry_run):
         yield {"deleted": deleted, "from_file": kept}
 
 

@@ -8,18 +8,16 @@ from typing import cast, get_type_hints
 import msgspec
 from aiohttp import web
 
-from eventd.api.control import dlq, events, replays, schedules, status, steering, tail
+from eventd.api.control import dlq, events, replays, schedules, steering, tail
 from eventd.api.control.monitor import Monitor
 from eventd.api.control.operation import Arguments, Lines, Operation
-from eventd.daemon.engine import Engine
-from eventd.service.errors import ControlError
-from eventd.store.sqlite.database import StorageFull
-from eventd.store.sqlite.schema import StoreError
+from eventd.core.errors import ControlError, StorageFull, StoreError
+from eventd.service.services import Services
 
 MAX_REQUEST_BYTES = 64 * 1024**2
 
 OPERATIONS: dict[str, Operation] = {
-    "status": status.status,
+    "status": steering.status,
     "trace": events.trace,
     "explain": events.explain,
     "routes": events.routes,
@@ -51,15 +49,15 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 @asynccontextmanager
 async def serve_control(
-    listener: socket.socket, engine: Engine, reload: Callable[[], Awaitable[list[str]]]
+    listener: socket.socket, services: Services, reload: Callable[[], Awaitable[list[str]]]
 ) -> AsyncIterator[None]:
-    async def reload_file(_engine: Engine, _given: Arguments) -> Lines:
+    async def reload_file(_services: Services, _given: Arguments) -> Lines:
         yield {"warnings": await reload()}
 
-    application, monitor = web.Application(client_max_size=MAX_REQUEST_BYTES), Monitor(engine)
+    application, monitor = web.Application(client_max_size=MAX_REQUEST_BYTES), Monitor(services)
     application.add_routes([web.get(path, monitor.handle) for path in monitor.pages])
     for name, operation in (OPERATIONS | {"reload": reload_file}).items():
-        application.router.add_post(f"/v1/{name}", _handler(engine, operation))
+        application.router.add_post(f"/v1/{name}", _handler(services, operation))
     runner = web.AppRunner(
         application,
         access_log=None,
@@ -77,7 +75,7 @@ async def serve_control(
 
 
 def _handler(
-    engine: Engine, operation: Operation
+    services: Services, operation: Operation
 ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
     """A reply ends with `{"done": true}` or `{"error": text}`, so one cut short is noticed."""
     _, arguments_type, _ = get_type_hints(operation).values()
@@ -89,7 +87,7 @@ def _handler(
         await response.prepare(request)
         ending: dict[str, object] = {"done": True}
         try:
-            lines = operation(engine, decode(body or b"{}"))
+            lines = operation(services, decode(body or b"{}"))
             async with aclosing(cast(AsyncGenerator[object], lines)):
                 async for part in lines:
                     page = [part] if isinstance(part, dict) else part

@@ -1,21 +1,20 @@
-"""Events on disk: appending batches, and finding them again by number, time or id."""
+"""Batches on disk: writing one, and loading it again by its sequence number."""
 
 import struct
 import zlib
-from collections.abc import AsyncIterator, Sequence
-from functools import lru_cache
+from collections import OrderedDict
+from collections.abc import Sequence
 from typing import Any
 
-import anyio.lowlevel
 import msgspec
 
-from eventd.core.batch import Batch, id_hash
-from eventd.core.model import Route, event_id
-from eventd.core.packing import NewBatch
+from eventd.core.batch import Batch
+from eventd.core.model import Delivery, Event, Route
+from eventd.store.notices import EventsAdded, WorkAdded
 from eventd.store.sqlite.database import Database, Transaction
 
-CACHED_BATCHES = 32
-_SEARCH_STRIDE = 20_000  # Events looked through between yields to other work.
+CACHE_BYTES = 16 * 1024**2
+READ_BYTES = 2 * 1024**2  # A page of deliveries ends once it has taken this much reading.
 
 encode = msgspec.msgpack.Encoder().encode
 decode_items = msgspec.msgpack.Decoder(list[int]).decode
@@ -29,32 +28,36 @@ LOAD_SQL = (
 )
 
 
-def append(transaction: Transaction, new: NewBatch) -> None:
-    batch, counters = new.batch, transaction.tally.counters
+def append(transaction: Transaction, batch: Batch, events: Sequence[Event]) -> int:
+    """Store a batch and its deliveries. Returns its size on disk."""
+    counts, counters = transaction.counts, transaction.counts.counters
     seq = batch.first_seq = counters.next_seq
-    count = len(batch.bodies)
+    count = len(events)
     counters.next_seq += count
     size_bytes = write_body(transaction, batch)
     counters.history_bytes += size_bytes
-    hashes = struct.pack(f"<{count}I", *map(zlib.crc32, map(str.encode, new.ids)))
+    hashes = struct.pack(f"<{count}I", *[zlib.crc32(event.id.encode()) for event in events])
     transaction.execute(
         "INSERT INTO batch VALUES (?, ?, ?, ?, ?, ?)",
         (seq, count, count, batch.at_ms, size_bytes, hashes),
     )
-    if new.work:
+    transaction.notices.append(EventsAdded(batch))
+    fresh, own_policy = batch.work()
+    if fresh:
         transaction.executemany(
             "INSERT INTO pending VALUES (?, ?, ?, ?)",
-            [(target, seq, len(items), encode(items)) for target, items in new.work.items()],
+            [(target, seq, len(items), encode(items)) for target, items in fresh.items()],
         )
-    for target, items in new.own_policy_work.items():
+    for target, items in own_policy.items():  # As unkeyed rows, to be read in a lane of their own.
         transaction.executemany(
             "INSERT INTO retry VALUES (?1, ?2, ?3, 1, 0, ?4, NULL, 0, x'', '', NULL)",
             [(seq, item, target, batch.at_ms) for item in items],
         )
-    tallies = transaction.tally.targets
-    for work in (new.work, new.own_policy_work):
-        for target, items in work.items():
-            tallies[target].backlog += len(items)
+    for work in (fresh, own_policy):
+        if work:
+            backlogs = {name: counts.add_backlog(name, len(items)) for name, items in work.items()}
+            transaction.notices.append(WorkAdded(backlogs, are_rows=work is own_policy))
+    return size_bytes
 
 
 def write_body(transaction: Transaction, batch: Batch) -> int:
@@ -67,10 +70,8 @@ def write_body(transaction: Transaction, batch: Batch) -> int:
     return len(routing) + len(events)
 
 
-def remember_keys(transaction: Transaction, ids: dict[str, str], expires_ms: int) -> None:
-    transaction.executemany(
-        "REPLACE INTO dedup VALUES (?, ?, ?)", [(*pair, expires_ms) for pair in ids.items()]
-    )
+def load(database: Database, seq: int) -> Batch:
+    return decode_batch(database, seq, database.read(LOAD_SQL, (seq,)))
 
 
 def decode_batch(database: Database, seq: int, rows: Sequence[Any]) -> Batch:
@@ -82,69 +83,38 @@ def decode_batch(database: Database, seq: int, rows: Sequence[Any]) -> Batch:
     return Batch(at_ms, events.split(b"\n"), *_decode_routing(routing), len(events), seq)
 
 
-class Batches:
+class BatchCache:
+    """Targets that keep up, or catch up together, share one copy and never read the disk."""
+
     def __init__(self, database: Database) -> None:
+        self.read_bytes = 0  # Of batches that were not here, as they take in memory.
         self._database = database
-        # Targets that catch up together read the same batches.
-        self.load = lru_cache(CACHED_BATCHES)(self.load_afresh)
+        self._batches: OrderedDict[int, tuple[Batch, int]] = OrderedDict()
+        self._size_bytes = 0
 
-    def load_afresh(self, seq: int) -> Batch:
-        return decode_batch(self._database, seq, self._database.read(LOAD_SQL, (seq,)))
+    def add(self, batch: Batch) -> int:
+        if batch.first_seq in self._batches:
+            return 0
+        size_bytes = 500 + batch.size_bytes + 100 * len(batch.bodies)
+        for route, offsets in zip(batch.routes, batch.offsets, strict=True):
+            size_bytes += 500 + 16 * len(offsets) + len(route.input_template or route.input or "")
+        self._batches[batch.first_seq] = batch, size_bytes
+        self._size_bytes += size_bytes
+        while self._size_bytes > CACHE_BYTES and len(self._batches) > 1:
+            self._size_bytes -= self._batches.popitem(last=False)[1][1]
+        return size_bytes
 
-    def first_id_for(self, dedup_key: str, now_ms: int) -> str | None:
-        rows = self._database.read(
-            "SELECT event_id FROM dedup WHERE key = ? AND expires_ms > ?", (dedup_key, now_ms)
-        )
-        return rows[0][0] if rows else None
+    def get(self, seq: int) -> Batch:
+        if cached := self._batches.get(seq):
+            self._batches.move_to_end(seq)
+            return cached[0]
+        batch = load(self._database, seq)
+        self.read_bytes += self.add(batch)
+        return batch
 
-    async def find(self, wanted_id: str) -> AsyncIterator[tuple[Batch, int]]:
-        """Each stored event with this id, as its batch and offset, newest first."""
-        needle = struct.pack("<I", id_hash(wanted_id))
-        before = self._database.tally.counters.next_seq
-        while top := self._database.read(
-            "SELECT first_seq FROM batch WHERE first_seq < ? ORDER BY 1 DESC LIMIT 1", (before,)
-        ):
-            found = self._database.read(
-                "SELECT first_seq, id_hashes FROM batch WHERE first_seq BETWEEN ?1 - ?2 AND ?1 "
-                "AND instr(id_hashes, ?3) ORDER BY 1 DESC LIMIT 1",
-                (top[0][0], _SEARCH_STRIDE, needle),
-            )
-            before = top[0][0] - _SEARCH_STRIDE
-            if found:
-                before, hashes = found[0]
-                if not (rows := self._database.read(LOAD_SQL, (before,))):
-                    continue  # A commit that swept it has landed since the last read.
-                batch = decode_batch(self._database, before, rows)
-                for offset in reversed(range(len(batch.bodies))):
-                    body = batch.bodies[offset]
-                    if hashes.startswith(needle, 4 * offset) and body:
-                        if event_id(body) == wanted_id:
-                            yield batch, offset
-            await anyio.lowlevel.checkpoint()
-
-    async def extent(self, since_ms: int, until_ms: int) -> tuple[int, int, int]:
-        """The first and last sequence numbers of history in a time range, and its event count."""
-        rows = await self._database.read_slowly(
-            "SELECT min(first_seq), max(first_seq + count - 1), sum(count) FROM batch "
-            "WHERE first_seq >= ? AND at_ms BETWEEN ? AND ?",
-            (self._database.tally.counters.history_from_seq, since_ms, until_ms),
-        )
-        first_seq, last_seq, count = rows[0]
-        return first_seq or 1, last_seq or 0, count or 0
-
-    def history_after(self, seq: int) -> Batch | None:
-        """The batch of history that holds the next event after `seq`."""
-        rows = self._database.read(
-            "SELECT first_seq FROM batch WHERE first_seq + count > ?1 + 1 AND first_seq >= "
-            "max(?2, coalesce((SELECT max(first_seq) FROM batch WHERE first_seq <= ?1), 0)) "
-            "ORDER BY first_seq LIMIT 1",
-            (seq, self._database.tally.counters.history_from_seq),
-        )
-        return self.load_afresh(rows[0][0]) if rows else None
-
-    def history_start_ms(self) -> int | None:
-        rows = self._database.read(
-            "SELECT at_ms FROM batch WHERE first_seq >= ? ORDER BY first_seq LIMIT 1",
-            (self._database.tally.counters.history_from_seq,),
-        )
-        return rows[0][0] if rows else None
+    def deliveries(self, seq: int, items: Sequence[int]) -> list[Delivery]:
+        batch = self.get(seq)
+        try:
+            return batch.deliveries(items)
+        except (IndexError, TypeError) as error:
+            self._database.fail(error)

@@ -11,72 +11,81 @@ import asyncio
 import queue
 import sqlite3
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import anyio.to_thread
 import msgspec
 import structlog
 
-from eventd.runtime.idle import Activity
+from eventd.core.errors import StorageFull, StoreError, WriteRefused
+from eventd.store.notices import Notice, RoomFreed
 from eventd.store.sqlite import schema, wal
-from eventd.store.sqlite.backup import remove_unfinished_copies
-from eventd.store.sqlite.schema import StoreError
+from eventd.store.sqlite.counts import Counts
 from eventd.store.sqlite.space import Space
-from eventd.store.sqlite.tally import Tally
 
 T = TypeVar("T")
 LAZY_DELAY_S = 0.02
 FULL_RETRY_S = 0.25
+STEPS_S = 0.02  # Steps left after this long go in the next transaction, to let the loop breathe.
 _UNREADABLE = (ValueError, TypeError, IndexError)  # What decoding a damaged row raises.
 
 log = structlog.get_logger()
 
 
-class StorageFull(Exception):
-    """Nothing was written. The same call can succeed once there is room."""
-
-
 class Transaction:
-    """What a step works with. A step must not fail for any reason but the database's own."""
+    """What a step works with. A step may raise `WriteRefused`, but only before it has written."""
 
-    def __init__(self, connection: sqlite3.Connection, tally: Tally) -> None:
+    def __init__(self, connection: sqlite3.Connection, counts: Counts) -> None:
+        self.connection = connection
         self.execute = connection.execute
         self.executemany = connection.executemany
-        self.tally = tally
+        self.counts = counts
+        self.notices: list[Notice] = []  # For watchers, once this has committed.
+
+
+class WhenFull(Enum):
+    """What becomes of a write that the disk has no room for."""
+
+    WAIT = "its step is run again until it fits"
+    REFUSE = "it raises StorageFull"
+    SKIP = "it returns None"
 
 
 @dataclass(slots=True)
-class _Job(Generic[T]):
-    step: Callable[[Transaction], T]
-    committed: Callable[[T], None]
-    refused: Callable[[], None] | None
+class _Write:
+    step: Callable[[Transaction], Any]
+    when_full: WhenFull
+    answer: asyncio.Future[Any]
+    result: Any = None
 
 
 class Database:
-    def __init__(self, directory: Path, max_bytes: int, activity: Activity) -> None:
-        self.path = directory / schema.DATABASE_NAME
-        self._log = wal.path_for(self.path)
-        self.space = Space(self.path, max_bytes)
+    def __init__(
+        self, path: Path, space: Space, after_commit: Callable[[Transaction], None]
+    ) -> None:
+        self.path = path
+        self._log = wal.path_for(path)
+        self._space = space
+        self._after_commit = after_commit
         try:
             self._writer = self._open()
-            remove_unfinished_copies(directory)
-            self.tally = Tally(self._writer)
-            self._reader = schema.open_for_reading(self.path)
-            self.space.measure(self._reader)
+            self.counts = Counts(self._writer)
+            self._reader = schema.open_for_reading(path)
+            space.measure(self._writer)
         except (sqlite3.Error, OSError, *_UNREADABLE) as error:
             raise self._explain(error) from error
-        self.after_commit: Callable[[], None] = lambda: None
-        self._activity = activity
         self._loop = asyncio.get_running_loop()
         self._failure: asyncio.Future[NoReturn] = self._loop.create_future()
-        self._waiting: list[_Job[Any]] = []
+        self._waiting: list[_Write] = []
         self._urgent = False
         self._committing = False
-        self._out_of_space = False
+        self.is_out_of_space = False
         self._checkpoint_due = self._checkpoint_asked = False
         self._start: asyncio.Handle | None = None
         self._commits: queue.SimpleQueue[Callable[[Exception | None], None] | None]
@@ -84,7 +93,7 @@ class Database:
         self._thread = threading.Thread(target=self._commit_forever, name="commit", daemon=True)
         self._thread.start()
 
-    async def watch(self) -> None:
+    async def run(self) -> None:
         """Raise the first failure that leaves the store unusable."""
         await asyncio.shield(self._failure)
 
@@ -98,68 +107,53 @@ class Database:
             self._reader.close()
             self._writer.close()
 
-    def submit(
+    def write(
         self,
         step: Callable[[Transaction], T],
-        committed: Callable[[T], None] = lambda _: None,
-        refused: Callable[[], None] | None = None,
+        when_full: WhenFull = WhenFull.WAIT,
         *,
         lazy: bool = False,
-    ) -> None:
-        """Run `step` in the next transaction, in order, and call `committed` once that is synced.
+    ) -> asyncio.Future[T]:
+        """Run `step` in the next transaction, in order, and give its result once that is synced.
 
-        On a full disk, `refused` is called instead; without one, the step is run again until it
-        fits. A `lazy` step may wait a moment to share a sync, so that it delays no sender.
+        A `lazy` step may wait a moment to share a sync, so that it delays no sender.
         """
-        self._waiting.append(_Job(step, committed, refused))
-        self._activity.begin(self)
+        answer: asyncio.Future[T] = self._loop.create_future()
+        self._waiting.append(_Write(step, when_full, answer))
         if not lazy:
-            self.hurry()
+            self._commit_now()
         self._schedule()
+        return answer
 
-    def hurry(self) -> None:
-        """Commit lazy steps without waiting any longer."""
-        if self._waiting and not self._urgent and not self._out_of_space:
-            self._urgent = True
-            if self._start is not None:
-                self._start.cancel()
-                self._start = None
-            self._schedule()
+    def flush(self) -> asyncio.Future[None]:
+        """Let reads see every step so far, unless the disk has no room for them."""
+        if (self._waiting or self._committing) and not self.is_out_of_space:
+            return self.write(lambda _: None, WhenFull.SKIP)
+        done: asyncio.Future[None] = self._loop.create_future()
+        done.set_result(None)
+        return done
 
-    async def write(
-        self,
-        step: Callable[[Transaction], T],
-        *,
-        refusable: bool = False,
-        then: Callable[[], None] = lambda: None,
-    ) -> T:
-        """Cancelling the wait cancels neither the write nor the call to `then` that follows it."""
-        result: asyncio.Future[T] = self._loop.create_future()
-
-        def committed(value: T) -> None:
-            then()
-            if not result.done():
-                result.set_result(value)
-
-        def refused() -> None:
-            if not result.done():
-                result.set_exception(StorageFull("the disk is full"))
-
-        self.submit(step, committed, refused if refusable else None)
-        return await result
-
-    async def flush(self) -> None:
-        """Let reads see every step submitted so far, unless the disk has no room for them."""
-        if (self._waiting or self._committing) and not self._out_of_space:
-            try:
-                await self.write(lambda _: None, refusable=True)
-            except StorageFull:
-                return
-
-    async def checkpoint(self) -> None:
+    def checkpoint(self) -> asyncio.Future[None]:
         """Bring the database file up to date with its log, which is when it can shrink."""
         self._checkpoint_asked = True
-        await self.write(lambda _: None)
+        return self.write(lambda _: None)
+
+    def measure_space(self) -> None:
+        """Does nothing during a commit, when the writer's connection is the thread's."""
+        if not self._committing:
+            try:
+                self._space.measure(self._writer)
+            except sqlite3.Error as error:
+                self.fail(error)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Commits land from a thread, so without this one may come between two reads."""
+        self.read("BEGIN")
+        try:
+            yield
+        finally:
+            self._reader.rollback()
 
     def read(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         """For queries that take a few milliseconds at most: it runs on the event loop."""
@@ -182,12 +176,6 @@ class Database:
                 raise OSError(f"cannot open {self.path} for reading") from error
             self.fail(error)
 
-    def measure_space(self) -> None:
-        try:
-            self.space.measure(self._reader)
-        except sqlite3.Error as error:
-            self.fail(error)
-
     @contextmanager
     def decoding(self) -> Iterator[None]:
         """SQLite does not check what rows hold, so one that makes no sense means corruption."""
@@ -197,7 +185,7 @@ class Database:
             self.fail(error)
 
     def fail(self, error: Exception) -> NoReturn:
-        """Stop writing for good. `watch` then ends the daemon."""
+        """Stop writing for good. `run` then ends the daemon."""
         failure = self._explain(error)
         self._record(failure)
         raise failure from error
@@ -206,7 +194,10 @@ class Database:
         try:
             return schema.open_for_writing(self.path)
         except sqlite3.OperationalError as error:  # Even opening takes a little room.
-            if error.sqlite_errorcode not in wal.OUT_OF_SPACE or not self.space.drop_ballast():
+            if (
+                error.sqlite_errorcode not in wal.OUT_OF_SPACE
+                or not self._space.drop_reserve_file()
+            ):
                 raise
         return schema.open_for_writing(self.path)
 
@@ -228,31 +219,50 @@ class Database:
             return StoreError(f"cannot use {self.path}: {error} ({name})")
         return error
 
+    def _commit_now(self) -> None:
+        if not self._urgent and not self.is_out_of_space:
+            self._urgent = True
+            if self._start is not None:
+                self._start.cancel()
+                self._start = None
+
     def _schedule(self) -> None:
         if self._start is None and not self._committing and self._waiting:
             if self._urgent:
                 self._start = self._loop.call_soon(self._begin)
             else:
-                delay_s = FULL_RETRY_S if self._out_of_space else LAZY_DELAY_S
+                delay_s = FULL_RETRY_S if self.is_out_of_space else LAZY_DELAY_S
                 self._start = self._loop.call_later(delay_s, self._begin)
 
     def _begin(self) -> None:
-        jobs, self._waiting = self._waiting, []
+        writes, self._waiting = self._waiting, []
         self._start, self._urgent, self._committing = None, False, True
         if self._failure.done():
             return
+        transaction = Transaction(self._writer, self.counts)
         try:
             self._writer.execute("BEGIN IMMEDIATE")
-            transaction = Transaction(self._writer, self.tally)
-            results = [job.step(transaction) for job in jobs]
-            self.tally.save(self._writer)
+            self._run_steps(writes, transaction)
+            self.counts.save(self._writer)
             # Never twice running: the file is cut back only by the commit after a checkpoint.
             is_long = not self._checkpoint_due and wal.is_long(self._log)
             self._checkpoint_due, self._checkpoint_asked = is_long or self._checkpoint_asked, False
         except Exception as error:
-            self._end(jobs, [], error)
+            self._end(writes, transaction, error)
         else:
-            self._commits.put(lambda error: self._end(jobs, results, error))
+            self._commits.put(lambda error: self._end(writes, transaction, error))
+
+    def _run_steps(self, writes: list[_Write], transaction: Transaction) -> None:
+        ends_s = time.perf_counter() + STEPS_S
+        for number, write in enumerate(writes):
+            if number and time.perf_counter() > ends_s:
+                self._waiting[:0], self._urgent = writes[number:], True
+                del writes[number:]
+                return
+            try:
+                write.result = write.step(transaction)
+            except WriteRefused as refusal:
+                write.result = refusal.with_traceback(None)
 
     def _commit_forever(self) -> None:
         while ended := self._commits.get():
@@ -266,17 +276,19 @@ class Database:
             with suppress(RuntimeError):  # After a failure the loop closes without waiting for us.
                 self._loop.call_soon_threadsafe(ended, outcome)
 
-    def _end(self, jobs: list[_Job[Any]], results: list[Any], error: Exception | None) -> None:
+    def _end(self, writes: list[_Write], transaction: Transaction, error: Exception | None) -> None:
         if self._failure.done():
             return
         try:
             if error is None:
-                self._out_of_space = False
-                for job, result in zip(jobs, results, strict=True):
-                    job.committed(result)
-                self.after_commit()
+                if self.is_out_of_space:
+                    transaction.notices.append(RoomFreed())
+                self.is_out_of_space = False
+                for write in writes:
+                    _answer(write.answer, write.result)
+                self._after_commit(transaction)
             elif getattr(error, "sqlite_errorcode", None) in wal.OUT_OF_SPACE:
-                self._back_off(jobs)
+                self._back_off(writes)
             else:
                 # After a failed sync nobody knows what is on the disk; only a restart finds out.
                 raise error
@@ -286,21 +298,30 @@ class Database:
             return
         self._committing = False
         self._schedule()
-        if not self._waiting:
-            self._activity.end(self)
 
-    def _back_off(self, jobs: list[_Job[Any]]) -> None:
-        if not self._out_of_space:
+    def _back_off(self, writes: list[_Write]) -> None:
+        if not self.is_out_of_space:
             log.error("the disk is full: refusing events until there is room")
-        self._out_of_space, self._urgent = True, False
+        self.is_out_of_space, self._urgent = True, False
         self._writer.rollback()
-        self.tally = Tally(self._writer)
-        self.space.drop_ballast()
+        self.counts = Counts(self._writer)
+        self._space.drop_reserve_file()
         wal.checkpoint(self._writer)  # So that the log is written over instead of growing.
-        self.space.measure(self._reader)
-        # Later steps go too: one may lean on an earlier one, as a duplicate does on the original.
-        jobs += self._waiting
-        self._waiting = [job for job in jobs if job.refused is None]
-        for job in jobs:
-            if job.refused is not None:
-                job.refused()
+        self._space.measure(self._writer)
+        writes += self._waiting  # They would fare no better, and senders are told at once.
+        self._waiting = [write for write in writes if write.when_full is WhenFull.WAIT]
+        for write in writes:
+            if write.when_full is WhenFull.REFUSE:
+                _answer(write.answer, StorageFull("the disk is full"))
+            elif write.when_full is WhenFull.SKIP:
+                _answer(write.answer, None)
+
+
+def _answer(answer: asyncio.Future[Any], result: object) -> None:
+    if answer.cancelled():
+        return
+    if isinstance(result, WriteRefused):
+        answer.set_exception(result)
+        answer.exception()  # Nobody has to wait for a write, so asyncio must not log this as lost.
+    else:
+        answer.set_result(result)

@@ -1,164 +1,188 @@
 """The dead-letter queue."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import hashlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-import msgspec
-
-from eventd.core.model import Delivery
-from eventd.store.sqlite.batches import Batches
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.model import Failure
+from eventd.store.deliveries import (
+    DELIVERY_BYTES,
+    LetterCursor,
+    LetterResult,
+    Letters,
+    PageLimit,
+    Work,
+)
+from eventd.store.notices import LettersAdded, WorkAdded
+from eventd.store.sqlite import settle
+from eventd.store.sqlite.batches import READ_BYTES, BatchCache
 from eventd.store.sqlite.database import Database, Transaction
-from eventd.store.sqlite.queue import UNKEYED, TargetQueue, loosen, record_outcomes
+from eventd.store.sqlite.sweep import mark_for_pruning
 
-_COLUMNS = "number, target, batch, item, event_id, attempts, code, reason, exhausted, dead_ms"
-
-
-class Failure(NamedTuple):
-    """A delivery that has been given up on."""
-
-    delivery: Delivery
-    code: str
-    reason: str
-    exhausted: str = ""  # MaximumRetryAttempts or MaximumEventAgeInSeconds, as AWS says it.
+PAGE_BYTES = 1024**2
+_LONGEST_ID = 40
+_SELECT = "SELECT number, target, attempts, code, reason, exhausted, dead_ms, batch, item FROM dead"
 
 
-class Burial(NamedTuple):
-    """A delivery actor's message to the DLQ actor."""
-
-    queue: TargetQueue
-    failures: list[Failure]
-    stored: Callable[[], None]
-
-
-class DeadLetter(NamedTuple):
-    number: int
-    target: str
-    batch: int
-    item: int
-    event_id: str
-    attempts: int
-    code: str
-    reason: str
-    exhausted: str
-    dead_ms: int
-
-
-class DeadLetterFilter(msgspec.Struct, frozen=True, kw_only=True):
-    target: str | None = None
-    id: str | None = None
-    since_ms: int | None = None
-    until_ms: int | None = None
-
-
-def bury(
-    transaction: Transaction, queue: TargetQueue, failures: list[Failure], now_ms: int
-) -> None:
-    removed = queue.remove(transaction, [failure.delivery for failure in failures], now_ms)
+def add(
+    transaction: Transaction,
+    target: str,
+    failures: Sequence[Failure],
+    now_ms: int,
+    error_length: int | None,
+) -> int:
+    removed = settle.remove(transaction, target, [failure.delivery for failure in failures], now_ms)
     assert removed == len(failures), "a delivery was dead-lettered that was not in the backlog"
     transaction.executemany(
         "INSERT INTO dead VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [
             (
-                *(queue.target, d.batch, d.item, d.id, d.attempts),
-                *(code, reason, exhausted, now_ms, d.route.dead_letter_arn or None),
+                *(target, d.batch, d.item, _indexed_id(d.id), attempts, code),
+                *(reason[:error_length], exhausted, now_ms, d.route.dead_letter_arn or None),
             )
-            for d, code, reason, exhausted in failures
+            for d, attempts, code, reason, exhausted in failures
         ],
     )
-    totals = transaction.tally.totals(queue.target)
+    queues = {failure.delivery.route.dead_letter_arn for failure in failures}
+    transaction.notices += [LettersAdded(arn) for arn in queues if arn]
+    totals = transaction.counts.totals(target)
     totals.dead += removed
     totals.dead_lettered += removed
+    return totals.dead - removed
 
 
 def redrive(
-    transaction: Transaction,
-    letters: Sequence[tuple[DeadLetter, bool]],
-    resolve: Callable[[str], str],
-    now_ms: int,
+    transaction: Transaction, letters: Sequence[DeadLetter], targets: Mapping[str, str], now_ms: int
 ) -> int:
-    """Put letters, each with whether its route has its own policy, back with fresh attempts."""
     rows = [
-        (letter.batch, letter.item, resolve(letter.target), own, now_ms, UNKEYED, letter.reason)
-        for letter, own in letters
-        if _delete(transaction, letter)
+        (
+            *(targets.get(letter.target, letter.target), *letter.delivery.position),
+            *(letter.delivery.route.has_own_policy, now_ms, settle.UNKEYED, letter.reason),
+        )
+        for letter in letters
+        if _delete(transaction, letter.number)
     ]
     transaction.executemany(
-        "INSERT INTO retry VALUES (?, ?, ?, ?, 0, ?, NULL, 0, ?, ?, NULL)", rows
+        "INSERT INTO retry VALUES (?2, ?3, ?1, ?4, 0, ?5, NULL, 0, ?6, ?7, NULL)", rows
     )
-    for row in rows:
-        transaction.tally.targets[row[2]].backlog += 1
+    if added := Counter(str(row[0]) for row in rows):
+        backlogs = {name: transaction.counts.add_backlog(name, added[name]) for name in added}
+        transaction.notices.append(WorkAdded(backlogs, are_rows=True, were_redriven=True))
     return len(rows)
 
 
-def discard(
-    transaction: Transaction, letters: Sequence[DeadLetter], state: str, note: str, now_ms: int
-) -> int:
-    """Take letters out for good. `trace` goes on showing `state` and `note` for them."""
-    gone = [letter for letter in letters if _delete(transaction, letter)]
-    record_outcomes(
-        transaction,
-        [(d.batch, d.item, state, d.attempts, f"{d.reason} ({note})", now_ms) for d in gone],
+def discard(transaction: Transaction, number: int, state: str, note: str, now_ms: int) -> bool:
+    """Take a letter out for good. A trace goes on showing `state` and `note` for it."""
+    if (gone := _delete(transaction, number)) is None:
+        return False
+    batch, item, attempts, reason = gone
+    settle.record_outcomes(
+        transaction, [(batch, item, state, attempts, f"{reason} ({note})", now_ms)]
     )
-    loosen(transaction, (letter.batch for letter in gone))
-    return len(gone)
+    mark_for_pruning(transaction, [batch])
+    return True
 
 
-def keep(transaction: Transaction, letter: DeadLetter, note: str) -> None:
-    """Stop offering a letter to its route's own dead-letter queue."""
-    transaction.execute(
-        "UPDATE dead SET forward_arn = NULL, reason = ? WHERE number = ?",
-        (f"{letter.reason} ({note})", letter.number),
-    )
+def record_offers(
+    transaction: Transaction, results: Sequence[LetterResult], now_ms: int, note_length: int | None
+) -> None:
+    for number, was_moved, note in results:
+        if was_moved:
+            discard(transaction, number, "dead", note, now_ms)
+        else:
+            transaction.execute(
+                "UPDATE dead SET forward_arn = NULL, reason = reason || ? "
+                "WHERE number = ? AND forward_arn IS NOT NULL",
+                (f" ({note[:note_length]})", number),
+            )
 
 
-def _delete(transaction: Transaction, letter: DeadLetter) -> bool:
-    """False if another command got to it first."""
-    if transaction.execute("DELETE FROM dead WHERE number = ?", (letter.number,)).rowcount:
-        transaction.tally.targets[letter.target].dead -= 1
-        return True
-    return False
-
-
-class DeadLetters:
-    def __init__(self, database: Database, batches: Batches) -> None:
-        self._database = database
-        self._batches = batches
-
-    def last_number(self) -> int:
-        return int(self._database.read("SELECT coalesce(max(number), 0) FROM dead")[0][0])
-
-    def page(
-        self, wanted: DeadLetterFilter, after: int, last: int, limit: int
-    ) -> tuple[list[DeadLetter], int]:
-        """Look at up to `limit` letters; return those wanted, and the number to go on after."""
-        where, values = "", []
-        if wanted.id is not None:
-            where, values = "event_id = ? AND", [wanted.id]
-        elif wanted.target is not None:
-            where, values = "target = ? AND", [wanted.target]
-        rows = self._database.read(
-            f"SELECT {_COLUMNS} FROM dead WHERE {where} number > ? AND number <= ? "
-            "ORDER BY number LIMIT ?",
-            (*values, after, last, limit),
+def page(
+    database: Database,
+    cache: BatchCache,
+    wanted: DeadLetterFilter,
+    cursor: LetterCursor | None,
+    limit: int,
+) -> tuple[list[DeadLetter], LetterCursor | None]:
+    where, values = "", []
+    if wanted.id is not None:  # Format 1 stored every id whole.
+        where, values = "event_id IN (?, ?) AND", [wanted.id, _indexed_id(wanted.id)]
+    elif wanted.target is not None:
+        where, values = "target = ? AND", [wanted.target]
+    with database.snapshot():
+        if cursor is None:
+            cursor = LetterCursor(0, database.read("SELECT max(number) FROM dead")[0][0] or 0)
+        rows = database.read(
+            f"{_SELECT} WHERE {where} number > ? AND number <= ? ORDER BY number LIMIT ?",
+            (*values, *cursor, limit),
         )
-        letters = [
-            letter
-            for letter in map(DeadLetter._make, rows)
-            if wanted.target in (None, letter.target)
-            and (wanted.since_ms is None or letter.dead_ms >= wanted.since_ms)
-            and (wanted.until_ms is None or letter.dead_ms <= wanted.until_ms)
+        matching = [
+            row
+            for row in rows
+            if wanted.target in (None, row[1])
+            and (wanted.since_ms is None or row[6] >= wanted.since_ms)
+            and (wanted.until_ms is None or row[6] <= wanted.until_ms)
         ]
-        return letters, rows[-1][0] if len(rows) == limit else last
+        letters = _load(cache, matching, PAGE_BYTES)
+    if len(letters) < len(matching):
+        return letters, cursor._replace(after=letters[-1].number)
+    has_more = len(rows) == limit and rows[-1][0] < cursor.last
+    return letters, cursor._replace(after=rows[-1][0]) if has_more else None
 
-    def to_forward(self, limit: int) -> list[tuple[DeadLetter, str]]:
-        rows = self._database.read(
-            f"SELECT {_COLUMNS}, forward_arn FROM dead WHERE forward_arn IS NOT NULL "
+
+def to_offer(database: Database, cache: BatchCache, want: Letters, limit: PageLimit) -> Work:
+    with database.snapshot():
+        rows = database.read(
+            f"{_SELECT} INDEXED BY dead_to_forward WHERE forward_arn = ? AND number > ? "
             "ORDER BY number LIMIT ?",
-            (limit,),
+            (want.queue_arn, want.after_number, limit.deliveries + 1),
         )
-        return [(DeadLetter._make(row[:-1]), row[-1]) for row in rows]
+        letters = _load(cache, rows[: limit.deliveries], limit.size_bytes)
+    size_bytes = sum([len(letter.delivery.event) + DELIVERY_BYTES for letter in letters])
+    return Work(size_bytes=size_bytes, has_more=len(letters) < len(rows), letters=letters)
 
-    def delivery(self, letter: DeadLetter) -> Delivery:
-        """Call it before any await after reading the letter, or a sweep may come between."""
-        with self._database.decoding():
-            return self._batches.load(letter.batch).deliveries((letter.item,))[0]
+
+def queues_with_letters(database: Database, among: Sequence[str] | None) -> list[str]:
+    """One seek for each queue, rather than a scan of all their letters."""
+    if among is not None:
+        sql = "SELECT 1 FROM dead WHERE forward_arn = ? LIMIT 1"
+        return [name for name in among if database.read(sql, (name,))]
+    arns = [""]
+    sql = "SELECT min(forward_arn) FROM dead WHERE forward_arn > ?"
+    while (arn := database.read(sql, (arns[-1],))[0][0]) is not None:
+        arns.append(arn)
+    return arns[1:]
+
+
+def _load(cache: BatchCache, rows: Sequence[Any], left_bytes: int) -> list[DeadLetter]:
+    letters: list[DeadLetter] = []
+    last_read_bytes = cache.read_bytes + READ_BYTES
+    for *fields, batch, item in rows:
+        (delivery,) = cache.deliveries(batch, (item,))
+        left_bytes -= len(delivery.event)
+        if left_bytes < 0 and letters:
+            break
+        letters.append(DeadLetter._make((*fields, delivery)))
+        if cache.read_bytes > last_read_bytes:
+            break
+    return letters
+
+
+def _indexed_id(event_id: str) -> str:
+    """A long id is stored as a digest, so that a letter fits the room reserved for it."""
+    if len(event_id) <= _LONGEST_ID and event_id.isascii():
+        return event_id
+    return hashlib.blake2b(event_id.encode(), digest_size=_LONGEST_ID // 2).hexdigest()
+
+
+def _delete(transaction: Transaction, number: int) -> tuple[int, int, int, str] | None:
+    """The letter's batch, item, attempts and reason; None if another command got to it first."""
+    for target, batch, item, attempts, reason in transaction.execute(
+        "SELECT target, batch, item, attempts, reason FROM dead WHERE number = ?", (number,)
+    ).fetchall():
+        transaction.execute("DELETE FROM dead WHERE number = ?", (number,))
+        transaction.counts.targets[target].dead -= 1
+        return batch, item, attempts, reason
+    return None

@@ -1,14 +1,13 @@
 """What the AWS API and the commands have defined, other than schedules."""
 
-from typing import TypeVar
-
 import msgspec
 
 from eventd.core import resources
 from eventd.core.resources import Resource
+from eventd.store.catalog import Snapshot
+from eventd.store.sqlite.counts import Counters
 from eventd.store.sqlite.database import Database, Transaction
 
-R = TypeVar("R", bound=Resource)
 _KINDS: dict[type[Resource], str] = {
     resources.Bus: "bus",
     resources.Rule: "rule",
@@ -33,7 +32,11 @@ def delete(transaction: Transaction, resource: Resource) -> None:
     )
 
 
-def load(database: Database, kind: type[R]) -> dict[str, R]:
-    rows = database.read("SELECT key, document FROM resource WHERE kind = ?", (_KINDS[kind],))
+def load(database: Database) -> Snapshot:
+    with database.snapshot():
+        meta = database.read("SELECT counters FROM meta")
+        rows = database.read("SELECT kind, document FROM resource")
     with database.decoding():
-        return {key: msgspec.json.decode(document, type=kind) for key, document in rows}
+        version = msgspec.json.decode(meta[0][0] if meta else b"{}", type=Counters).catalog_version
+        decoders = {name: msgspec.json.Decoder(kind) for kind, name in _KINDS.items()}
+        return Snapshot(version, [decoders[k].decode(text) for k, text in rows if k in decoders])

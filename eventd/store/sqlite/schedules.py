@@ -1,149 +1,204 @@
 """Schedules on disk. The index on the due time is the timing wheel's outermost level."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+import random
+from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
+from eventd.core.model import Event
 from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
-from eventd.core.timetable import Timing
+from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing, timing_on_save
+from eventd.store import catalog
+from eventd.store.catalog import AFTER_ALL_NAMES, Due, OwnerDiffers, ScheduleEdit
+from eventd.store.events import ScheduleChanged, SchedulesFired
+from eventd.store.notices import SchedulesChanged
 from eventd.store.sqlite.database import Database, Transaction
 
-FIRST = (-(2**63), 0)  # Before every due time and id.
-_SELECT = "SELECT id, occurrence_ms, due_ms, document FROM schedule"
-_AFTER_ALL = "\U0010ffff"  # Sorts after anything that can follow a prefix.
+_COLUMNS = "id, document, occurrence_ms, due_ms, version"
+_BY_NAME = "WHERE group_name = ? AND name = ?"
+_IN_LIST = "WHERE id IN (SELECT value FROM json_each(?))"
+_END_OF_TIME_MS = 2**62
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Schedule).decode
 
 
-class StoredSchedule(NamedTuple):
-    id: int
-    schedule: Schedule
-    timing: Timing
-
-
-class ScheduleFilter(msgspec.Struct, frozen=True, kw_only=True):
-    group: str | None = None  # None is every group but eventd's own.
-    prefix: str = ""
-    due_before_ms: int | None = None  # Given, the listing is in order of due time, not of name.
-
-
-def save(transaction: Transaction, schedules: Iterable[tuple[Schedule, Timing]]) -> None:
+def edit(transaction: Transaction, change: ScheduleEdit) -> int:
+    """Returns the bytes written."""
+    new, updates, due = [], [], []
+    for key, schedule in {(s.group, s.name): s for s in change.save}.items():
+        row = transaction.execute(f"SELECT {_COLUMNS} FROM schedule {_BY_NAME}", key).fetchone()
+        if row is None:
+            new.append((schedule, timing_on_save(schedule, None, change.now_ms, random.random())))
+            continue
+        number, old, timing, _ = _stored(row)
+        if old.owner != schedule.owner:
+            raise OwnerDiffers(schedule)
+        timing = timing_on_save(schedule, (old, timing), change.now_ms, random.random())
+        updates.append((_encode(schedule), *timing, number))
+        due.append((number, timing.due_ms))
     transaction.executemany(
-        "INSERT INTO schedule VALUES (NULL, ?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT (group_name, name) "
-        "DO UPDATE SET from_file = ?3, occurrence_ms = ?4, due_ms = ?5, document = ?6",
-        [(s.group, s.name, s.owner == "file", *timing, _encode(s)) for s, timing in schedules],
+        "UPDATE schedule SET document = ?, occurrence_ms = ?, due_ms = ?, version = version + 1 "
+        "WHERE id = ?",
+        updates,
+    )
+    size_bytes = _insert(transaction, new) + sum(len(update[0]) for update in updates)
+    for key in change.delete:
+        for (number,) in transaction.execute(f"SELECT id FROM schedule {_BY_NAME}", key).fetchall():
+            transaction.execute("DELETE FROM schedule WHERE id = ?", (number,))
+            due.append((number, None))
+    if change.hold_file is not None:
+        due += transaction.execute(
+            "UPDATE schedule INDEXED BY schedule_from_file "
+            "SET due_ms = iif(?1, NULL, occurrence_ms), version = version + 1 WHERE from_file "
+            "AND occurrence_ms IS NOT NULL AND (due_ms IS NULL) != ?1 RETURNING id, due_ms",
+            (change.hold_file,),
+        ).fetchall()
+    if due:
+        transaction.notices.append(SchedulesChanged(due))
+    return size_bytes
+
+
+def delay(transaction: Transaction, events: Sequence[Event]) -> int:
+    """Keep events until their `deliver-at`. Ids may repeat, so a number joins each name."""
+    counters, delayed = transaction.counts.counters, []
+    for seq, event in enumerate(events, start=counters.next_seq):
+        schedule = Schedule(
+            name=f"{event.id} {seq}",
+            group=DELAYED_GROUP,
+            expression="",
+            event=event.body,
+            delayed_bus=event.bus,
+        )
+        delayed.append((schedule, Timing(event.deliver_at_ms, event.deliver_at_ms)))
+    counters.next_seq += len(events)
+    return _insert(transaction, delayed)
+
+
+def record_firings(transaction: Transaction, firings: SchedulesFired) -> None:
+    if not (fired := firings.schedules):
+        return
+    ids = msgspec.json.encode([each.id for each in fired]).decode()
+    versions = dict(transaction.execute(f"SELECT id, version FROM schedule {_IN_LIST}", (ids,)))
+    if versions != {each.id: each.version for each in fired}:
+        raise ScheduleChanged
+    transaction.executemany(
+        "UPDATE schedule SET occurrence_ms = ?, due_ms = ?, version = version + 1 WHERE id = ?",
+        [(*each.following, each.id) for each in fired if each.following is not None],
+    )
+    transaction.executemany(
+        "DELETE FROM schedule WHERE id = ?",
+        [(each.id,) for each in fired if each.following is None],
+    )
+    transaction.counts.counters.skipped += sum([each.skipped for each in fired])
+    due = [(each.id, each.following.due_ms if each.following else None) for each in fired]
+    transaction.notices.append(SchedulesChanged(due))
+
+
+def select(database: Database, query: catalog.ScheduleQuery) -> list[StoredSchedule]:
+    match query:
+        case catalog.Named(keys):
+            return [found for key in keys for found in _select(database, _BY_NAME, *key)]
+        case catalog.Numbered(ids, max_bytes):
+            return _numbered(database, ids, max_bytes)
+        case catalog.FromFile(after_id, limit):
+            where = "INDEXED BY schedule_from_file WHERE from_file AND id > ? ORDER BY id LIMIT ?"
+            return _select(database, where, after_id, limit)
+        case catalog.InGroup(group, prefix, after, limit):
+            lowest = ("name > ?", after) if after >= prefix else ("name >= ?", prefix)
+            where = f"WHERE group_name = ? AND {lowest[0]} AND name < ? ORDER BY name LIMIT ?"
+            return _select(database, where, group, lowest[1], prefix + AFTER_ALL_NAMES, limit)
+        case catalog.NextGroup(group):
+            where = "WHERE group_name > ? ORDER BY group_name, name LIMIT 1"
+            while (found := _select(database, where, group)) and (
+                group := found[0].schedule.group
+            ) in INTERNAL_GROUPS:
+                pass
+            return found
+        case catalog.DueBefore(before_ms, after, limit):
+            with database.snapshot():
+                ids = [number for _, number in upcoming(database, after, limit, before_ms)]
+                return _numbered(database, ids, 4 * 1024**2)
+
+
+def upcoming(
+    database: Database, after: Due, limit: int, before_ms: int = _END_OF_TIME_MS
+) -> list[Due]:
+    if after[0] >= before_ms:
+        return []
+    # Two seeks: as one comparison, SQLite would rescan a crowded second for every page.
+    select_due = "SELECT due_ms, id FROM schedule INDEXED BY schedule_by_due"
+    due = database.read(
+        f"{select_due} WHERE due_ms = ? AND id > ? ORDER BY id LIMIT ?", (*after, limit)
+    )
+    return due + database.read(
+        f"{select_due} WHERE due_ms > ? AND due_ms < ? ORDER BY due_ms, id LIMIT ?",
+        (after[0], before_ms, limit - len(due)),
     )
 
 
-def delay(transaction: Transaction, event_id: str, body: bytes, bus: str, at_ms: int) -> None:
-    """Keep an event until its `deliver-at`. Ids may repeat, so a sequence number joins the name."""
-    counters = transaction.tally.counters
-    name = f"{event_id} {counters.next_seq}"
-    counters.next_seq += 1
-    delayed = Schedule(name=name, group=DELAYED_GROUP, expression="", event=body, delayed_bus=bus)
-    save(transaction, [(delayed, Timing(at_ms, at_ms))])
+async def count(database: Database, wanted: ScheduleFilter) -> int:
+    where = "name >= ? AND name < ? AND "
+    values: list[object] = [wanted.prefix, wanted.prefix + AFTER_ALL_NAMES]
+    if wanted.group is None:
+        where += "group_name NOT IN (?, ?)"
+        values += INTERNAL_GROUPS
+    else:
+        where += "group_name = ?"
+        values.append(wanted.group)
+    if wanted.due_before_ms is not None:
+        where += " AND due_ms < ?"
+        values.append(wanted.due_before_ms)
+    rows = await database.read_slowly(f"SELECT count(*) FROM schedule WHERE {where}", values)
+    return int(rows[0][0])
 
 
-def advance(
-    transaction: Transaction, timings: Sequence[tuple[int | None, int | None, int]]
-) -> None:
-    transaction.executemany(
-        "UPDATE schedule SET occurrence_ms = ?, due_ms = ? WHERE id = ?", timings
+async def delayed_with_id(database: Database, event_id: str, limit: int) -> list[StoredSchedule]:
+    """A name is the id, a space and a number; longer ids that start the same lie among them."""
+    where = "WHERE group_name = ?1 AND name >= ?2 || '0' AND name < ?2 || ':'"
+    values = (DELAYED_GROUP, f"{event_id} ")
+    if not database.read(f"SELECT 1 FROM schedule {where} LIMIT 1", values):
+        return []
+    rows = await database.read_slowly(
+        f"SELECT id FROM schedule {where} AND rtrim(name, '0123456789') = ?2 LIMIT ?3",
+        (*values, limit),
     )
+    return _numbered(database, sorted(number for (number,) in rows), 64 * 1024**2)
 
 
-def delete(transaction: Transaction, ids: Iterable[int]) -> None:
-    transaction.executemany("DELETE FROM schedule WHERE id = ?", [(number,) for number in ids])
+def _insert(transaction: Transaction, new: Sequence[tuple[Schedule, Timing]]) -> int:
+    if not new:
+        return 0
+    rows = [(s.group, s.name, s.owner == "file", *timing, _encode(s)) for s, timing in new]
+    transaction.executemany("INSERT INTO schedule VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", rows)
+    # AUTOINCREMENT numbers them one after another.
+    first_id = transaction.execute("SELECT last_insert_rowid()").fetchone()[0] - len(new) + 1
+    due = [(number, timing.due_ms) for number, (_, timing) in enumerate(new, start=first_id)]
+    transaction.notices.append(SchedulesChanged(due))
+    return sum([len(row[-1]) for row in rows])
 
 
-class Schedules:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+def _numbered(database: Database, ids: Sequence[int], left_bytes: int) -> list[StoredSchedule]:
+    sql = f"SELECT id, length(document) FROM schedule {_IN_LIST}"
+    sizes = dict(database.read(sql, (msgspec.json.encode(ids).decode(),)))
+    fitting: list[int] = []
+    for number in ids:
+        if number in sizes:
+            left_bytes -= sizes[number]
+            if left_bytes < 0 and fitting:
+                break
+            fitting.append(number)
+    found = {
+        row.id: row for row in _select(database, _IN_LIST, msgspec.json.encode(fitting).decode())
+    }
+    return [found[number] for number in fitting if number in found]
 
-    def get(self, group: str, name: str) -> StoredSchedule | None:
-        found = self._select("WHERE group_name = ? AND name = ?", group, name)
-        return found[0] if found else None
 
-    def get_many(self, like: Sequence[Schedule]) -> dict[tuple[str, str], StoredSchedule]:
-        """The stored schedules with the same groups and names."""
-        keys = msgspec.json.encode([(schedule.group, schedule.name) for schedule in like]).decode()
-        found = self._select(
-            "WHERE (group_name, name) IN "
-            "(SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?))",
-            keys,
-        )
-        return {(row.schedule.group, row.schedule.name): row for row in found}
+def _select(database: Database, clauses: str, *values: Any) -> list[StoredSchedule]:
+    rows = database.read(f"SELECT {_COLUMNS} FROM schedule {clauses}", values)
+    with database.decoding():
+        return list(map(_stored, rows))
 
-    def from_file(self) -> list[StoredSchedule]:
-        return self._select("INDEXED BY schedule_from_file WHERE from_file")
 
-    def due(
-        self, now_ms: int, limit: int, limit_bytes: int, after: tuple[int, int] = FIRST
-    ) -> list[StoredSchedule]:
-        """`after` is a due time and an id."""
-        where = "WHERE due_ms BETWEEN ?1 AND ?3 AND (due_ms > ?1 OR id > ?2) "
-        where += "ORDER BY due_ms, id LIMIT ?4"
-        # Sizes first, since one delayed event may be a megabyte.
-        sizes = self._database.read(
-            f"SELECT length(document) FROM schedule {where}", (*after, now_ms, limit)
-        )
-        count = 0
-        while count < len(sizes) and limit_bytes > 0:
-            limit_bytes -= sizes[count][0]
-            count += 1
-        return self._select(where, *after, now_ms, count) if count else []
-
-    def next_due_ms(self) -> int | None:
-        sql = "SELECT min(due_ms) FROM schedule WHERE due_ms IS NOT NULL"
-        due_ms: int | None = self._database.read(sql)[0][0]
-        return due_ms
-
-    def group_after(self, group: str) -> str | None:
-        """The next group that has schedules, leaving out eventd's own."""
-        sql = "SELECT min(group_name) FROM schedule WHERE group_name > ?"
-        found: str | None = self._database.read(sql, (group,))[0][0]
-        return self.group_after(found) if found in INTERNAL_GROUPS else found
-
-    def by_name(self, group: str, prefix: str, after: str, limit: int) -> list[StoredSchedule]:
-        """A page of one group, in name order."""
-        lowest = ("name > ?", after) if after >= prefix else ("name >= ?", prefix)
-        where = f"WHERE group_name = ? AND {lowest[0]} AND name < ? ORDER BY name LIMIT ?"
-        return self._select(where, group, lowest[1], prefix + _AFTER_ALL, limit)
-
-    def by_due(self, after: tuple[int, int], before_ms: int, limit: int) -> list[StoredSchedule]:
-        """A page of all groups, in order of due time and id."""
-        # Two seeks: as one comparison, SQLite would rescan a crowded second for every page.
-        same_time = self._select(
-            "INDEXED BY schedule_by_due WHERE due_ms = ? AND id > ? ORDER BY id LIMIT ?",
-            *after,
-            limit,
-        )
-        return same_time or self._select(
-            "WHERE due_ms > ? AND due_ms < ? ORDER BY due_ms, id LIMIT ?",
-            after[0],
-            before_ms,
-            limit,
-        )
-
-    async def count(self, wanted: ScheduleFilter) -> int:
-        where = "name >= ? AND name < ? AND "
-        values: list[object] = [wanted.prefix, wanted.prefix + _AFTER_ALL]
-        if wanted.group is None:
-            where += "group_name NOT IN (?, ?)"
-            values += INTERNAL_GROUPS
-        else:
-            where += "group_name = ?"
-            values.append(wanted.group)
-        if wanted.due_before_ms is not None:
-            where += " AND due_ms < ?"
-            values.append(wanted.due_before_ms)
-        rows = await self._database.read_slowly(
-            f"SELECT count(*) FROM schedule WHERE {where}", values
-        )
-        return int(rows[0][0])
-
-    def _select(self, clauses: str, *values: Any) -> list[StoredSchedule]:
-        rows = self._database.read(f"{_SELECT} {clauses}", values)
-        with self._database.decoding():
-            return [StoredSchedule(row[0], _decode(row[3]), Timing(row[1], row[2])) for row in rows]
+def _stored(row: Any) -> StoredSchedule:
+    return StoredSchedule(row[0], _decode(row[1]), Timing(row[2], row[3]), row[4])

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from eventd.core.errors import StoreError
 from eventd.store.sqlite import wal
 
-DATABASE_NAME = "eventd.db"
 APPLICATION_ID = b"evtd"
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
@@ -129,12 +129,22 @@ CREATE UNIQUE INDEX archived_by_time ON archived (archive, time_ms, seq);
 CREATE INDEX archived_by_age ON archived (archive, at_ms, bytes);
 """
 
-MIGRATIONS: Sequence[str] = (_VERSION_1,)
+LANE = "CASE WHEN own_policy THEN 2 ELSE attempts > 0 END"
+"""A retry row's `Lane`. A query must spell it exactly so for SQLite to use the index."""
+
+_VERSION_2 = f"""
+DROP INDEX retry_by_due;
+CREATE INDEX retry_by_due ON retry (target, {LANE}, due_ms) WHERE due_ms IS NOT NULL;
+
+DROP INDEX dead_to_forward;
+CREATE INDEX dead_to_forward ON dead (forward_arn) WHERE forward_arn IS NOT NULL;
+
+-- Raised by every edit and firing, so that a firing cannot undo an edit.
+ALTER TABLE schedule ADD COLUMN version INTEGER NOT NULL DEFAULT 0;
+"""
+
+MIGRATIONS: Sequence[str] = (_VERSION_1, _VERSION_2)
 """Script N turns format N into N + 1. A released script is never edited: add one."""
-
-
-class StoreError(Exception):
-    """The data directory cannot be used. The message says why."""
 
 
 def open_for_writing(path: Path, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Connection:
@@ -159,7 +169,11 @@ def open_for_writing(path: Path, migrations: Sequence[str] = MIGRATIONS) -> sqli
         PRAGMA journal_size_limit = {wal.LIMIT_BYTES};
         PRAGMA wal_autocheckpoint = 0;
     """)
-    _migrate(connection, version, migrations)
+    try:
+        _migrate(connection, version, migrations)
+    except sqlite3.Error:
+        connection.close()
+        raise
     return connection
 
 

@@ -1,11 +1,11 @@
 """Giving disk back: old history, expired keys, and whatever no delivery refers to any more."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eventd.core.batch import SLOT_BITS
 from eventd.store.sqlite import batches
 from eventd.store.sqlite.database import Database, Transaction
-from eventd.store.sqlite.queue import loosen
 
 # A chunk stops at whichever comes first, which keeps it to a few milliseconds.
 CHUNK_BATCHES = 128
@@ -20,12 +20,20 @@ class HistoryLimits:
     max_bytes: int
 
 
+def mark_for_pruning(transaction: Transaction, seqs: Iterable[int]) -> None:
+    """Have the sweep look again at batches older than history that just lost a reference."""
+    history_from_seq = transaction.counts.counters.history_from_seq
+    if old := {(seq,) for seq in seqs if seq < history_from_seq}:
+        transaction.executemany("INSERT OR IGNORE INTO loose VALUES (?)", old)
+        transaction.counts.has_loose = True
+
+
 def sweep_chunk(transaction: Transaction, database: Database, limits: HistoryLimits) -> bool:
     """Release loose batches, then history past its limits. Says whether any batch was looked at."""
-    tally, counters = transaction.tally, transaction.tally.counters
+    counters = transaction.counts.counters
     budget_bytes = CHUNK_BYTES
     loose = transaction.execute("SELECT batch FROM loose LIMIT ?", (CHUNK_BATCHES,)).fetchall()
-    tally.has_loose = bool(loose)
+    transaction.counts.has_loose = bool(loose)
     for (seq,) in loose:
         transaction.execute("DELETE FROM loose WHERE batch = ?", (seq,))
         budget_bytes -= _release(transaction, database, seq)
@@ -47,18 +55,13 @@ def sweep_chunk(transaction: Transaction, database: Database, limits: HistoryLim
     return worked
 
 
-def expire_keys(transaction: Transaction, now_ms: int) -> bool:
+def expire_keys(transaction: Transaction, through_ms: int) -> bool:
     """Delete a chunk of expired dedup keys, and say whether there may be more."""
     deleted = transaction.execute(
         "DELETE FROM dedup WHERE key IN (SELECT key FROM dedup WHERE expires_ms <= ? LIMIT ?)",
-        (now_ms, CHUNK_KEYS),
+        (through_ms, CHUNK_KEYS),
     )
     return deleted.rowcount == CHUNK_KEYS
-
-
-def next_key_expiry_ms(database: Database) -> int | None:
-    expires_ms: int | None = database.read("SELECT min(expires_ms) FROM dedup")[0][0]
-    return expires_ms
 
 
 def shrink_file(transaction: Transaction) -> None:
@@ -87,11 +90,7 @@ def _release(transaction: Transaction, database: Database, seq: int) -> int:
     needed = {item >> SLOT_BITS for item in items}
     if len(needed) > kept // 2:  # Halving each time keeps all the rewriting linear.
         return 64 * len(items)
-    # The commit lands from a thread, perhaps between someone's reading a letter and its body.
-    letters = database.read("SELECT item FROM dead WHERE batch = ?", (seq,))
-    if any(item >> SLOT_BITS not in needed for (item,) in letters):
-        loosen(transaction, [seq])
-    elif not needed:
+    if not needed:
         transaction.execute("DELETE FROM batch WHERE first_seq = ?", (seq,))
         transaction.execute("DELETE FROM body WHERE first_seq = ?", (seq,))
         transaction.execute("DELETE FROM outcome WHERE batch = ?", (seq,))

@@ -2,14 +2,20 @@
 
 import asyncio
 
-from tests.durability.model.world import ModelEngine
+from eventd.daemon.engine import run_engine
+from eventd.runtime.budgets import Descriptors
+from tests.durability.model.world import AuditedStore
+from tests.store.unreliable import UnreliableStore
 
 STUCK_S = 60
+DESCRIPTOR_LIMIT = 12  # Leaves the targets four between them.
+REVOKE_CHANCE = 0.01
 
 
 class Driver:
-    def __init__(self, directory, world):
-        self.engine = None
+    def __init__(self, directory, world, unreliable_seed):
+        self.services = self.sqlite = self.unreliable = None
+        self._unreliable_seed = unreliable_seed
         self._directory = directory
         self._world = world
         self._loop = asyncio.new_event_loop()
@@ -20,19 +26,36 @@ class Driver:
         started = self._loop.create_future()
 
         async def live():
-            async with ModelEngine(self._directory, config, self._world).running() as engine:
-                started.set_result(engine)
+            async with run_engine(
+                self._directory,
+                config,
+                Descriptors(DESCRIPTOR_LIMIT),
+                manual_clock=True,
+                open_store=self._open_store,
+                open_sink=self._world.open_sink,
+            ) as engine:
+                started.set_result(engine.services)
                 await asyncio.Event().wait()
 
         self._life = self._loop.create_task(live())
-        self.engine = self.run(started)
+        self.services = self.run(started)
+
+    def _open_store(self, directory, limits):
+        self.sqlite = AuditedStore(directory, limits, self._world)
+        if self._unreliable_seed is not None:
+            self._unreliable_seed += 1
+            self.unreliable = UnreliableStore(self.sqlite, self._unreliable_seed, REVOKE_CHANCE)
+        return self.unreliable or self.sqlite
 
     def crash(self):
         """Every task is cancelled where it stands, and only a commit under way still lands."""
-        tasks, self._chores = [self._life, *self._chores], []
-        for task in tasks:
-            task.cancel()
-        self._loop.run_until_complete(asyncio.wait(tasks))
+        self._chores = []
+        self._life.cancel()
+        self._loop.run_until_complete(asyncio.wait([self._life]))
+        if tasks := asyncio.all_tasks(self._loop):
+            for task in tasks:
+                task.cancel()
+            self._loop.run_until_complete(asyncio.wait(tasks))
 
     def close(self):
         if self._life is not None:
@@ -65,7 +88,12 @@ class Driver:
     def settle(self):
         async def settle():
             await asyncio.gather(*self._chores)
-            await self.engine.tick.settle()
+            await self.services.waiting.wait()
+            dropped = None
+            while self.unreliable and dropped != self.unreliable.dropped:
+                dropped = self.unreliable.dropped
+                await self.unreliable.quiet()  # `wait` cannot know of a notice that is late.
+                await self.services.waiting.wait()
 
         self.run(settle(), slow_may_answer=True)
         self._chores.clear()

@@ -31,13 +31,11 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from eventd.core.dead_letters import DeadLetterFilter
+from eventd.core.errors import StorageFull
 from eventd.core.model import Accepted, Route
 from eventd.core.resources import Rule
 from eventd.core.units import format_time
-from eventd.runtime import mailbox
-from eventd.store.sqlite.database import StorageFull
-from eventd.store.sqlite.dead_letters import DeadLetterFilter
-from eventd.store.sqlite.queue import states_of_targets
 from tests.durability.model.auditor import Auditor
 from tests.durability.model.driver import Driver
 from tests.durability.model.layout import (
@@ -52,14 +50,17 @@ from tests.support.daemon import event
 
 # Small enough for a few events to reach every limit and page boundary, and no real time is spent.
 SCALED_DOWN = {
-    "eventd.runtime.mailbox.MAX_HINTS": 2,
-    "eventd.core.packing.BATCH_MATCHES": 16,
-    "eventd.actors.delivery.window.PAGE_ROWS": 3,
-    "eventd.actors.delivery.shift.PAGE_ROWS": 3,
-    "eventd.actors.delivery.shift.GRACE_S": 0.002,
-    "eventd.actors.delivery.settler.MAX_UNSETTLED": 6,
+    "eventd.actors.context.SUPERVISOR_NOTICES": 2,
+    "eventd.actors.context.TICK_NOTICES": 2,
+    "eventd.actors.matcher.BATCH_DELIVERIES": 16,
+    "eventd.actors.delivery.actor.GRACE_S": 0.002,
+    "eventd.actors.delivery.actor.RETIRE_AFTER_S": 0.01,
+    "eventd.actors.delivery.chores.PAGE_DELIVERIES": 3,
+    "eventd.actors.delivery.dispatch.PAGE_DELIVERIES": 3,
+    "eventd.actors.delivery.result_buffer.MAX_UNSETTLED": 6,
+    "eventd.daemon.engine.LOADED_BYTES": 24_000,
     "eventd.service.dead_letters.PAGE_LETTERS": 4,
-    "eventd.store.sqlite.queue._CHUNK_ROWS": 3,
+    "eventd.store.sqlite.settle.CHUNK_ROWS": 3,
     "eventd.store.sqlite.sweep.CHUNK_BATCHES": 2,
     "eventd.store.sqlite.database.LAZY_DELAY_S": 0.002,
     "eventd.store.sqlite.database.FULL_RETRY_S": 0.001,
@@ -81,7 +82,7 @@ details = st.fixed_dictionaries(
 
 
 class Machine(RuleBasedStateMachine):
-    def __init__(self, totals):
+    def __init__(self, totals, unreliable_seed):
         super().__init__()
         self._totals = totals
         self._directory = tempfile.TemporaryDirectory(prefix="eventd-model-")
@@ -91,11 +92,15 @@ class Machine(RuleBasedStateMachine):
         self._acknowledged = set()
         self._unanswered = []
         self._paused = set()
-        self._driver = Driver(Path(self._directory.name), self._world)
+        self._driver = Driver(Path(self._directory.name), self._world, unreliable_seed)
 
     @property
-    def _engine(self):
-        return self._driver.engine
+    def _services(self):
+        return self._driver.services
+
+    @property
+    def _database(self):
+        return self._driver.sqlite.database
 
     @initialize(
         chosen=st.fixed_dictionaries(dict.fromkeys(NAMES, TARGET_SETTINGS)),
@@ -107,8 +112,8 @@ class Machine(RuleBasedStateMachine):
         self._start()
 
         async def add_api_rule():
-            async with self._engine.control.lock:
-                await self._engine.control.change([API_RULE])
+            async with self._services.resources.lock:
+                await self._services.resources.change([API_RULE])
 
         self._driver.run(add_api_rule())
         # Hypothesis leaves out some rules in each run, and a run without events shows nothing.
@@ -122,7 +127,7 @@ class Machine(RuleBasedStateMachine):
             for detail, number in zip(burst, numbers, strict=True)
         ]
         if delayed:
-            events[0]["deliver-at"] = format_time(self._engine.clock.now_ms() + 10_000)
+            events[0]["deliver-at"] = format_time(self._services.clock.now_ms() + 10_000)
         self._submit(events)
         self._driver.turn(then)
 
@@ -151,19 +156,19 @@ class Machine(RuleBasedStateMachine):
             self._resume(name)
         elif name in (*self._layout.targets, "forward"):
             self._paused.add(name)
-            self._driver.call(lambda: self._engine.fleet.actor(name).pause())
+            self._driver.run(self._services.targets.pause(name))
         self._driver.turn(then)
 
     @rule(name=st.none() | any_name, then=turns)
     def redrive(self, name, then):
-        self._driver.begin(self._engine.dead_letters.redrive(DeadLetterFilter(target=name), None))
+        self._driver.begin(self._services.dead_letters.redrive(DeadLetterFilter(target=name), None))
         self._driver.turn(then)
 
     @rule(name=any_name)
     def purge(self, name):
         self.rest()
         self._auditor.purgeable = set(self._auditor.dead(name))
-        self._driver.begin(self._engine.dead_letters.purge(DeadLetterFilter(target=name)))
+        self._driver.begin(self._services.dead_letters.purge(DeadLetterFilter(target=name)))
         self.rest()
         assert not self._auditor.dead(name)
         self._auditor.purgeable = set()
@@ -171,19 +176,14 @@ class Machine(RuleBasedStateMachine):
     @rule(seconds=st.sampled_from([1, 5, 21, 70]))
     def advance_and_sweep(self, seconds):
         self.rest()
-        self._driver.run(self._engine.advance_clock(seconds * 1000), slow_may_answer=True)
+        self._driver.run(self._services.waiting.advance_clock(seconds * 1000), slow_may_answer=True)
         self.rest()
-
-    @rule()
-    def lose_hints(self):
-        for actor in self._engine.fleet.actors.values():
-            actor.mailbox.drop_all()
 
     @rule(after=st.integers(0, 3))
     def run_out_of_disk_once(self, after):
         """A later transaction fails with all its steps run, as it does when the log cannot grow."""
-        tally, commits = self._engine.database.tally, itertools.count()
-        save = tally.save
+        counts, commits = self._database.counts, itertools.count()
+        save = counts.save
 
         def save_or_fail(connection):
             save(connection)
@@ -192,7 +192,7 @@ class Machine(RuleBasedStateMachine):
                 error.sqlite_errorcode = sqlite3.SQLITE_FULL
                 raise error
 
-        tally.save = save_or_fail
+        counts.save = save_or_fail
 
     @rule(then=turns)
     def crash(self, then):
@@ -209,14 +209,12 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def rest(self):
         """Once nothing is in flight or due, what is left must have a reason to wait."""
-        engine, auditor = self._engine, self._auditor
-
+        auditor = self._auditor
         self._driver.settle()
         self._world.quiet_targets = set(self._paused)
         auditor.layouts = [self._layout]
         assert not self._unanswered, "4: a sender was never answered"
-        assert engine.ingest.in_flight_bytes == 0
-        assert engine.database.tally.counters.history_bytes <= HISTORY_BYTES, "6: history"
+        assert self._database.counts.counters.history_bytes <= HISTORY_BYTES, "6: history"
         for name in (*NAMES, "forward", "far", "all", OWN_POLICY_ARN):
             self._check_resting_target(name)
 
@@ -224,12 +222,10 @@ class Machine(RuleBasedStateMachine):
     def nothing_was_breached(self):
         if self._world.breaches:
             raise self._world.breaches[0]
-        for actor in self._engine.fleet.actors.values():
-            assert len(actor.mailbox) <= mailbox.MAX_HINTS, "6: a mailbox"
 
     def teardown(self):
         try:
-            if self._engine is not None and sys.exception() is None:
+            if self._services is not None and sys.exception() is None:
                 self._finish()
         finally:
             self._driver.close()
@@ -249,25 +245,25 @@ class Machine(RuleBasedStateMachine):
         self.nothing_was_breached()
         assert not self._auditor.places, f"3: never delivered: {self._auditor.places}"
         assert all(self._auditor.stored[number] for number in self._acknowledged), "3: lost"
-        assert len(self._engine.database.read("SELECT 1 FROM body")) <= 1, "6: unswept"  # A tick.
+        assert len(self._database.read("SELECT 1 FROM body")) <= 1, "6: unswept"  # A tick.
 
     def _check_resting_target(self, name):
-        auditor, tally = self._auditor, self._engine.database.tally.targets[name]
+        auditor, counts = self._auditor, self._driver.run(self._services.targets.counts(name))
         waiting, keys = auditor.waiting(name), self._layout.targets.get(name, {})
-        assert (tally.backlog, tally.dead) == (len(waiting), len(auditor.dead(name))), "2: counts"
+        assert (counts.backlog, counts.dead) == (len(waiting), len(auditor.dead(name))), "2: counts"
         if keys.get("when_full") == "drop-oldest":
             assert len(waiting) <= keys["max_backlog"], f"6: the backlog of {name}"
         if not waiting:
             return
         assert name in (*self._layout.targets, "forward", "far"), f"3: {name} keeps a backlog"
-        actor = self._engine.fleet.actors[name]
         if name not in self._paused:
-            assert actor.shift.next_try_ms is not None, (
+            live = self._services.stats.targets[name]
+            assert live.next_try_ms is not None, (
                 f"3: nothing will wake {name}",
-                actor.health.breaker,
-                self._engine.database.read("SELECT * FROM retry WHERE target = ?", (name,)),
+                live,
+                self._database.read("SELECT * FROM retry WHERE target = ?", (name,)),
             )
-            if not actor.health.breaker.is_open and actor.shift.settings.order_path is None:
+            if not live.is_down and self._services.catalog.settings_for(name).order_path is None:
                 states = {auditor.places[delivery].state for delivery in waiting}
                 assert states == {"retry"}, f"3: {name} rests with untried work"
 
@@ -278,9 +274,7 @@ class Machine(RuleBasedStateMachine):
 
         self._unanswered.append(events)
         lines = [json.dumps(each).encode() for each in events]
-        self._driver.call(
-            lambda: self._engine.ingest.submit(mailbox.Submission((), 0, answered, lines))
-        )
+        self._driver.call(lambda: self._services.publisher.submit_lines(self, lines, answered))
 
     def _check_replies(self, events, replies):
         auditor = self._auditor
@@ -296,7 +290,7 @@ class Machine(RuleBasedStateMachine):
     def _resume(self, name):
         self._paused.discard(name)
         self._world.quiet_targets.discard(name)
-        self._driver.call(lambda: self._engine.fleet.actor(name).resume(None))
+        self._driver.run(self._services.targets.resume(name, None))
 
     def _reload(self, targets):
         before, layout = self._layout, Layout(targets)
@@ -305,18 +299,17 @@ class Machine(RuleBasedStateMachine):
         self._world.quiet_targets -= deleted_while_paused
         while self._layout is not layout:
             with suppress(StorageFull):
-                self._driver.run(self._engine.control.apply_config(layout.config()))
+                self._driver.run(self._services.resources.apply_config(layout.config()))
                 self._layout = layout
-        if deleted_while_paused:  # That ends the pause, unless the target had no actor.
+        if deleted_while_paused:  # That ends the pause.
             self._paused -= deleted_while_paused
             self.rest()
         if added := targets.keys() - before.targets.keys():
             self._paused |= added & self._paused_in_engine()
 
     def _paused_in_engine(self):
-        states = states_of_targets(self._engine.database)
-        states |= {name: actor.health.state for name, actor in self._engine.fleet.actors.items()}
-        return {name for name, state in states.items() if state.paused_ms is not None}
+        stored = self._driver.run(self._driver.sqlite.targets())
+        return {name for name, status in stored.items() if status.record.paused_ms is not None}
 
     def _start(self):
         self._auditor.layouts.append(self._layout)
@@ -326,8 +319,11 @@ class Machine(RuleBasedStateMachine):
         assert self._world.quiet_targets <= self._paused, "a pause was forgotten"
 
 
-def explore(examples, steps, seed_number):
-    """Raises at the first breach. Returns counts of what was gone through."""
+def explore(examples, steps, seed_number, *, unreliable=False):
+    """Raises at the first breach. Returns counts of what was gone through.
+
+    An `unreliable` store delays calls, drops notices and revokes leases.
+    """
     totals = Counter()
     chosen = settings(
         max_examples=examples,
@@ -340,5 +336,7 @@ def explore(examples, steps, seed_number):
     with ExitStack() as stack:
         for name, value in SCALED_DOWN.items():
             stack.enter_context(patch(name, value))
-        run_state_machine_as_test(seed(seed_number)(lambda: Machine(totals)), settings=chosen)
+        seeds = itertools.count(seed_number, 1000) if unreliable else itertools.repeat(None)
+        machine = seed(seed_number)(lambda: Machine(totals, next(seeds)))
+        run_state_machine_as_test(machine, settings=chosen)
     return totals

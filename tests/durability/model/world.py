@@ -1,12 +1,11 @@
-"""The real engine on the manual clock, with targets that do as they are told."""
+"""The real store, audited at each commit, and targets that do as they are told."""
 
 import asyncio
 import json
 from collections import defaultdict
 
-from eventd.config.targets import HttpTarget
 from eventd.core.model import DELIVERED, Outcome, Verdict
-from eventd.daemon.engine import Engine
+from eventd.store.sqlite.store import SqliteStore
 from eventd.targets.sink import Sink
 
 OUTCOMES = {
@@ -35,23 +34,19 @@ class World:
         except AssertionError as breach:
             self.breaches.append(breach)
 
+    def open_sink(self, name, settings):
+        return _ScriptedSink(name, settings, self)
 
-class ModelEngine(Engine):
-    def __init__(self, directory, config, world):
-        super().__init__(directory, config, manual_clock=True)
+
+class AuditedStore(SqliteStore):
+    def __init__(self, directory, limits, world):
         self._world = world
-        after_commit = self.database.after_commit
+        super().__init__(directory, limits)
+        self.database = self._database
 
-        def audited():
-            world.check(world.auditor.audit)
-            after_commit()
-
-        self.database.after_commit = audited
-
-    def _open_sink(self, name, settings):
-        if isinstance(settings, HttpTarget):
-            return _ScriptedSink(name, settings, self._world)
-        return super()._open_sink(name, settings)
+    def _after_commit(self, transaction):
+        self._world.check(self._world.auditor.audit)
+        super()._after_commit(transaction)
 
 
 class _ScriptedSink(Sink):

@@ -68,12 +68,12 @@ async def list_archives(call: Call, given: Members) -> Members:
 
 async def catch_up(call: Call, archive: Archive) -> None:
     """Archiving follows PutEvents' answer by one commit, which a quick caller could overtake."""
-    tally = call.engine.database.tally.targets.get(archive.arn)
-    if tally is not None:
-        wanted = tally.delivered + tally.backlog
-        with anyio.move_on_after(CATCH_UP_S):
-            while tally.backlog and tally.delivered < wanted:  # noqa: ASYNC110 - It has no signal.
-                await anyio.sleep(0.005)
+    counts = await call.services.targets.counts(archive.arn)
+    wanted = counts.delivered + counts.backlog
+    with anyio.move_on_after(CATCH_UP_S):
+        while counts.backlog and counts.delivered < wanted:
+            await anyio.sleep(0.005)
+            counts = await call.services.targets.counts(archive.arn)
 
 
 def _find(call: Call, name: str) -> Archive:
@@ -116,7 +116,7 @@ def _rule_for(call: Call, archive: Archive) -> Rule:
 
 
 async def _summary(call: Call, archive: Archive) -> Members:
-    count, size_bytes = await call.engine.archives.size(archive.name)
+    count, size_bytes = await call.services.history.archive_size(archive.name)
     return {
         "ArchiveName": archive.name,
         "State": "ENABLED",

@@ -28,7 +28,7 @@ _AWS_SOURCE = Refused(
 async def put_events(call: Call, given: Members) -> Members:
     if "EndpointId" in given:
         raise unsupported("A global endpoint")
-    entries, settings, ingest = given["Entries"], call.settings, call.engine.ingest
+    entries, settings, services = given["Entries"], call.settings, call.services
     sizes = [_size(entry) for entry in entries]
     if sum(sizes) > MAX_CALL_BYTES:
         raise invalid(
@@ -39,16 +39,16 @@ async def put_events(call: Call, given: Members) -> Members:
         _envelope(entry, size, call.region, settings)
         for entry, size in zip(entries, sizes, strict=True)
     ]
-    read = ingest.reader.complete(envelopes, ingest.time_now())
+    read = services.envelopes.complete(envelopes)
     events = [event for event in read if isinstance(event, Event)]
-    replies = await ingest.put(events) if events else []
+    replies = await services.publisher.put(events) if events else []
     if Accepted not in map(type, replies):
         _fail_if_full(replies)
 
     results, failed, in_order = [], 0, iter(replies)
     for event in read:
         if isinstance(event, Refused):
-            call.engine.stats.count_refusal(event.error, event.message)
+            services.stats.count_refusal(event.error, event.message)
             refusal = event
         # The matcher has logged and counted an unknown bus, which AWS answers with success.
         elif isinstance(reply := next(in_order), Accepted) or reply.error == "UnknownBus":

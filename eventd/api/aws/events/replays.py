@@ -25,7 +25,7 @@ async def start(call: Call, given: Members) -> Members:
     if given["EventStartTime"] >= given["EventEndTime"]:
         raise bad_parameter("EventEndTime", "EventStartTime must be before EventEndTime")
     rules = tuple(_rule_name(call, bus, arn) for arn in destination.get("FilterArns", ()))
-    if name in call.engine.replays.replays:
+    if name in call.services.replays.by_name:
         raise already_exists(f"Replay {name}")
     await catch_up(call, archive)
     replay = Replay(
@@ -37,7 +37,7 @@ async def start(call: Call, given: Members) -> Members:
         rules=rules or None,
         aws=pick(given, *_RANGE, *_DETAILS),
     )
-    started_s = (await call.engine.replays.start(replay)).started_ms / 1000
+    started_s = (await call.services.replays.start(replay)).started_ms / 1000
     return {"ReplayArn": _arn(call, replay), "State": "STARTING", "ReplayStartTime": started_s}
 
 
@@ -50,7 +50,7 @@ async def cancel(call: Call, given: Members) -> Members:
     replay = _find(call, given["ReplayName"])
     if replay.state != "running":
         raise ApiError("IllegalStatusException", f"Replay {replay.name} is already {replay.state}.")
-    await call.engine.replays.cancel(replay.name)
+    await call.services.replays.cancel(replay.name)
     return {"ReplayArn": _arn(call, replay), "State": "CANCELLING"}
 
 
@@ -60,7 +60,7 @@ async def list_replays(call: Call, given: Members) -> Members:
         archive = path_in(given["EventSourceArn"], "archive", "EventSourceArn")
     named = (
         (name, replay)
-        for name, replay in call.engine.replays.replays.items()
+        for name, replay in call.services.replays.by_name.items()
         if replay.archive is not None
         and archive in (None, replay.archive)
         and given.get("State") in (None, replay.state.upper())
@@ -69,7 +69,7 @@ async def list_replays(call: Call, given: Members) -> Members:
 
 
 def _find(call: Call, name: str) -> Replay:
-    replay = call.engine.replays.replays.get(name)
+    replay = call.services.replays.by_name.get(name)
     if replay is None or replay.archive is None:
         raise not_found(f"Replay {name}")
     return replay

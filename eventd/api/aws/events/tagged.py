@@ -8,7 +8,7 @@ from eventd.api.aws.events.rules import bus_and_name, find_rule
 from eventd.core.resources import Resource
 
 
-def find(call: Call, given: Members) -> Resource:
+async def find(call: Call, given: Members) -> Resource:
     arn = read_arn(given["ResourceARN"], "ResourceARN")
     if arn.is_a("events", "event-bus") and arn.path:
         return find_bus(call, arn.path)

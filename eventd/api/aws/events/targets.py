@@ -29,7 +29,7 @@ async def put(call: Call, given: Members) -> Members:
     rule = amend(rule, Targets=rule.aws.get("Targets", {}) | targets)
     await call.save(replace(rule, routes=tuple(routes.values())))
     for arn in dict.fromkeys(target["Arn"] for target in targets.values()):
-        call.engine.control.warn_if_unserved(arn)
+        call.services.resources.warn_if_unserved(arn)
     return {"FailedEntryCount": 0, "FailedEntries": []}
 
 

@@ -58,7 +58,7 @@ def read_schedule(call: Call, given: Members, group: str, created_s: float) -> S
             **pick(given, *_ECHOED),
         },
     )
-    _check_times(schedule, call.engine.clock.now_ms())
+    _check_times(schedule, call.services.clock.now_ms())
     return schedule
 
 
@@ -138,7 +138,7 @@ def _destination(call: Call, schedule: Schedule) -> str:
     """One from the file or a command shows its first target, or else the bus it publishes to."""
     if schedule.routes:
         return shown_arn(call, schedule.routes[0])
-    event = call.engine.read(schedule.event)
+    event = call.services.envelopes.read(schedule.event)
     return call.arn(f"event-bus/{event.bus if isinstance(event, Event) else DEFAULT_BUS}")
 
 

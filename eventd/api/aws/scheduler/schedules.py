@@ -1,7 +1,6 @@
 """Schedules."""
 
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import AsyncIterator
 
 import anyio.lowlevel
 
@@ -9,38 +8,38 @@ from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import already_exists, not_found
 from eventd.api.aws.paging import page_of, page_size, resume_after
 from eventd.api.aws.scheduler import definition
-from eventd.api.aws.scheduler.groups import find_group, groups_in_use
+from eventd.api.aws.scheduler.groups import find_group
 from eventd.core.resources import DEFAULT_GROUP, INTERNAL_GROUPS, Schedule
 
 
 async def create(call: Call, given: Members) -> Members:
-    group = find_group(call, given.get("GroupName", DEFAULT_GROUP)).name
+    group = (await find_group(call, given.get("GroupName", DEFAULT_GROUP))).name
     schedule = definition.read_schedule(call, given, group, call.now_s)
-    if call.engine.stored_schedules.get(group, schedule.name) is not None:
+    if await call.services.schedules.find(group, schedule.name) is not None:
         raise already_exists(f"Schedule {schedule.name}")
     return await _save(call, schedule)
 
 
 async def get(call: Call, given: Members) -> Members:
-    return definition.description(call, _find(call, given))
+    return definition.description(call, await _find(call, given))
 
 
 async def update(call: Call, given: Members) -> Members:
-    old = _find(call, given)
+    old = await _find(call, given)
     created_s = old.aws.get("CreationDate", call.now_s)
     return await _save(call, definition.read_schedule(call, given, old.group, created_s))
 
 
 async def delete(call: Call, given: Members) -> Members:
-    schedule = _find(call, given)
-    await call.engine.schedules.delete(schedule.group, schedule.name)
+    schedule = await _find(call, given)
+    await call.services.schedules.delete(schedule.group, schedule.name)
     return {}
 
 
 async def list_schedules(call: Call, given: Members) -> Members:
     """In order of group and name, read from the disk a page at a time."""
     found: list[tuple[str, Schedule]] = []
-    for page in _pages(call, given):
+    async for page in _pages(call, given):
         found += [(s.key, s) for s in page if given.get("State") in (None, definition.state_of(s))]
         if len(found) > page_size(given):
             break
@@ -48,36 +47,38 @@ async def list_schedules(call: Call, given: Members) -> Members:
     return page_of("Schedules", given, found, lambda schedule: definition.summary(call, schedule))
 
 
-def _pages(call: Call, given: Members) -> Iterator[list[Schedule]]:
+async def _pages(call: Call, given: Members) -> AsyncIterator[list[Schedule]]:
     last_group, _, last_name = resume_after("Schedules", given).partition("/")
-    groups: Iterable[str]
-    if "GroupName" in given:
-        groups = [find_group(call, given["GroupName"]).name]
-    else:
-        unfinished = [] if last_group in INTERNAL_GROUPS else [last_group]
-        groups = chain(unfinished, groups_in_use(call, last_group))
     prefix, rows = given.get("NamePrefix", ""), page_size(given) + 1
-    for group in groups:
+    async for group in _groups(call, given, last_group):
         after = last_name if group == last_group else ""
         while True:
-            page = [
-                r.schedule for r in call.engine.stored_schedules.by_name(group, prefix, after, rows)
-            ]
+            page = await call.services.schedules.in_group(group, prefix, after, rows)
             yield page
             if len(page) < rows:
                 break
             after = page[-1].name
 
 
-def _find(call: Call, given: Members) -> Schedule:
-    group = find_group(call, given.get("GroupName", DEFAULT_GROUP)).name
-    stored = call.engine.stored_schedules.get(group, given["Name"])
+async def _groups(call: Call, given: Members, unfinished: str) -> AsyncIterator[str]:
+    if "GroupName" in given:
+        yield (await find_group(call, given["GroupName"])).name
+        return
+    if unfinished not in INTERNAL_GROUPS:
+        yield unfinished
+    async for group in call.services.schedules.groups_in_use(unfinished):
+        yield group
+
+
+async def _find(call: Call, given: Members) -> Schedule:
+    group = (await find_group(call, given.get("GroupName", DEFAULT_GROUP))).name
+    stored = await call.services.schedules.find(group, given["Name"])
     if stored is None:
         raise not_found(f"Schedule {given['Name']}")
     return stored.schedule
 
 
 async def _save(call: Call, schedule: Schedule) -> Members:
-    await call.engine.schedules.save([schedule])
-    call.engine.control.warn_if_unserved(schedule.routes[0].arn)
+    await call.services.schedules.save([schedule])
+    call.services.resources.warn_if_unserved(schedule.routes[0].arn)
     return {"ScheduleArn": definition.schedule_arn(call, schedule.group, schedule.name)}

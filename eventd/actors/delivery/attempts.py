@@ -1,0 +1,103 @@
+"""A target's sink, the attempts in flight on it, and the descriptors that those take."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from time import perf_counter
+
+import anyio
+import structlog
+from anyio.abc import TaskGroup
+
+from eventd.actors.delivery.messages import Attempt, AttemptEnded, ToDelivery
+from eventd.core.errors import StoreError, WriteRefused
+from eventd.core.model import Outcome, Verdict
+from eventd.runtime.budgets import Account, Claim
+from eventd.runtime.mailbox import Mailbox
+from eventd.runtime.stats import Stats
+from eventd.targets.sink import Sink
+
+CLOSE_TIMEOUT_S = 1.0
+
+log = structlog.get_logger()
+
+
+class Attempts:
+    def __init__(
+        self,
+        name: str,
+        open_sink: Callable[[], Sink],
+        descriptors: Account,
+        inbox: Mailbox[ToDelivery],
+        stats: Stats,
+    ) -> None:
+        self.sink = open_sink()
+        self.in_flight = 0
+        self.retries_in_flight = 0
+        self._name = name
+        self._open_sink = open_sink
+        self._descriptors = descriptors  # A sink keeps its connections, so this holds the peak.
+        self._inbox = inbox
+        self._stats = stats
+        self._resting: list[asyncio.Future[Attempt | None]] = []
+
+    @property
+    def may_close(self) -> bool:
+        return bool(self._descriptors.held) and not (self.in_flight or self.sink.must_stay_open)
+
+    def has_descriptors(self, claim: Claim) -> bool:
+        account = self._descriptors
+        if claim is Claim.MORE and account.budget.is_contended:
+            return False  # A failing target runs dry, so that it can give its descriptors up.
+        return (self.in_flight + 1) * self.sink.descriptors <= account.held or account.admit(claim)
+
+    def start(self, attempt: Attempt, workers: TaskGroup) -> None:
+        self.in_flight += 1
+        self.retries_in_flight += attempt.is_retry
+        if (more := self.in_flight * self.sink.descriptors - self._descriptors.held) > 0:
+            self._descriptors.charge(more)
+        if self._resting:
+            self._resting.pop().set_result(attempt)
+        else:
+            workers.start_soon(self._work, attempt)
+
+    def note_ended(self, attempt: Attempt) -> None:
+        self.in_flight -= 1
+        self.retries_in_flight -= attempt.is_retry
+
+    def dismiss_resting(self) -> None:
+        while self._resting:
+            self._resting.pop().set_result(None)
+
+    async def close(self) -> None:
+        """Give the descriptors back. The next attempt opens what it needs again."""
+        sink, self.sink = self.sink, self._open_sink()
+        with anyio.move_on_after(CLOSE_TIMEOUT_S, shield=True):
+            await sink.close()
+        self._descriptors.give_back(self._descriptors.held)
+
+    async def _work(self, attempt: Attempt | None) -> None:
+        """A worker waits one turn of the actor for another attempt, which spares a new task."""
+        loop = asyncio.get_running_loop()
+        while attempt is not None:
+            self._inbox.reply(AttemptEnded(attempt, await self._send(attempt)))
+            self._resting.append(following := loop.create_future())
+            try:
+                attempt = await following
+            except asyncio.CancelledError:
+                self._resting.clear()  # The actor is ending, and so are all its workers.
+                raise
+
+    async def _send(self, attempt: Attempt) -> Sequence[Outcome] | WriteRefused:
+        started_s = perf_counter()
+        try:
+            outcomes = await self.sink.send(attempt.deliveries)
+        except WriteRefused as refusal:
+            return refusal
+        except StoreError:
+            raise
+        except Exception as error:  # A sink's fault stays with its target.
+            log.error("unexpected error in a target", target=self._name, exc_info=True)
+            outcome = Outcome(Verdict.RETRY, f"unexpected {type(error).__name__}", "INTERNAL_ERROR")
+            outcomes = [outcome] * len(attempt.deliveries)
+        self._stats.attempt_latency.observe(perf_counter() - started_s, 1)
+        return outcomes

@@ -1,0 +1,71 @@
+"""The event loop's time, which everything shares."""
+
+import asyncio
+import time
+from collections import deque
+
+SLICE_S = 0.01  # The longest that any one piece of work means to hold the loop.
+UNITS_PER_PASS = 64  # A unit is about the cost of starting one attempt.
+UNIT_S = 0.0005
+_WOKEN_PER_PASS = 16
+
+
+class Turns:
+    """Lets only so many delivery actors work before the loop looks at its sockets again.
+
+    Without it, one event for a thousand targets would have them all run back to back.
+    """
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._left = UNITS_PER_PASS
+        self._is_refilling = False
+        self._lines: tuple[deque[asyncio.Future[None]], ...] = (deque(), deque())
+        self._put_off = [0, 0]  # At the head of each line: woken in this pass, but too late.
+        self._passes = 0
+
+    @property
+    def is_free(self) -> bool:
+        return self._left > 0 and not self._is_refilling
+
+    async def wait(self, *, is_healthy: bool) -> None:
+        """Healthy targets have a line of their own, so a crowd of failing ones cannot bury them."""
+        line = self._lines[is_healthy]
+        line.append(turn := self._loop.create_future())
+        self._refill_soon()
+        await turn
+        while self._left <= 0:  # Those woken before it used the pass up. It keeps its place.
+            line.insert(self._put_off[is_healthy], turn := self._loop.create_future())
+            self._put_off[is_healthy] += 1
+            self._refill_soon()
+            await turn
+
+    def spend(self, units: int, seconds: float) -> None:
+        self._left -= units + int(seconds / UNIT_S)
+
+    def _refill_soon(self) -> None:
+        if not self._is_refilling:
+            self._is_refilling = True
+            self._loop.call_soon(self._refill)
+
+    def _refill(self) -> None:
+        self._left, self._is_refilling = UNITS_PER_PASS, False
+        self._put_off, self._passes = [0, 0], self._passes + 1
+        for line in self._lines if self._passes % 2 else reversed(self._lines):
+            for _ in range(min(len(line), _WOKEN_PER_PASS)):
+                if not (turn := line.popleft()).done():
+                    turn.set_result(None)
+        if any(self._lines):
+            self._refill_soon()
+
+
+class Slices:
+    """For a long loop in a coroutine: `await slices.pause()` lets others run now and then."""
+
+    def __init__(self) -> None:
+        self._ends_s = time.perf_counter() + SLICE_S
+
+    async def pause(self) -> None:
+        if time.perf_counter() > self._ends_s:
+            await asyncio.sleep(0)
+            self._ends_s = time.perf_counter() + SLICE_S

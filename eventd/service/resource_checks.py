@@ -1,0 +1,86 @@
+"""Whether a change to the catalog is allowed, and what it amounts to."""
+
+from collections.abc import Sequence
+
+import orjson
+
+from eventd.config.catalog import Catalog
+from eventd.config.load import Config
+from eventd.core.arn import split_arn
+from eventd.core.errors import Conflict, ControlError, NotFound, ReadOnly
+from eventd.core.model import DEFAULT_BUS
+from eventd.core.patterns import PatternError, parse_pattern
+from eventd.core.resources import (
+    DEFAULT_GROUP,
+    RULES_GROUP,
+    Archive,
+    Bus,
+    Resource,
+    Rule,
+    Schedule,
+    ScheduleGroup,
+)
+
+
+def compare_config(catalog: Catalog, config: Config) -> tuple[list[Resource], list[Resource]]:
+    """What the file adds or changes, and what it no longer has. Raises Conflict."""
+    wanted: list[Resource] = [*config.buses.values(), *config.rules.values()]
+    changed = [new for new in wanted if catalog.namesake(new) != new]
+    for new in changed:
+        old = catalog.namesake(new)
+        if old is not None and old.owner != "file":
+            raise Conflict(f"{_describe(old)} was made through the API; use another name")
+    keys = {(type(resource), resource.key) for resource in wanted}
+    existing: list[Resource] = [*catalog.rules.values(), *catalog.buses.values()]
+    gone = [r for r in existing if r.owner == "file" and (type(r), r.key) not in keys]
+    buses = {b.name for b in catalog.buses.values() if b.owner != "file"} | config.buses.keys()
+    for rule in catalog.rules.values():
+        if rule.owner != "file" and rule.bus not in buses:
+            raise Conflict(f"buses.{rule.bus} must stay: {_describe(rule)}, from the API, is on it")
+    return changed, gone
+
+
+def check_change(catalog: Catalog, save: Sequence[Resource], delete: Sequence[Resource]) -> None:
+    for resource in (*save, *delete):
+        old = catalog.namesake(resource)
+        if old is not None and old.owner == "file":
+            raise ReadOnly(f"{_describe(old)} comes from the configuration file; change it there")
+    for resource in save:
+        if isinstance(resource, Rule | Archive) and resource.bus not in catalog.buses:
+            raise NotFound(f"there is no bus {resource.bus!r}")
+        if isinstance(resource, Rule) and resource.pattern is not None:
+            try:
+                parse_pattern(resource.pattern)
+            except PatternError as error:
+                raise ControlError(str(error)) from None
+    for resource in delete:
+        if always_exists(resource):
+            raise Conflict(f"{_describe(resource)} always exists")
+        if isinstance(resource, Bus):
+            for rule in catalog.rules.values():
+                if rule.bus == resource.name and rule not in delete:
+                    raise Conflict(f"{_describe(resource)} still has {_describe(rule)}")
+
+
+def always_exists(resource: Resource) -> bool:
+    is_default = resource.name in (DEFAULT_BUS, DEFAULT_GROUP)
+    return is_default and isinstance(resource, Bus | ScheduleGroup)
+
+
+def timing_of(rule: Rule) -> Schedule:
+    """The schedule that fires a scheduled rule."""
+    _, _, region, account, _ = split_arn(rule.arn)
+    event = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}
+    return Schedule(
+        name=rule.key,
+        group=RULES_GROUP,
+        expression=rule.schedule or "",
+        event=orjson.dumps(event | {"account": account, "region": region, "resources": [rule.arn]}),
+        rule=rule.key,
+        enabled=rule.enabled,
+    )
+
+
+def _describe(resource: Resource) -> str:
+    kind = "schedule group" if isinstance(resource, ScheduleGroup) else type(resource).__name__
+    return f"the {kind.lower()} {resource.name}"

@@ -1,0 +1,35 @@
+"""What an API is given. It has no other way to the actors or the store."""
+
+from dataclasses import dataclass
+
+from eventd.config.catalog import Catalog
+from eventd.runtime.clock import Clock
+from eventd.runtime.envelopes import Envelopes
+from eventd.runtime.stats import Stats
+from eventd.service.dead_letters import DeadLetterService
+from eventd.service.history import HistoryService
+from eventd.service.publish import Publisher
+from eventd.service.replays import ReplayService
+from eventd.service.resources import ResourceService
+from eventd.service.schedules import ScheduleService
+from eventd.service.status import StatusService
+from eventd.service.targets import TargetService
+from eventd.service.waiting import WaitService
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    catalog: Catalog  # To read. `resources` changes it.
+    clock: Clock
+    envelopes: Envelopes
+    stats: Stats
+
+    publisher: Publisher
+    resources: ResourceService
+    schedules: ScheduleService
+    targets: TargetService
+    dead_letters: DeadLetterService
+    replays: ReplayService
+    history: HistoryService
+    status: StatusService
+    waiting: WaitService

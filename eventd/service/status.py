@@ -1,0 +1,123 @@
+"""How the daemon and its targets are doing."""
+
+from typing import Any
+
+from eventd.actors.context import Context
+from eventd.config.targets import MissingTarget
+from eventd.core.units import time_or_none
+from eventd.runtime.clock import ManualClock
+from eventd.runtime.turns import Slices
+from eventd.service.schedules import ScheduleService
+from eventd.store.catalog import BEFORE_ALL
+from eventd.store.deliveries import TargetCounts, TargetRecord, TargetStatus
+
+_UNUSED = TargetStatus(TargetCounts(), TargetRecord())
+
+
+class StatusService:
+    def __init__(self, context: Context, schedules: ScheduleService) -> None:
+        self._context = context
+        self._schedules = schedules
+
+    async def why_full(self) -> str | None:
+        return (await self._context.store.usage()).why_full
+
+    async def warnings(self) -> list[str]:
+        """Signs that the data directory was last run in another way."""
+        found, store, catalog = [], self._context.store, self._context.catalog
+        if catalog.config.is_absent:
+            stored = (await store.targets()).items()
+            is_held = any(each.counts.backlog and catalog.is_held(name) for name, each in stored)
+            if is_held or await self._schedules.has_any_from_file():
+                found.append(
+                    "an earlier file's deliveries and schedules are held; start with --config"
+                )
+        if ((await store.usage()).manual_clock_ms or 0) > self._context.clock.now_ms():
+            found.append("a manual clock ran ahead of now; stored schedules and retries go by it")
+        return found
+
+    async def snapshot(self, *, flush: bool = False) -> dict[str, Any]:
+        context, store, stats = self._context, self._context.store, self._context.stats
+        if flush:
+            await store.flush()
+        targets = await self._targets()
+        usage, upcoming = await store.usage(), await store.upcoming(BEFORE_ALL, 1)
+        return {
+            "time": time_or_none(context.clock.now_ms()),
+            "clock": "manual" if isinstance(context.clock, ManualClock) else "real",
+            "accepted": usage.accepted,
+            "unmatched": usage.unmatched,
+            "refused": stats.refused.total(),
+            "rules": len(context.catalog.rules),
+            "targets": targets,
+            "schedules": {
+                "fired": usage.fired,
+                "skipped": usage.skipped,
+                "next_due": time_or_none(upcoming[0][0] if upcoming else None),
+                "wheel": {"held": stats.wheel_held, "touches": stats.wheel_touches},
+            },
+            "storage": {
+                "state": "full" if usage.why_full else "nearly-full" if usage.is_tight else "ok",
+                "used_bytes": usage.used_bytes,
+                "max_bytes": usage.max_bytes,
+                "history_bytes": usage.history_bytes,
+                "history_since": time_or_none(usage.history_start_ms),
+                "disk_free_bytes": usage.disk_free_bytes,
+            },
+            "mailboxes": {
+                "ingest": len(context.ingest.inbox),
+                "matcher": len(context.matcher),
+                "dlq": len(context.dlq),
+                "tick": len(context.tick),
+            },
+        }
+
+    async def _targets(self) -> dict[str, dict[str, Any]]:
+        stored = await self._context.store.targets(with_ages=True)
+        configured, slices, targets = self._context.catalog.config.targets, Slices(), {}
+        others = [
+            name
+            for name, each in stored.items()
+            if name not in configured
+            and (
+                each.counts.backlog or each.counts.dead or (each.was_leased and name[:4] == "arn:")
+            )
+        ]
+        for name in [*configured, *sorted(others)]:
+            targets[name] = self._target(name, stored.get(name, _UNUSED))
+            await slices.pause()
+        return targets
+
+    def _target(self, name: str, status: TargetStatus) -> dict[str, Any]:
+        """A running actor knows more of the target's failures than it has stored."""
+        counts, record, live = status.counts, status.record, self._context.stats.targets.get(name)
+        settings, now_ms = self._context.catalog.settings_for(name), self._context.clock.now_ms()
+        last_error = (live or record).last_error
+        failing_ms = live.failing_since_ms if live else record.failing_since_ms
+        is_down = live.is_down if live else record.down_since_ms is not None
+        if isinstance(settings, MissingTarget):
+            word, last_error = "missing", settings.reason
+        elif record.paused_ms is not None:
+            word = "paused"
+        else:
+            word = "down" if is_down else "ok" if failing_ms is None else "failing"
+        next_ms = live.next_try_ms if live and counts.backlog else None
+        oldest_ms = status.oldest_ms
+        return {
+            "state": word,
+            "delivered": counts.delivered,
+            "backlog": counts.backlog,
+            "dead": counts.dead,
+            "last_error": last_error,
+            "retried": counts.retried,
+            "dead_lettered": counts.dead_lettered,
+            "dropped": counts.dropped,
+            "breaker": "open" if is_down else "closed",
+            "failing_since": time_or_none(failing_ms or record.down_since_ms),
+            "paused_since": time_or_none(record.paused_ms),
+            "catch_up_rate": record.catch_up_rate,
+            "next_try": time_or_none(None if next_ms is None else max(next_ms, now_ms)),
+            "oldest_age_s": None if oldest_ms is None else max(0, now_ms - oldest_ms) / 1000,
+            "in_flight": live.in_flight if live else 0,
+            "mailbox": len(live.inbox) if live else 0,
+        }

@@ -1,0 +1,60 @@
+"""Finding, pausing and resuming targets."""
+
+import structlog
+
+from eventd.actors.context import Context
+from eventd.config.values import suggestion
+from eventd.core.errors import NotFound
+from eventd.store.deliveries import Pause, Resume, TargetCounts, TargetRecord, TargetStatus
+
+log = structlog.get_logger()
+
+
+class TargetService:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    async def known(self, name: str) -> str:
+        """The queue that a name from the user refers to. Raises NotFound."""
+        catalog = self._context.catalog
+        name = catalog.target_for(name)
+        routed = (route.target for rule in catalog.rules.values() for route in rule.routes)
+        if name in catalog.config.targets or await self._context.store.targets([name]):
+            return name
+        if name in routed:
+            return name
+        raise NotFound(f"there is no target {name!r}{suggestion(name, catalog.config.targets)}")
+
+    async def counts(self, name: str) -> TargetCounts:
+        return (await self._status(name)).counts
+
+    async def pause(self, name: str) -> int:
+        """Returns its backlog, as does `resume`."""
+        before = await self._status(name)
+        await self._context.store.update_target(name, Pause(self._context.clock.now_ms()))
+        backlog = (await self.counts(name)).backlog
+        if before.record.paused_ms is None:
+            log.info("target paused", target=name, waiting=backlog)
+        return backlog
+
+    async def resume(self, name: str, rate: float | None) -> int:
+        """`rate` holds until the target has caught up."""
+        backlog = (await self.counts(name)).backlog
+        log.info("target resumed", target=name, waiting=backlog, rate=rate)
+        await self._context.store.update_target(name, Resume(self._context.clock.now_ms(), rate))
+        return backlog
+
+    async def hold_up(self, name: str) -> str | None:
+        """Why a delivery waits, when the cause is its target's and not its own."""
+        if self._context.catalog.is_held(name):
+            return "there is no configuration file"
+        record = (await self._status(name)).record
+        if record.paused_ms is not None:
+            return "the target is paused"
+        if record.down_since_ms is not None:
+            return f"the target is down: {self._context.stats.targets.get(name, record).last_error}"
+        return None
+
+    async def _status(self, name: str) -> TargetStatus:
+        found = await self._context.store.targets([name])
+        return found.get(name) or TargetStatus(TargetCounts(), TargetRecord())

@@ -1,0 +1,97 @@
+"""The values for storing what is defined: the API's resources, and schedules."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from eventd.core.errors import WriteRefused
+from eventd.core.resources import Resource, Schedule
+
+ScheduleKey = tuple[str, str]
+"""A group and a name."""
+
+Due = tuple[int, int]
+"""A schedule's due time and its id."""
+
+BEFORE_ALL: Due = (-(2**63), 0)
+AFTER_ALL_NAMES = "\U0010ffff"
+
+
+class CatalogChanged(WriteRefused):
+    """The call was worked out from an older version of the catalog."""
+
+    def __init__(self, version: int) -> None:
+        super().__init__(f"the catalog is at version {version}")
+        self.version = version
+
+
+class OwnerDiffers(WriteRefused):
+    """The file and the API may not replace one another's schedules."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__(f"{schedule.key} has another owner")
+        self.schedule = schedule
+
+
+class Snapshot(NamedTuple):
+    version: int
+    resources: list[Resource]
+
+
+class ScheduleEdit(Struct, frozen=True, kw_only=True):
+    """A schedule that is saved again keeps its phase: see `timing_on_save`."""
+
+    now_ms: int
+    save: Sequence[Schedule] = ()
+    delete: Sequence[ScheduleKey] = ()
+    needs_room: bool = False  # Refuse it past max_storage, and not only on a full disk.
+    hold_file: bool | None = None  # A held schedule keeps its next occurrence, but is never due.
+
+
+class Edit(Struct, frozen=True, kw_only=True):
+    save: Sequence[Resource] = ()
+    delete: Sequence[Resource] = ()
+    schedules: ScheduleEdit | None = None
+
+
+class Named(Struct, frozen=True):
+    keys: Sequence[ScheduleKey]
+
+
+class Numbered(Struct, frozen=True):
+    """In the order given, and only as many as fit: one delayed event may be a megabyte."""
+
+    ids: Sequence[int]
+    max_bytes: int
+
+
+class FromFile(Struct, frozen=True):
+    after_id: int
+    limit: int
+
+
+class InGroup(Struct, frozen=True):
+    """In order of name."""
+
+    group: str
+    prefix: str
+    after_name: str
+    limit: int
+
+
+class NextGroup(Struct, frozen=True):
+    """The first schedule of the next group that is not eventd's own."""
+
+    after_group: str
+
+
+class DueBefore(Struct, frozen=True):
+    """Of all groups, in order of due time."""
+
+    before_ms: int
+    after: Due
+    limit: int
+
+
+ScheduleQuery = Named | Numbered | FromFile | InGroup | NextGroup | DueBefore

@@ -1,0 +1,196 @@
+"""The values for taking and settling one target's deliveries.
+
+A delivery is *fresh* until it is first settled, and is found by a cursor in order of acceptance.
+One that has failed, been redriven or been given an order key is a *row*, found by its due time.
+Among rows with one order key only the earliest has a due time; settling it unblocks the next.
+"""
+
+from collections.abc import Collection
+from enum import IntEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from eventd.core.dead_letters import DeadLetter
+from eventd.core.errors import WriteRefused
+from eventd.core.model import Delivery, Position, Retry
+from eventd.core.retry import Pauses
+
+DELIVERY_BYTES = 256  # What a delivery takes in memory besides its event.
+
+
+class LeaseLost(WriteRefused):
+    """Someone else settles this target's deliveries now."""
+
+
+class TargetRecord(Struct, frozen=True, omit_defaults=True):
+    """What must outlive a target's actor, besides the deliveries."""
+
+    paused_ms: int | None = None
+    pauses: Pauses = ()
+    catch_up_rate: float | None = None
+    down_since_ms: int | None = None
+    failing_since_ms: int | None = None
+    last_error: str | None = None
+    order_path: str | None = None  # What the rows' order keys were made from.
+
+
+class Lease(NamedTuple):
+    target: str
+    number: int
+    record: TargetRecord  # As it was when the lease was granted.
+
+
+class Lane(IntEnum):
+    """Rows are read by lane, so that a heap of one kind never hides another."""
+
+    UNTRIED = 0
+    RETRY = 1
+    OWN_POLICY = 2  # These get exactly their route's attempts, even while the target is down.
+
+
+class Taken(NamedTuple):
+    """What the holder has already, and `take` leaves out."""
+
+    fresh_through: Position = (0, 0)
+    others: Collection[Position] = ()
+
+
+class PageLimit(NamedTuple):
+    deliveries: int
+    size_bytes: int  # Of events. A page has one delivery at least, however large.
+
+
+class Fresh(Struct, frozen=True):
+    pass
+
+
+class DueRows(Struct, frozen=True):
+    lane: Lane
+    now_ms: int
+    busy_keys: Collection[bytes] = ()
+
+
+class Unkeyed(Struct, frozen=True):
+    """Rows that wait for an order key, or for word that they need none, in order of acceptance."""
+
+    with_fresh: bool
+
+
+class ForProbe(Struct, frozen=True):
+    """One untried delivery. Unless the `newest` is asked for, a retry will do, due or not."""
+
+    newest: bool
+    with_fresh: bool
+    now_ms: int
+
+
+class Oldest(Struct, frozen=True):
+    """Those whose age began by a time, leaving out routes with a policy of their own."""
+
+    through_ms: int
+
+
+class Excess(Struct, frozen=True):
+    """The oldest, for as long as the backlog would be over `keep` without them."""
+
+    keep: int
+
+
+class Letters(Struct, frozen=True):
+    """Other targets' dead letters that have yet to be offered to a dead-letter queue."""
+
+    queue_arn: str
+    after_number: int
+
+
+Want = Fresh | DueRows | Unkeyed | ForProbe | Oldest | Excess | Letters
+
+
+class Work(Struct, frozen=True):
+    deliveries: list[Delivery] = []
+    size_bytes: int = 0  # In memory.
+    has_more: bool = False
+    has_more_rows: bool = False  # For Unkeyed, where the rest may all be fresh.
+    fresh_through: Position = (0, 0)  # For Fresh: the cursor after this page.
+    next_ms: int | None = None  # The next due time, start of an age, or end of a Retry-After.
+    letters: list[DeadLetter] = []
+
+
+class LetterResult(NamedTuple):
+    number: int
+    was_moved: bool  # If not, the letter stays, and is not offered again.
+    note: str
+
+
+class Health(NamedTuple):
+    down_since_ms: int | None = None
+    failing_since_ms: int | None = None
+    last_error: str | None = None
+
+
+class Results(Struct, kw_only=True):
+    now_ms: int = 0
+    is_urgent: bool = False  # If not, it may wait a moment to share someone else's sync.
+    delivered: list[Delivery] = []
+    archive: str | None = None  # Keep the delivered events in this archive.
+    retries: list[Retry] = []
+    dropped: list[Delivery] = []
+    keyed: list[Delivery] = []  # Each becomes a row under its `order_key`.
+    letters: list[LetterResult] = []
+    health: Health | None = None
+
+
+class Pause(Struct, frozen=True):
+    now_ms: int
+
+
+class Resume(Struct, frozen=True):
+    now_ms: int
+    rate: float | None = None  # Holds until the target has `CaughtUp`.
+
+
+class CaughtUp(Struct, frozen=True):
+    pass
+
+
+class RetryNow(Struct, frozen=True):
+    """Short of `everything`, Retry-After is respected and routes' own policies are left alone."""
+
+    now_ms: int
+    everything: bool = False
+
+
+class Rekey(Struct, frozen=True):
+    """The target's ordering has changed, so all its rows become unkeyed."""
+
+    order_path: str | None
+
+
+class Removed(Struct, frozen=True):
+    """Ends any pause or outage, and forgets the target if it has no backlog and no letters."""
+
+
+TargetChange = Pause | Resume | CaughtUp | RetryNow | Rekey | Removed
+
+
+class TargetCounts(Struct):
+    delivered: int = 0
+    retried: int = 0
+    dead_lettered: int = 0
+    dropped: int = 0
+    backlog: int = 0
+    dead: int = 0
+
+
+class TargetStatus(Struct, frozen=True):
+    counts: TargetCounts
+    record: TargetRecord
+    was_leased: bool = False  # Since the start.
+    oldest_ms: int | None = None  # The earliest start of an age in the backlog.
+    has_letters_to_take: bool = False  # The name is a dead-letter queue's ARN.
+
+
+class LetterCursor(NamedTuple):
+    after: int
+    last: int

@@ -1,0 +1,132 @@
+"""The values for publishing events and finding them again."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from eventd.core.batch import Batch
+from eventd.core.errors import WriteRefused
+from eventd.core.model import Delivery, Event, Reply
+from eventd.core.resources import Replay
+from eventd.core.timetable import Timing
+from eventd.store.deliveries import Lease
+
+MAX_COPIES = 1000  # Of one id, in a trace.
+_NO_BOUND = 2**62
+
+
+class ScheduleChanged(WriteRefused):
+    """A schedule was edited or fired after it was read."""
+
+
+class Admission(Enum):
+    """Which storage limit applies. `store/storage.py` has the figures."""
+
+    SENDER = "from outside: dedup keys, deliver-at and max_backlog apply too"
+    NEW = "made by eventd, as by a schedule or a replay"
+    MOVE = "already stored, and moving on is how it leaves"
+    ALERT = "an announcement, which may be about the storage itself"
+
+
+class Fired(NamedTuple):
+    id: int
+    version: int
+    following: Timing | None  # None deletes the schedule.
+    has_event: bool
+    skipped: int = 0
+
+
+class SchedulesFired(Struct, frozen=True):
+    """With no schedules it only counts the events, as for a firing by hand."""
+
+    schedules: Sequence[Fired] = ()
+
+    def first(self, events: int) -> "SchedulesFired":
+        places = [place for place, fired in enumerate(self.schedules) if fired.has_event]
+        return SchedulesFired(self.schedules[: places[events]])
+
+
+class Forwarded(Struct, frozen=True):
+    lease: Lease
+    deliveries: Sequence[Delivery]  # One for each event.
+
+    def first(self, events: int) -> "Forwarded":
+        return Forwarded(self.lease, self.deliveries[:events])
+
+
+class ReplayAdvanced(Struct, frozen=True):
+    replay: Replay  # As it stands after all the events.
+    before_each: Sequence[Replay] = ()
+
+    def first(self, events: int) -> "ReplayAdvanced":
+        return ReplayAdvanced(self.before_each[events])
+
+
+Progress = SchedulesFired | Forwarded | ReplayAdvanced
+"""What commits with eventd's own events. `first(n)` is the part for only the first n of them."""
+
+
+class Publication(Struct, frozen=True):
+    events: Sequence[Event]
+    batch: Batch  # The same events, with their routes.
+    unmatched: Sequence[int]  # Offsets.
+    catalog_version: int  # Of the rules that they were matched against.
+    admission: Admission = Admission.SENDER
+    progress: Progress | None = None
+
+
+class Published(NamedTuple):
+    replies: dict[int, Reply]  # By offset, for each duplicate and each refusal.
+    delayed: list[int]  # The offsets of those kept until their `deliver-at`.
+
+
+class EventQuery(NamedTuple):
+    """In history the times are those of acceptance; in an archive, the events' own."""
+
+    since_ms: int = -_NO_BOUND
+    until_ms: int = _NO_BOUND
+    archive: str | None = None
+    last_seq: int = _NO_BOUND
+
+
+Cursor = tuple[int, int]
+"""An event's time and sequence number."""
+
+
+class StoredEvent(NamedTuple):
+    cursor: Cursor
+    body: bytes | None  # None if it lies in the search's way but outside the query.
+    bus: str = ""  # An archive keeps neither this nor the origin.
+    origin: int = 0
+
+
+EventPage = list[StoredEvent]
+
+
+class Extent(NamedTuple):
+    start: Cursor  # Just before the first.
+    last_seq: int
+    events: int
+    size_bytes: int
+
+
+class DeliveryTrace(NamedTuple):
+    rule: str
+    target: str
+    state: str  # pending, retrying, delivered, dead or dropped.
+    attempts: int
+    last_error: str | None = None
+    last_ms: int | None = None  # Not recorded for a delivery that succeeded at once.
+    next_ms: int | None = None
+
+
+class EventTrace(NamedTuple):
+    body: bytes
+    bus: str
+    origin: int
+    accepted_ms: int | None  # None while it waits for `deliver_at_ms`.
+    rules: Sequence[str] = ()
+    deliveries: Sequence[DeliveryTrace] = ()
+    deliver_at_ms: int | None = None
