@@ -169,7 +169,7 @@ async def test_a_body_that_stalls_is_given_up_on(serving):
 
 
 async def test_past_the_limit_the_longest_idle_connection_makes_way(serving):
-    async with serving(http_server, MAX_CONNECTIONS=2) as connect:
+    async with serving(http_server, http_connections=lambda descriptors: 2) as connect:
         (busy, to_busy), (idle, _) = await connect(b""), await connect(HEAD + b"\r\n")
         assert b" 200 " in await idle.readline()
         to_busy.write(HEAD + b"\r\n")

@@ -71,3 +71,8 @@ def test_a_bus_comes_and_goes_with_its_own_rules(table):
 def test_a_rule_with_no_targets_still_records_its_match(table):
     change(table, [Rule(name="bare", pattern='{"source": ["new"]}')])
     assert targets(table, "new") == [""]
+
+
+def test_a_rule_that_one_change_deletes_and_saves_stays(table):
+    change(table, [rule("old", "u")], [rule("old")])
+    assert (targets(table, "old"), len(table.buses["default"])) == (["u"], 1)

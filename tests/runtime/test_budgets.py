@@ -40,9 +40,9 @@ def test_whoever_stops_asking_gives_up_its_place():
     a.admit(Claim.FIRST)
     b.admit(Claim.FIRST)
     hog.close()
-    a.end_turn()
+    a.end_turn(has_spare=False)
     assert woken == ["a"]
-    a.end_turn()
+    a.end_turn(has_spare=False)
     assert woken == ["a", "b"]
 
 
@@ -50,11 +50,11 @@ def test_a_refusal_asks_a_few_holders_for_what_they_can_spare():
     woken, asker, *holders = accounts(Budget(100), "xabcdef")
     for holder in holders:
         holder.charge(10)
-        holder.mark_spare(True)
-    holders[0].mark_spare(False)
+        holder.end_turn(has_spare=True)
+    holders[0].end_turn(has_spare=False)
     assert not asker.admit(Claim.MORE)
     assert woken == list("bcde")
-    assert [holder.is_spare for holder in holders] == [False] * 5 + [True]
+    assert [holder.is_wanted_back for holder in holders] == [False, *[True] * 4, False]
 
 
 @pytest.mark.parametrize("limit", [64, 1024, 65_536])

@@ -1,6 +1,8 @@
 import asyncio
 from types import SimpleNamespace
 
+import pytest
+
 from eventd.runtime import turns as module
 from eventd.runtime.turns import SLICE_S, UNIT_S, UNITS_PER_PASS, Slices, Turns
 
@@ -33,11 +35,16 @@ async def test_the_loop_runs_between_actors_that_each_use_a_whole_pass():
     assert seen == set(range(41))
 
 
-async def test_a_healthy_target_goes_ahead_of_a_crowd_of_failing_ones():
+@pytest.mark.parametrize("is_healthy", [True, False])
+async def test_a_crowd_of_one_kind_cannot_bury_a_target_of_the_other(is_healthy):
     turns, worked = Turns(), []
-    crowd = [start(turns, worked, number, is_healthy=False) for number in range(100)]
-    await asyncio.gather(*crowd, start(turns, worked, "healthy"))
-    assert worked == ["healthy", *range(100)]
+    crowd = [
+        start(turns, worked, number, is_healthy=not is_healthy, units=UNITS_PER_PASS)
+        for number in range(100)
+    ]
+    await asyncio.gather(*crowd, start(turns, worked, "lone", is_healthy=is_healthy))
+    assert worked.index("lone") <= 1
+    assert [number for number in worked if number != "lone"] == list(range(100))
 
 
 async def test_a_cancelled_waiter_holds_nobody_up():
