@@ -81,7 +81,9 @@ def load_config(path: Path, *, read_secrets: bool = True) -> Config:
     """Raises ConfigError, naming the file and the key."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            data = bytearray()  # One read of the limit would reserve all that memory.
+            while len(data) <= MAX_FILE_BYTES and (chunk := file.read(1024**2)):
+                data += chunk
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError("the file is larger than the limit of 256MiB")
         document = tomllib.loads(data.decode("utf-8-sig"))
