@@ -21,6 +21,7 @@ class Pruner:
         self._reviewed_s = 0.0
         self._is_asked = False  # A PruneDue notice is out, and `prune` has not been called since.
         self._history_has_timer = False
+        self._had_nothing_left = False  # Room was tight and history gone when `prune` last ended.
         self._empty_archives: set[str] = set()  # With a retention, but nothing yet to time.
         self._has_shrunk = False
 
@@ -40,7 +41,8 @@ class Pruner:
         self._is_asked = (
             counts.has_loose
             or history_bytes > room.limits.history_bytes
-            or (history_bytes > 0 and (not self._history_has_timer or room.is_tight))
+            or (history_bytes > 0 and not self._history_has_timer)
+            or (room.is_tight and (history_bytes > 0 or not self._had_nothing_left))
             or time.monotonic() - self._reviewed_s > REVIEW_EVERY_S
         )
         return self._is_asked
@@ -68,6 +70,7 @@ class Pruner:
         expiries_ms = [*self._archive_expiries_ms(what).values(), self._key_expiry_ms()]
         start_ms = self.history_start_ms()
         self._history_has_timer = start_ms is not None
+        self._had_nothing_left = self._room.is_tight and not database.counts.counters.history_bytes
         if start_ms is not None:
             expiries_ms.append(start_ms + self._room.limits.history_ms)
         next_ms = min(expiries_ms)
