@@ -1,8 +1,9 @@
 """Everything that is defined, and what each target's name leads to.
 
-Anyone may read it; only `service/catalog.py` changes it.
+Anyone may read it; only `service/resources.py` changes it.
 """
 
+from collections import Counter
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -55,6 +56,7 @@ class Catalog:
             Archive: self.archives,
             ScheduleGroup: self.groups,
         }
+        self._arn_routes: Counter[str] = Counter()  # How many of the rules' routes name each ARN.
         self.configure(Config())
 
     def configure(self, config: Config) -> None:
@@ -66,9 +68,14 @@ class Catalog:
     def apply(self, saved: Iterable[Resource], deleted: Iterable[Resource]) -> None:
         self.revision += 1
         for resource in deleted:
-            self.tables[type(resource)].pop(resource.key, None)
+            self._count_routes(self.tables[type(resource)].pop(resource.key, None), -1)
         for resource in saved:
+            self._count_routes(self.namesake(resource), -1)
+            self._count_routes(resource, 1)
             self.tables[type(resource)][resource.key] = resource
+
+    def is_routed_to(self, arn: str) -> bool:
+        return arn in self._arn_routes
 
     def namesake(self, resource: R) -> R | None:
         found: R | None = self.tables[type(resource)].get(resource.key)
@@ -126,6 +133,13 @@ class Catalog:
 
     def is_held(self, name: str) -> bool:
         return self.settings_for(name).holds_backlog
+
+    def _count_routes(self, resource: Resource | None, change: int) -> None:
+        for route in resource.routes if isinstance(resource, Rule) else ():
+            if route.arn:
+                self._arn_routes[route.arn] += change
+                if not self._arn_routes[route.arn]:
+                    del self._arn_routes[route.arn]
 
     def _first_claim(self, arn: str) -> str:
         if split_arn(arn).is_a("events", "archive"):  # A catch-all glob must not empty those.

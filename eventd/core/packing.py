@@ -24,11 +24,6 @@ class BatchBuilder:
         self._by_rule: defaultdict[str, list[int]] = defaultdict(list)
         self._direct: dict[int, tuple[Route, list[int]]] = {}  # By the route's identity.
 
-    @property
-    def is_wide(self) -> bool:
-        """Whether it is full of deliveries, rather than of bytes."""
-        return self.deliveries >= self._max_deliveries
-
     def add(self, event: Event, rules: Iterable[str]) -> bool:
         """Add an event for the named rules that are in force. Says whether the batch is full."""
         offset, deliveries = len(self.events), 0

@@ -26,7 +26,7 @@ from eventd.runtime.mailbox import Mailbox
 from eventd.service import resource_checks
 from eventd.service.schedules import ScheduleService
 from eventd.store.catalog import Edit, ScheduleEdit, Snapshot
-from eventd.store.deliveries import RetryNow
+from eventd.store.deliveries import RetryNow, Unrouted
 from eventd.store.notices import CatalogEdited, Missed
 from eventd.store.storage import Limits, WholeArchive
 
@@ -143,7 +143,11 @@ class ResourceService:
             version = await context.store.change_catalog(edit, self._version)
             await self._take_effect(save, delete, version)
         everything = RetryNow(context.clock.now_ms(), everything=True)  # To be dead-lettered.
-        await asyncio.gather(*[context.store.update_target(x, everything) for x in removed_routes])
+        updates = [context.store.update_target(name, everything) for name in removed_routes]
+        for name in removed_routes:
+            if name.startswith("arn:") and not catalog.is_routed_to(name):
+                updates.append(context.store.update_target(name, Unrouted()))
+        await asyncio.gather(*updates)
 
     async def _take_effect(
         self,

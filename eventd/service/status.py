@@ -78,15 +78,19 @@ class StatusService:
         others = [
             name
             for name, each in stored.items()
-            if name not in configured
-            and (
-                each.counts.backlog or each.counts.dead or (each.was_leased and name[:4] == "arn:")
-            )
+            if name not in configured and self._is_in_use(name, each)
         ]
         for name in [*configured, *sorted(others)]:
             targets[name] = self._target(name, stored.get(name, _UNUSED))
             await slices.pause()
         return targets
+
+    def _is_in_use(self, name: str, status: TargetStatus) -> bool:
+        counts = status.counts
+        # A schedule may go on using the actor of an ARN that has left every rule.
+        is_delivering = counts.delivered and name in self._context.stats.targets
+        is_used_arn = name.startswith("arn:") and (status.was_leased or is_delivering)
+        return bool(counts.backlog or counts.dead or is_used_arn)
 
     def _target(self, name: str, status: TargetStatus) -> dict[str, Any]:
         """A running actor knows more of the target's failures than it has stored."""

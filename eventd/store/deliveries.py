@@ -171,7 +171,11 @@ class Removed(Struct, frozen=True):
     """Ends any pause or outage, and forgets the target if it has no backlog and no letters."""
 
 
-TargetChange = Pause | Resume | CaughtUp | RetryNow | Rekey | Removed
+class Unrouted(Struct, frozen=True):
+    """Clears `was_leased`, and forgets the target unless it is paused, or has work or letters."""
+
+
+TargetChange = Pause | Resume | CaughtUp | RetryNow | Rekey | Removed | Unrouted
 
 
 class TargetCounts(Struct):

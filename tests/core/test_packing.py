@@ -41,10 +41,8 @@ def test_events_with_their_own_routes_share_them_and_are_never_unmatched():
 def test_a_batch_fills_with_bytes():
     builder = BatchBuilder(RULES, 6, 100)
     assert [builder.add(event(), ["one"]) for _ in range(3)] == [False, False, True]
-    assert not builder.is_wide
 
 
 def test_a_batch_fills_with_deliveries_rather_than_matches():
     builder = BatchBuilder(RULES, 100, 4)
     assert [builder.add(event(), ["two"]) for _ in range(2)] == [False, True]
-    assert builder.is_wide

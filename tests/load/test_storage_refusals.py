@@ -8,11 +8,16 @@ from eventd.core.units import format_time
 from scripts.bench.daemon import rule, toml
 from tests.aws.support import events_arn
 from tests.support.costly import KILOBYTE
-from tests.support.daemon import event
+from tests.support.daemon import event, eventually
 from tests.support.storage import SMALL_STORE, assert_accepts_again, assert_within_bounds, fill
 
 KINDS = ("waiting deliveries", "dead letters", "dedup keys", "schedules", "archived events")
 LARGE = event({"pad": KILOBYTE * 50})
+
+
+def assert_blames(daemon, *kinds):
+    """What fills storage is looked at afresh only once a second."""
+    assert eventually(lambda: blamed(daemon) == list(kinds))
 
 
 def blamed(daemon):
@@ -43,28 +48,28 @@ def test_waiting_deliveries_are_named(start_manual):
     daemon = start_manual(to_target({"type": "file", "path": "out.jsonl"}))
     daemon.control.call("target/pause", name="only")
     fill(daemon, lambda: LARGE, 4)
-    assert blamed(daemon) == ["waiting deliveries"]
+    assert_blames(daemon, "waiting deliveries")
 
 
 def test_dead_letters_are_named(start_manual, webhook):
     webhook.answer = 400
     daemon = start_manual(to_target(webhook.target(timeout="1m")))
     fill(daemon, lambda: LARGE, 4)
-    assert blamed(daemon) == ["dead letters"]
+    assert_blames(daemon, "dead letters")
 
 
 def test_delayed_events_are_named_as_schedules(start_manual):
     daemon = start_manual(toml(daemon=SMALL_STORE))
     delayed = LARGE | {"deliver-at": format_time(daemon.now_ms() + 60_000)}
     fill(daemon, lambda: delayed, 4)
-    assert blamed(daemon) == ["schedules"]
+    assert_blames(daemon, "schedules")
 
 
 def test_archived_events_are_named(start_with_api):
     daemon = start_with_api(toml(daemon=SMALL_STORE))
     daemon.events.create_archive(ArchiveName="all", EventSourceArn=events_arn("event-bus/default"))
     fill(daemon, lambda: LARGE, 4)
-    assert blamed(daemon) == ["archived events"]
+    assert_blames(daemon, "archived events")
 
 
 def test_two_kinds_are_both_named(start_manual, webhook):
@@ -74,14 +79,14 @@ def test_two_kinds_are_both_named(start_manual, webhook):
     daemon.wait()
     daemon.control.call("target/pause", name="only")
     fill(daemon, lambda: LARGE, 4)
-    assert blamed(daemon) == ["waiting deliveries", "dead letters"]
+    assert_blames(daemon, "waiting deliveries", "dead letters")
 
 
 def test_dedup_keys_are_named_and_make_room_when_they_expire(start_manual):
     daemon = start_manual(remembering("24h"))
     fill_with_keys(daemon)
     assert_within_bounds(daemon)
-    assert blamed(daemon) == ["dedup keys"]
+    assert_blames(daemon, "dedup keys")
     daemon.advance("25h")
     assert_accepts_again(daemon)
 

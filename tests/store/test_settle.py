@@ -18,6 +18,7 @@ from eventd.store.deliveries import (
     RetryNow,
     TargetCounts,
     TargetRecord,
+    Unrouted,
 )
 from eventd.store.events import Admission, EventQuery, Forwarded
 from tests.store.support import (
@@ -230,3 +231,13 @@ async def test_the_age_of_a_backlog_is_that_of_its_oldest_row_or_fresh_delivery(
     assert (await bench.status()).oldest_ms == NOW + 1
     await bench.settle(delivered=await bench.fresh())
     assert (await bench.status()).oldest_ms is None
+
+
+async def test_an_unrouted_target_is_forgotten_unless_it_is_paused_or_has_work(bench):
+    await bench.publish("a", to=["waiting"])
+    await bench.store.update_target("paused", Pause(NOW))
+    for name in ("idle", "waiting", "paused"):
+        await bench.lease(name)
+        await bench.store.update_target(name, Unrouted())
+    known = await bench.store.targets()
+    assert {name: s.was_leased for name, s in known.items()} == {"waiting": False, "paused": False}

@@ -111,7 +111,7 @@ class DeliverySupervisor:
             if status.counts.backlog:
                 self._actor(name)
             elif name not in self._running and _is_removed(catalog.settings_for(name)):
-                if _has_more_than_letters(status):
+                if _has_more_than_letters(status) and not catalog.is_routed_to(name):
                     self._context.store.update_target(name, Removed())
             await slices.pause()
 
@@ -162,7 +162,7 @@ class DeliverySupervisor:
             except LeaseLost:
                 has_retired = False
             await store.release(lease)
-            if is_removed and has_retired:
+            if is_removed and has_retired and not name.startswith("arn:"):  # `status` lists those.
                 await store.update_target(name, Removed())
         context.supervisor.reply(ActorEnded(name, has_retired))
 

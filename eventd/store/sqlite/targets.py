@@ -28,6 +28,7 @@ from eventd.store.deliveries import (
     RetryNow,
     TargetChange,
     TargetRecord,
+    Unrouted,
 )
 from eventd.store.notices import Notice, TargetChanged
 from eventd.store.sqlite import settle
@@ -126,6 +127,10 @@ class Targets:
                 self.change(name, paused_ms=None, catch_up_rate=None, last_error=None)
                 self.change(name, down_since_ms=None, failing_since_ms=None)
                 self._forget_if_empty(name)
+            case Unrouted():
+                self.once_leased.discard(name)
+                if record.paused_ms is None:
+                    self._forget_if_empty(name)
         if self.record(name) != record:
             self._tell(TargetChanged(name, self.record(name)))
         return self._database.flush()
