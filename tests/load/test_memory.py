@@ -112,7 +112,7 @@ def test_tiny_events_for_a_thousand_down_targets_wait_on_disk(start_capped):
     assert counts(daemon, "backlog") == {"out": 0} | dict.fromkeys(down, 4000)
 
 
-def test_large_backlogs_of_down_targets_wait_on_disk(start_capped):
+def test_large_backlogs_of_down_targets_wait_on_disk(start_capped, webhook):
     names = [f"t{n}" for n in range(60)]
     rules = {name: rule({"source": [name]}, name) for name in names}
     with dead_target() as dead:
@@ -124,8 +124,8 @@ def test_large_backlogs_of_down_targets_wait_on_disk(start_capped):
             daemon.put(*[event({"pad": KILOBYTE * 200}, name)] * 30)
         assert counts(daemon, "backlog") == dict.fromkeys(names, 35)
     # They all come back at once, which must fit as well.
-    mended = {"type": "file", "path": os.devnull, "timeout": "1m"}
-    daemon.reload(toml(targets=dict.fromkeys(names, mended), rules=rules))
+    webhook.answer = keep_only_ids
+    daemon.reload(toml(targets=dict.fromkeys(names, webhook.target(timeout="1m")), rules=rules))
     daemon.wait()
     assert counts(daemon, "delivered") == dict.fromkeys(names, 35)
 
