@@ -30,7 +30,7 @@ from eventd.core.envelope import parse_body
 from eventd.core.errors import WriteRefused
 from eventd.core.model import TO_BUS, Accepted, Event, Refused, Route
 from eventd.core.packing import BATCH_BYTES, BATCH_DELIVERIES, BatchBuilder
-from eventd.core.patterns import SteppedRuleSet
+from eventd.core.patterns.stepped import Matching, SteppedRuleSet
 from eventd.core.routing import RoutingTable
 from eventd.core.units import shorten
 from eventd.runtime.turns import SLICE_S
@@ -42,7 +42,6 @@ OWN_BATCH_BYTES = 2 * 1024**2  # Holds a whole page of schedules, forwards or re
 _COMMITTED = Committed()
 
 Steps = Generator[None, None, None]
-Matching = Generator[None, None, list[str]]
 
 
 class MatcherActor:
@@ -177,12 +176,9 @@ class MatcherActor:
             elif (rules := buses.get(event.bus)) is None:
                 replies.append(Refused("UnknownBus", f"there is no bus {shorten(event.bus)!r}"))
             else:
-                try:
-                    next(steps := rules.match_in_steps(fields))
-                except StopIteration as ended:
-                    names = ended.value
-                else:
-                    names = yield from self._finish_match(steps, rules, fields)
+                names = rules.start_match(fields)
+                if not isinstance(names, list):
+                    names = yield from self._finish_match(names, rules, fields)
                     draft = self._join_draft(job)
                 draft.is_full = draft.builder.add(event, names)
                 replies.append(Accepted(event.id))
@@ -217,11 +213,10 @@ class MatcherActor:
         if perf_counter() > self._slice_ends_s:
             yield
         rules, fields = self._table.buses[event.bus], orjson.loads(event.body)
-        try:
-            next(steps := rules.match_in_steps(fields))
-        except StopIteration as ended:
-            return cast(list[str], ended.value)
-        return (yield from self._finish_match(steps, rules, fields))
+        names = rules.start_match(fields)
+        if not isinstance(names, list):
+            names = yield from self._finish_match(names, rules, fields)
+        return names
 
     def _finish_match(self, steps: Matching, rules: SteppedRuleSet, fields: Any) -> Matching:
         """For a match that has not ended in its first step."""

@@ -34,12 +34,14 @@ class FileSink(Sink):
         self.must_stay_open = self._appender.is_stream
 
     def body_bytes(self, delivery: Delivery) -> int:
-        return len(_line(delivery)) + 1
+        return len(as_line(delivery.payload))
 
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
         self._used = True
         try:
-            append = partial(self._appender.append, b"\n".join([*map(_line, deliveries), b""]))
+            # An envelope is one line already.
+            lines = [d.event if d.payload is d.event else as_line(d.payload) for d in deliveries]
+            append = partial(self._appender.append, b"\n".join([*lines, b""]))
             async with asyncio.timeout(self._target.timeout_ms / 1000):
                 await self._writer.run(append)
             outcome = DELIVERED
@@ -72,8 +74,3 @@ class FileSink(Sink):
             return timed_out(self._target.timeout_ms)
         reason = f"{os_reason(error)} ({self._target.path})"
         return failure(Verdict.RETRY, reason, "ERROR_FROM_TARGET")
-
-
-def _line(delivery: Delivery) -> bytes:
-    payload = delivery.payload
-    return payload if payload is delivery.event else as_line(payload)  # An envelope is one line.

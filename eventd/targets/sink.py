@@ -19,7 +19,7 @@ class Sink(ABC):
     descriptors = 1  # The most that one `send` opens. The sink may keep them until `close`.
 
     def body_bytes(self, delivery: Delivery) -> int:
-        """How much of `batch_bytes` a rendered delivery takes."""
+        """How much of `batch_bytes` a rendered delivery takes. An envelope takes its length."""
         return len(delivery.payload)
 
     @abstractmethod

@@ -27,7 +27,7 @@ async def test_a_file_grows_by_body_bytes(sink_for, tmp_path):
     sink = sink_for(kinds.file(tmp_path / "out"))
     deliveries = [delivery(payload=payload) for payload in AWKWARD]
     await sink.send(deliveries)
-    assert (tmp_path / "out").stat().st_size == sum(map(sink.body_bytes, deliveries))
+    assert (tmp_path / "out").stat().st_size == sum(sink.body_bytes(d) + 1 for d in deliveries)
 
 
 async def test_a_large_body_arrives_whole_with_its_length(serve, sink_for):

@@ -18,7 +18,7 @@ from eventd.runtime.budgets import Account, Claim
 from eventd.runtime.turns import SLICE_S
 from eventd.targets.sink import Sink
 
-_MAX_REMEMBERED_ROUTES = 64
+_MAX_REMEMBERED_ROUTES = 1024
 _SAME_TARGET = Outcome(Verdict.REFUSED, "that is the target that failed")
 
 
@@ -55,21 +55,27 @@ class Preparer:
         """
         if self._revision != self._catalog.revision or len(self._plain) > _MAX_REMEMBERED_ROUTES:
             self._revision, self._plain = self._catalog.revision, {}
-        attempt, plain, body_bytes = Attempt([]), self._plain, sink.body_bytes
+        attempt, plain = Attempt([]), self._plain
         ready, left_bytes = attempt.deliveries, sink.batch_bytes
         young_ms = now_ms - self._health.policy.max_age_ms
         ends_s = perf_counter() + SLICE_S
         for _ in range(min(count, len(queue))):
             d = queue.popleft()
-            rendered_bytes = 0
             if id(d.route) in plain and d.age_start_ms > young_ms and not d.has_own_row:
-                d.payload = d.event
-            elif ready and perf_counter() > ends_s:
+                left_bytes -= len(event := d.event)
+                if left_bytes < 0 and ready:
+                    queue.appendleft(d)
+                    break
+                d.payload = event
+                ready.append(d)
+                continue
+            if ready and perf_counter() > ends_s:
                 queue.appendleft(d)
                 break
-            elif not self._may_be_sent(d, now_ms):
+            if not self._may_be_sent(d, now_ms):
                 continue
-            elif _has_transform(d.route):
+            rendered_bytes = 0
+            if _has_transform(d.route):
                 if not self._rendered.admit(
                     min(claim, Claim.MORE_WHEN_HEALTHY) if ready else claim
                 ):
@@ -80,7 +86,7 @@ class Preparer:
                 rendered_bytes = len(d.payload)
             elif not d.letter:
                 d.payload = d.event
-            left_bytes -= body_bytes(d)
+            left_bytes -= sink.body_bytes(d)
             if left_bytes < 0 and ready:
                 if not d.letter:
                     d.payload = b""

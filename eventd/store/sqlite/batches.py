@@ -4,6 +4,7 @@ import struct
 import zlib
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -83,33 +84,45 @@ def decode_batch(database: Database, seq: int, rows: Sequence[Any]) -> Batch:
     return Batch(at_ms, events.split(b"\n"), *_decode_routing(routing), len(events), seq)
 
 
+@dataclass(slots=True)
+class _Cached:
+    batch: Batch
+    size_bytes: int
+    untaken: int = 0  # Known only for a batch that has been here since its commit.
+
+
 class BatchCache:
     """Targets that keep up, or catch up together, share one copy and never read the disk."""
 
     def __init__(self, database: Database) -> None:
         self.read_bytes = 0  # Of batches that were not here, as they take in memory.
         self._database = database
-        self._batches: OrderedDict[int, tuple[Batch, int]] = OrderedDict()
+        self._batches: OrderedDict[int, _Cached] = OrderedDict()
         self._size_bytes = 0
 
-    def add(self, batch: Batch) -> int:
-        if batch.first_seq in self._batches:
-            return 0
-        size_bytes = 500 + batch.size_bytes + 100 * len(batch.bodies)
-        for route, offsets in zip(batch.routes, batch.offsets, strict=True):
-            size_bytes += 500 + 16 * len(offsets) + len(route.input_template or route.input or "")
-        self._batches[batch.first_seq] = batch, size_bytes
-        self._size_bytes += size_bytes
-        while self._size_bytes > CACHE_BYTES and len(self._batches) > 1:
-            self._size_bytes -= self._batches.popitem(last=False)[1][1]
-        return size_bytes
+    def add_new(self, batch: Batch) -> None:
+        """For one just committed, which shares its routes with the rules."""
+        if batch.first_seq not in self._batches:
+            pairs = zip(batch.routes, batch.offsets, strict=True)
+            if count := sum([len(offsets) for route, offsets in pairs if route.target]):
+                self._add(_Cached(batch, _size_without_routes(batch), count))
+
+    def note_taken(self, seq: int, count: int) -> None:
+        """Drop a batch that every target has had, so that new events reuse warm memory."""
+        if (cached := self._batches.get(seq)) and cached.untaken > 0:
+            cached.untaken -= count
+            if cached.untaken <= 0:
+                self._size_bytes -= self._batches.pop(seq).size_bytes
 
     def get(self, seq: int) -> Batch:
         if cached := self._batches.get(seq):
             self._batches.move_to_end(seq)
-            return cached[0]
+            return cached.batch
         batch = load(self._database, seq)
-        self.read_bytes += self.add(batch)
+        size_bytes = _size_without_routes(batch)
+        size_bytes += sum([400 + len(r.input_template or r.input or "") for r in batch.routes])
+        self.read_bytes += size_bytes
+        self._add(_Cached(batch, size_bytes))
         return batch
 
     def deliveries(self, seq: int, items: Sequence[int]) -> list[Delivery]:
@@ -118,3 +131,14 @@ class BatchCache:
             return batch.deliveries(items)
         except (IndexError, TypeError) as error:
             self._database.fail(error)
+
+    def _add(self, cached: _Cached) -> None:
+        self._batches[cached.batch.first_seq] = cached
+        self._size_bytes += cached.size_bytes
+        while self._size_bytes > CACHE_BYTES and len(self._batches) > 1:
+            self._size_bytes -= self._batches.popitem(last=False)[1].size_bytes
+
+
+def _size_without_routes(batch: Batch) -> int:
+    lists_bytes = 100 * (len(batch.bodies) + len(batch.routes)) + 16 * sum(map(len, batch.offsets))
+    return 500 + batch.size_bytes + lists_bytes

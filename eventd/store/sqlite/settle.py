@@ -144,33 +144,33 @@ def _prepare_rows(
 
 def _remove_fresh(
     transaction: Transaction, target: str, deliveries: Iterable[Delivery]
-) -> dict[int, set[int]]:
+) -> dict[int, list[int]]:
     """Returns the items that were still there, by batch."""
-    by_batch: defaultdict[int, set[int]] = defaultdict(set)
+    by_batch: defaultdict[int, list[int]] = defaultdict(list)
     for delivery in deliveries:
         if not delivery.has_own_row:
-            by_batch[delivery.batch].add(delivery.item)
+            by_batch[delivery.batch].append(delivery.item)
     mark_for_pruning(transaction, by_batch)
     return {seq: _remove_items(transaction, (target, seq), by_batch[seq]) for seq in by_batch}
 
 
-def _remove_items(transaction: Transaction, key: tuple[str, int], items: set[int]) -> set[int]:
+def _remove_items(transaction: Transaction, key: tuple[str, int], items: list[int]) -> list[int]:
     where = "WHERE target = ? AND batch = ?"
-    whole = transaction.execute(
-        f"DELETE FROM pending {where} AND items = ?", (*key, encode(sorted(items)))
-    )
+    items.sort()
+    whole = transaction.execute(f"DELETE FROM pending {where} AND items = ?", (*key, encode(items)))
     if whole.rowcount:
         return items
     row = transaction.execute(f"SELECT items FROM pending {where}", key).fetchone()
     before = decode_items(row[0]) if row else []
-    left = [item for item in before if item not in items]
+    ended = set(items)
+    left = [item for item in before if item not in ended]
     if left:
         transaction.execute(
             f"UPDATE pending SET count = ?, items = ? {where}", (len(left), encode(left), *key)
         )
     else:
         transaction.execute(f"DELETE FROM pending {where}", key)
-    return items.intersection(before)
+    return list(ended.intersection(before))
 
 
 def _save_retries(

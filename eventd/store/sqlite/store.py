@@ -41,6 +41,7 @@ class SqliteStore:
         self._space = Space(directory / DATABASE_NAME, limits.max_bytes)
         self._database = Database(directory / DATABASE_NAME, self._space, self._after_commit)
         self._cache = BatchCache(self._database)
+        self._announced_seq = self._database.counts.counters.next_seq - 1
         self._room = Room(self._database, self._space, limits)
         self._pruner = Pruner(self._database, self._space, self._room)
         self._targets = Targets(self._database, self._watchers.tell)
@@ -80,7 +81,7 @@ class SqliteStore:
         reader = PageReader(self._database, self._cache, lease.target, taken, limit)
         match want:
             case deliveries.Fresh():
-                return reader.fresh()
+                return reader.to_send(self._announced_seq)
             case deliveries.DueRows():
                 return reader.due_rows(want)
             case deliveries.Unkeyed():
@@ -265,10 +266,11 @@ class SqliteStore:
         self._room.count_written(schedules.edit(transaction, edit))
 
     def _after_commit(self, transaction: Transaction) -> None:
+        self._announced_seq = transaction.counts.counters.next_seq - 1
         tell = self._watchers.tell
         for notice in transaction.notices:
             if type(notice) is notices.EventsAdded and notice.batch.routes:
-                self._cache.add(notice.batch)
+                self._cache.add_new(notice.batch)
             tell(notice)
         if self._room.review(transaction.connection):
             tell(notices.RoomFreed())

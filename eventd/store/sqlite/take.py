@@ -29,6 +29,7 @@ from eventd.store.sqlite.schema import LANE
 from eventd.store.sqlite.settle import UNKEYED
 
 _PENDING_ROWS = 16  # To a query.
+_NO_END = 2**62
 _position = attrgetter("batch", "item")
 _age = attrgetter("age_start_ms", "batch", "item")
 
@@ -52,29 +53,9 @@ class PageReader:
         self._taken = taken
         self._limit = limit
 
-    def fresh(self) -> Work:
-        page: list[Delivery] = []
-        cache, through = self._cache, self._taken.fresh_through
-        count, left_bytes = self._limit
-        last_read_bytes = cache.read_bytes + READ_BYTES
-        has_more = False
-        for seq, items in self._pending():
-            if has_more := bool(page) and (
-                len(page) >= count or cache.read_bytes > last_read_bytes
-            ):
-                break
-            found = cache.deliveries(seq, items[: count - len(page)])
-            size_bytes = sum([len(delivery.event) for delivery in found])
-            while size_bytes > left_bytes and len(found) > (not page):
-                size_bytes -= len(found.pop().event)
-            page += found
-            left_bytes -= size_bytes
-            if has_more := len(found) < len(items):
-                through = page[-1].position
-                break
-            through = (seq + 1, -1)
-        size_bytes = self._limit.size_bytes - left_bytes + DELIVERY_BYTES * len(page)
-        return Work(page, size_bytes, has_more, fresh_through=through)
+    def to_send(self, announced_seq: int) -> Work:
+        """A batch is visible just before it is announced and cached, but costs more to read."""
+        return self._fresh(announced_seq, is_last_read=True)
 
     def due_rows(self, want: DueRows) -> Work:
         lane, now_ms, busy_keys = int(want.lane), want.now_ms, want.busy_keys
@@ -92,7 +73,7 @@ class PageReader:
         count = self._limit.deliveries + 1
         rows = self._rows("retry_by_key", "order_key = ?", "batch, item", count, UNKEYED)
         page = self._load(rows)
-        fresh = self.fresh() if want.with_fresh else Work()
+        fresh = self._fresh() if want.with_fresh else Work()
         # Neither kind may be keyed past the point that the other has been read to.
         ends = [page[-1].position] if len(page) < len(rows) else []
         if fresh.has_more:
@@ -124,7 +105,7 @@ class PageReader:
             return _work(page, has_more=True)
         if (fresh_ms := self._first_fresh_ms()) is not None:
             if fresh_ms <= want.through_ms:
-                fresh = self.fresh().deliveries
+                fresh = self._fresh().deliveries
                 page = list(takewhile(lambda d: d.age_start_ms <= want.through_ms, fresh))
                 return _work(page, has_more=True)
             starts_ms.append(fresh_ms)
@@ -136,7 +117,7 @@ class PageReader:
             return Work()
         self._limit = self._limit._replace(deliveries=min(excess, self._limit.deliveries))
         rows = self._oldest_rows((False, True), self._limit.deliveries + 1)
-        page, fresh = self._load(rows), self.fresh()
+        page, fresh = self._load(rows), self._fresh()
         ends = [_age(page[-1])] if len(page) < len(rows) else []
         if fresh.has_more:
             ends.append(_age(fresh.deliveries[-1]))
@@ -151,6 +132,32 @@ class PageReader:
         if (fresh_ms := self._first_fresh_ms()) is not None:
             starts_ms.append(fresh_ms)
         return min(starts_ms, default=None)
+
+    def _fresh(self, last_seq: int = _NO_END, *, is_last_read: bool = False) -> Work:
+        page: list[Delivery] = []
+        cache, through = self._cache, self._taken.fresh_through
+        count, left_bytes = self._limit
+        last_read_bytes = cache.read_bytes + READ_BYTES
+        has_more = False
+        for seq, items in self._pending(last_seq):
+            if has_more := bool(page) and (
+                len(page) >= count or cache.read_bytes > last_read_bytes
+            ):
+                break
+            found = cache.deliveries(seq, items[: count - len(page)])
+            size_bytes = sum([len(delivery.event) for delivery in found])
+            while size_bytes > left_bytes and len(found) > (not page):
+                size_bytes -= len(found.pop().event)
+            if is_last_read:
+                cache.note_taken(seq, len(found))
+            page += found
+            left_bytes -= size_bytes
+            if has_more := len(found) < len(items):
+                through = page[-1].position
+                break
+            through = (seq + 1, -1)
+        size_bytes = self._limit.size_bytes - left_bytes + DELIVERY_BYTES * len(page)
+        return Work(page, size_bytes, has_more, fresh_through=through)
 
     def _cut_to_limit(self, page: list[Delivery]) -> bool:
         """For a page made of two. Says whether anything was cut."""
@@ -170,10 +177,12 @@ class PageReader:
                 return int(at_ms)
         return None
 
-    def _pending(self, *, newest_first: bool = False) -> Iterator[tuple[int, list[int]]]:
+    def _pending(
+        self, last_seq: int = _NO_END, *, newest_first: bool = False
+    ) -> Iterator[tuple[int, list[int]]]:
         """Each batch's fresh items that have not been taken."""
         through, others = self._taken
-        low, high = through[0], 2**62
+        low, high = through[0], last_seq
         sql = "SELECT batch, items FROM pending WHERE target = ? AND batch BETWEEN ? AND ? "
         sql += "ORDER BY batch DESC LIMIT ?" if newest_first else "ORDER BY batch LIMIT ?"
         while True:
