@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
-LOADED_BYTES = 32 * 1024**2
+LOADED_BYTES = 64 * 1024**2
 RENDERED_BYTES = 24 * 1024**2
 OWN_DESCRIPTORS = 64  # For the store, the log, the control socket and commands.
 TARGET_DESCRIPTORS = 192  # Senders never take these.

@@ -55,8 +55,8 @@ class Attempts:
         self.retries_in_flight += attempt.is_retry
         if (more := self.in_flight * self.sink.descriptors - self._descriptors.held) > 0:
             self._descriptors.charge(more)
-        if self._resting:
-            self._resting.pop().set_result(attempt)
+        if self._resting and not (following := self._resting.pop()).cancelled():
+            following.set_result(attempt)
         else:
             workers.start_soon(self._work, attempt)
 
@@ -65,7 +65,8 @@ class Attempts:
         self.retries_in_flight -= attempt.is_retry
 
     def dismiss_resting(self) -> None:
-        while self._resting:
+        """One stays, since starting a task would add a twentieth to a lone event's journey."""
+        while len(self._resting) > 1:
             self._resting.pop().set_result(None)
 
     async def close(self) -> None:
@@ -76,10 +77,11 @@ class Attempts:
         self._descriptors.give_back(self._descriptors.held)
 
     async def _work(self, attempt: Attempt | None) -> None:
-        """A worker waits one turn of the actor for another attempt, which spares a new task."""
+        """A worker rests until it is given another attempt, which spares a new task."""
         loop = asyncio.get_running_loop()
         while attempt is not None:
             self._inbox.reply(AttemptEnded(attempt, await self._send(attempt)))
+            attempt = None  # Its events must not be held while the worker rests.
             self._resting.append(following := loop.create_future())
             try:
                 attempt = await following

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from enum import Enum
+from enum import StrEnum
 
 from eventd.core.dead_letters import queue_message
 from eventd.core.model import Delivery, Position, Retry
@@ -26,7 +26,7 @@ _PAGES_IN_ROOM = 8  # Pages shrink as the budget fills, so that more targets get
 _FRESH = Fresh()
 
 
-class Line(Enum):
+class Line(StrEnum):
     """Where deliveries wait, besides the lanes of rows."""
 
     FRESH = "fresh"

@@ -45,10 +45,9 @@ def append(transaction: Transaction, batch: Batch, events: Sequence[Event]) -> i
     transaction.notices.append(EventsAdded(batch))
     fresh, own_policy = batch.work()
     if fresh:
-        transaction.executemany(
-            "INSERT INTO pending VALUES (?, ?, ?, ?)",
-            [(target, seq, len(items), encode(items)) for target, items in fresh.items()],
-        )
+        rows = [(target, seq, len(items), encode(items)) for target, items in fresh.items()]
+        transaction.executemany("INSERT INTO pending VALUES (?, ?, ?, ?)", rows)
+        transaction.new_pending += rows
     for target, items in own_policy.items():  # As unkeyed rows, to be read in a lane of their own.
         transaction.executemany(
             "INSERT INTO retry VALUES (?1, ?2, ?3, 1, 0, ?4, NULL, 0, x'', '', NULL)",

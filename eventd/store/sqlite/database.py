@@ -46,6 +46,7 @@ class Transaction:
         self.execute = connection.execute
         self.executemany = connection.executemany
         self.counts = counts
+        self.new_pending: list[tuple[str, int, int, bytes]] = []
         self.notices: list[Notice] = []  # For watchers, once this has committed.
 
 

@@ -25,6 +25,7 @@ from eventd.store.sqlite import (
     settle,
     trace,
 )
+from eventd.store.sqlite.arrivals import Arrivals
 from eventd.store.sqlite.batches import BatchCache
 from eventd.store.sqlite.database import Database, Transaction, WhenFull
 from eventd.store.sqlite.prune import Pruner
@@ -41,6 +42,7 @@ class SqliteStore:
         self._space = Space(directory / DATABASE_NAME, limits.max_bytes)
         self._database = Database(directory / DATABASE_NAME, self._space, self._after_commit)
         self._cache = BatchCache(self._database)
+        self._arrivals = Arrivals()
         self._announced_seq = self._database.counts.counters.next_seq - 1
         self._room = Room(self._database, self._space, limits)
         self._pruner = Pruner(self._database, self._space, self._room)
@@ -72,6 +74,7 @@ class SqliteStore:
         return await self._targets.lease(target)
 
     def release(self, lease: Lease) -> Awaitable[None]:
+        self._arrivals.pop(lease.target)
         return self._targets.release(lease)
 
     async def take(
@@ -79,9 +82,10 @@ class SqliteStore:
     ) -> Work:
         self._targets.check(lease)
         reader = PageReader(self._database, self._cache, lease.target, taken, limit)
+        if isinstance(want, deliveries.Fresh):
+            return reader.to_send(self._arrivals, self._announced_seq)
+        self._arrivals.pop(lease.target)  # This read may take some of them.
         match want:
-            case deliveries.Fresh():
-                return reader.to_send(self._announced_seq)
             case deliveries.DueRows():
                 return reader.due_rows(want)
             case deliveries.Unkeyed():
@@ -267,6 +271,7 @@ class SqliteStore:
 
     def _after_commit(self, transaction: Transaction) -> None:
         self._announced_seq = transaction.counts.counters.next_seq - 1
+        self._arrivals.add(transaction.new_pending)
         tell = self._watchers.tell
         for notice in transaction.notices:
             if type(notice) is notices.EventsAdded and notice.batch.routes:

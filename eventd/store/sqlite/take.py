@@ -5,12 +5,12 @@ a snapshot: in a batch that landed between its two reads, fresh deliveries would
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from operator import attrgetter
 from typing import NamedTuple
 
-from eventd.core.model import Delivery, Position
+from eventd.core.model import Delivery
 from eventd.store.deliveries import (
     DELIVERY_BYTES,
     DueRows,
@@ -23,6 +23,7 @@ from eventd.store.deliveries import (
     Unkeyed,
     Work,
 )
+from eventd.store.sqlite.arrivals import Arrivals, PendingRow
 from eventd.store.sqlite.batches import READ_BYTES, BatchCache, decode_items
 from eventd.store.sqlite.database import Database
 from eventd.store.sqlite.schema import LANE
@@ -53,9 +54,15 @@ class PageReader:
         self._taken = taken
         self._limit = limit
 
-    def to_send(self, announced_seq: int) -> Work:
+    def to_send(self, arrivals: Arrivals, announced_seq: int) -> Work:
         """A batch is visible just before it is announced and cached, but costs more to read."""
-        return self._fresh(announced_seq, is_last_read=True)
+        through, others = self._taken
+        rows = arrivals.pop(self._target, through)
+        work = self._fresh(self._query(announced_seq) if rows is None else rows, is_last_read=True)
+        # One that is held may be in a batch not yet announced, and be settled before the next read.
+        if not (work.has_more or others):
+            arrivals.follow(self._target, work.fresh_through)
+        return work
 
     def due_rows(self, want: DueRows) -> Work:
         lane, now_ms, busy_keys = int(want.lane), want.now_ms, want.busy_keys
@@ -73,7 +80,7 @@ class PageReader:
         count = self._limit.deliveries + 1
         rows = self._rows("retry_by_key", "order_key = ?", "batch, item", count, UNKEYED)
         page = self._load(rows)
-        fresh = self._fresh() if want.with_fresh else Work()
+        fresh = self._fresh(self._query()) if want.with_fresh else Work()
         # Neither kind may be keyed past the point that the other has been read to.
         ends = [page[-1].position] if len(page) < len(rows) else []
         if fresh.has_more:
@@ -87,7 +94,7 @@ class PageReader:
 
     def for_probe(self, want: ForProbe) -> Work:
         if want.with_fresh:
-            for seq, items in self._pending(newest_first=want.newest):
+            for seq, items in self._untaken(self._query(newest_first=want.newest)):
                 return _work(self._cache.deliveries(seq, items[-1:] if want.newest else items[:1]))
         where = f"{LANE} = ? AND due_ms IS NOT NULL AND hold_ms <= ?"
         order = "due_ms DESC, batch DESC, item DESC" if want.newest else "due_ms"
@@ -105,7 +112,7 @@ class PageReader:
             return _work(page, has_more=True)
         if (fresh_ms := self._first_fresh_ms()) is not None:
             if fresh_ms <= want.through_ms:
-                fresh = self._fresh().deliveries
+                fresh = self._fresh(self._query()).deliveries
                 page = list(takewhile(lambda d: d.age_start_ms <= want.through_ms, fresh))
                 return _work(page, has_more=True)
             starts_ms.append(fresh_ms)
@@ -117,7 +124,7 @@ class PageReader:
             return Work()
         self._limit = self._limit._replace(deliveries=min(excess, self._limit.deliveries))
         rows = self._oldest_rows((False, True), self._limit.deliveries + 1)
-        page, fresh = self._load(rows), self._fresh()
+        page, fresh = self._load(rows), self._fresh(self._query())
         ends = [_age(page[-1])] if len(page) < len(rows) else []
         if fresh.has_more:
             ends.append(_age(fresh.deliveries[-1]))
@@ -133,13 +140,13 @@ class PageReader:
             starts_ms.append(fresh_ms)
         return min(starts_ms, default=None)
 
-    def _fresh(self, last_seq: int = _NO_END, *, is_last_read: bool = False) -> Work:
+    def _fresh(self, rows: Iterable[PendingRow], *, is_last_read: bool = False) -> Work:
         page: list[Delivery] = []
         cache, through = self._cache, self._taken.fresh_through
         count, left_bytes = self._limit
         last_read_bytes = cache.read_bytes + READ_BYTES
         has_more = False
-        for seq, items in self._pending(last_seq):
+        for seq, items in self._untaken(rows):
             if has_more := bool(page) and (
                 len(page) >= count or cache.read_bytes > last_read_bytes
             ):
@@ -170,39 +177,39 @@ class PageReader:
         return False
 
     def _first_fresh_ms(self) -> int | None:
-        for seq, _ in self._pending():
+        for seq, _ in self._untaken(self._query()):
             for (at_ms,) in self._database.read(
                 "SELECT at_ms FROM batch WHERE first_seq = ?", (seq,)
             ):
                 return int(at_ms)
         return None
 
-    def _pending(
+    def _query(
         self, last_seq: int = _NO_END, *, newest_first: bool = False
-    ) -> Iterator[tuple[int, list[int]]]:
-        """Each batch's fresh items that have not been taken."""
-        through, others = self._taken
-        low, high = through[0], last_seq
+    ) -> Iterator[PendingRow]:
+        low, high = self._taken.fresh_through[0], last_seq
         sql = "SELECT batch, items FROM pending WHERE target = ? AND batch BETWEEN ? AND ? "
         sql += "ORDER BY batch DESC LIMIT ?" if newest_first else "ORDER BY batch LIMIT ?"
         while True:
             rows = self._database.read(sql, (self._target, low, high, _PENDING_ROWS))
-            for seq, packed in rows:
-                if items := self._untaken(seq, packed, through):
-                    if others:
-                        items = [item for item in items if (seq, item) not in others]
-                    if items:
-                        yield seq, items
+            yield from rows
             if len(rows) < _PENDING_ROWS:
                 return
             low, high = (low, rows[-1][0] - 1) if newest_first else (rows[-1][0] + 1, high)
 
-    def _untaken(self, seq: int, packed: bytes, through: Position) -> list[int]:
-        try:
-            items = decode_items(packed)
-        except (ValueError, TypeError) as error:
-            self._database.fail(error)
-        return items[bisect_right(items, through[1]) :] if seq == through[0] else items
+    def _untaken(self, rows: Iterable[PendingRow]) -> Iterator[tuple[int, list[int]]]:
+        through, others = self._taken
+        for seq, packed in rows:
+            try:
+                items = decode_items(packed)
+            except (ValueError, TypeError) as error:
+                self._database.fail(error)
+            if seq == through[0]:
+                items = items[bisect_right(items, through[1]) :]
+            if others:
+                items = [item for item in items if (seq, item) not in others]
+            if items:
+                yield seq, items
 
     def _oldest_rows(self, policies: tuple[bool, ...], count: int) -> list[_Row]:
         rows = [
