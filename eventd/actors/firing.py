@@ -19,7 +19,9 @@ def fire(
     context: Context, rows: Sequence[StoredSchedule], now_ms: int, awake_since_ms: int
 ) -> tuple[list[Event], list[Fired]]:
     events, fired = [], []
-    for number, schedule, (occurrence_ms, due_ms), version in rows:
+    for row in rows:
+        number, schedule, version = row.id, row.schedule, row.version
+        occurrence_ms, due_ms = row.timing
         if schedule.delayed_bus:
             event_id = schedule.name.rpartition(" ")[0]
             events.append(

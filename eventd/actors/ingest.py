@@ -23,4 +23,5 @@ class IngestActor:
                     await asyncio.sleep(0)
                 lines += len(submit.lines)
                 entries = self._envelopes.read_all(submit.lines) if submit.lines else submit.entries
+                submit.lines = ()  # Or each event would be held twice until it is answered.
                 await self._matcher.send(Match(submit, entries))

@@ -188,12 +188,17 @@ class MatcherActor:
         submit = request.submit
         draft = Draft(self._new_builder(OWN_BATCH_BYTES), submit.admission, submit.progress)
         draft.join(job)
+        buses = self._table.buses
         for event in cast(list[Event], request.entries):
-            names: list[str] = []
-            if event.routes is None and event.bus in self._table.buses:
-                names = yield from self._match(event)
+            names: list[str] | Matching = []
+            if event.routes is None and (rules := buses.get(event.bus)) is not None:
+                if perf_counter() > self._slice_ends_s:
+                    yield
+                names = rules.start_match(fields := orjson.loads(event.body))
             elif event.routes is None:
                 event = replace(event, routes=(Route(target=TO_BUS + event.bus, bus=event.bus),))
+            if not isinstance(names, list):
+                names = yield from self._finish_match(names, buses[event.bus], fields)
             job.replies.append(Accepted(event.id))
             if draft.builder.add(event, names):
                 break
@@ -204,19 +209,16 @@ class MatcherActor:
     def _find_routes(self, job: Job, request: FindRoutes) -> Steps:
         found, routes = [], self._table.routes
         for event in request.events:
-            names = (yield from self._match(event)) if event.bus in self._table.buses else []
+            names: list[str] | Matching = []
+            if (rules := self._table.buses.get(event.bus)) is not None:
+                names = rules.start_match(fields := orjson.loads(event.body))
+            if not isinstance(names, list):
+                names = yield from self._finish_match(names, self._table.buses[event.bus], fields)
+            if perf_counter() > self._slice_ends_s:
+                yield
             found.append([route for name in names for route in routes.get(name, ())])
         del self._jobs[job]
         request.answer.set_result(found)
-
-    def _match(self, event: Event) -> Matching:
-        if perf_counter() > self._slice_ends_s:
-            yield
-        rules, fields = self._table.buses[event.bus], orjson.loads(event.body)
-        names = rules.start_match(fields)
-        if not isinstance(names, list):
-            names = yield from self._finish_match(names, rules, fields)
-        return names
 
     def _finish_match(self, steps: Matching, rules: SteppedRuleSet, fields: Any) -> Matching:
         """For a match that has not ended in its first step."""

@@ -18,7 +18,7 @@ from eventd.store.events import Admission, Progress
 # To ingest
 
 
-class Submit(Struct, frozen=True):
+class Submit(Struct):
     """Events to publish. Nothing cancels it: it is answered once, after its sender's earlier ones.
 
     A sender's entries each get a reply. Of eventd's own events, as many as fit one batch are stored

@@ -38,6 +38,9 @@ def run(
     $ eventd run --config eventd.toml
     $ eventd run --http 127.0.0.1:4010 --data-dir ./data --clock manual
     """
+    from eventd.daemon.tuning import collect_garbage_seldom
+
+    collect_garbage_seldom()  # Before the imports, which are most of a start.
     from eventd.config.values import parse_address
     from eventd.daemon import process
 

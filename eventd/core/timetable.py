@@ -21,7 +21,7 @@ class Timing(NamedTuple):
     due_ms: int | None = None
 
 
-class StoredSchedule(NamedTuple):
+class StoredSchedule(Struct, frozen=True):
     id: int
     schedule: Schedule
     timing: Timing
@@ -75,8 +75,9 @@ def timing_on_save(
             if old.end_ms == schedule.end_ms:
                 return timing
     timing = _timing(schedule, first_occurrence(schedule, now_ms), jitter)
-    # A time already past when it is saved was not missed.
-    return timing if timing.due_ms is None else timing._replace(due_ms=max(timing.due_ms, now_ms))
+    if timing.due_ms is not None and timing.due_ms < now_ms:  # Past when saved, so not missed.
+        return Timing(timing.occurrence_ms, now_ms)
+    return timing
 
 
 def fire(

@@ -1,7 +1,6 @@
 """The process: its lock, listeners, signals and shutdown order."""
 
 import asyncio
-import ctypes
 import fcntl
 import gc
 import os
@@ -30,14 +29,13 @@ from eventd.config.values import ConfigError, parse_address
 from eventd.core.errors import ControlError, StorageFull, StoreError
 from eventd.daemon.engine import run_engine
 from eventd.daemon.systemd import Systemd
+from eventd.daemon.tuning import tune_process
 from eventd.runtime import log as logging
 from eventd.runtime.budgets import Descriptors
 from eventd.service.services import Services
 
 DRAIN_S = 5.0
-MAX_DESCRIPTORS = 65_536
 MAX_WARNINGS = 20
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From <malloc.h>.
 _FIXED_AT_START = (
     *("data_dir", "socket", "socket_mode", "socket_group"),
     *("http", "metrics", "max_connections", "log_level"),
@@ -62,7 +60,7 @@ class Options:
 def run(options: Options) -> int:
     """Serve until told to stop, and return the exit status."""
     _claim_signals()
-    _tune_interpreter()
+    tune_process()
     writer = None
     try:
         daemon = _Daemon(options)
@@ -253,19 +251,6 @@ def _claim_signals() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during the start must not kill it.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, a failed command reads as exit 0.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-
-def _tune_interpreter() -> None:
-    # The commit thread needs the GIL for an instant; by default it would wait 5 ms for it.
-    sys.setswitchinterval(0.0002)
-    sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
-    gc.set_threshold(50_000, 20, 100)  # Events make no cycles, so collecting often finds nothing.
-    # glibc would give each batch's buffers back to the kernel, and fault them in again.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 8 * 1024**2)
-        mallopt(_M_TRIM_THRESHOLD, 32 * 1024**2)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_DESCRIPTORS)), hard))
 
 
 @contextmanager

@@ -30,7 +30,7 @@ class Admission(Enum):
     ALERT = "an announcement, which may be about the storage itself"
 
 
-class Fired(NamedTuple):
+class Fired(Struct, frozen=True):
     id: int
     version: int
     following: Timing | None  # None deletes the schedule.

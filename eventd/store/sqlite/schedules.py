@@ -1,7 +1,8 @@
 """Schedules on disk. The index on the due time is the timing wheel's outermost level."""
 
 import random
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -26,12 +27,13 @@ _decode = msgspec.msgpack.Decoder(Schedule).decode
 def edit(transaction: Transaction, change: ScheduleEdit) -> int:
     """Returns the bytes written."""
     new, updates, due = [], [], []
-    for key, schedule in {(s.group, s.name): s for s in change.save}.items():
-        row = transaction.execute(f"SELECT {_COLUMNS} FROM schedule {_BY_NAME}", key).fetchone()
-        if row is None:
+    saved = {(s.group, s.name): s for s in change.save}
+    existing = _named(transaction, saved)
+    for key, schedule in saved.items():
+        if (stored := existing.get(key)) is None:
             new.append((schedule, timing_on_save(schedule, None, change.now_ms, random.random())))
             continue
-        number, old, timing, _ = _stored(row)
+        number, old, timing = stored.id, stored.schedule, stored.timing
         if old.owner != schedule.owner:
             raise OwnerDiffers(schedule)
         timing = timing_on_save(schedule, (old, timing), change.now_ms, random.random())
@@ -78,13 +80,20 @@ def delay(transaction: Transaction, events: Sequence[Event]) -> int:
 def record_firings(transaction: Transaction, firings: SchedulesFired) -> None:
     if not (fired := firings.schedules):
         return
-    ids = msgspec.json.encode([each.id for each in fired]).decode()
-    versions = dict(transaction.execute(f"SELECT id, version FROM schedule {_IN_LIST}", (ids,)))
-    if versions != {each.id: each.version for each in fired}:
+    # An id is never used again and its version only rises, so any change shows in the totals.
+    totals = transaction.execute(
+        f"SELECT count(*), sum(version) FROM schedule {_IN_LIST}",
+        (_json([each.id for each in fired]),),
+    ).fetchone()
+    if totals != (len(fired), sum([each.version for each in fired])):
         raise ScheduleChanged
+    by_timing: defaultdict[Timing, list[int]] = defaultdict(list)  # Few, for those due together.
+    for each in fired:
+        if each.following is not None:
+            by_timing[each.following].append(each.id)
     transaction.executemany(
-        "UPDATE schedule SET occurrence_ms = ?, due_ms = ?, version = version + 1 WHERE id = ?",
-        [(*each.following, each.id) for each in fired if each.following is not None],
+        f"UPDATE schedule SET occurrence_ms = ?, due_ms = ?, version = version + 1 {_IN_LIST}",
+        [(*timing, _json(ids)) for timing, ids in by_timing.items()],
     )
     transaction.executemany(
         "DELETE FROM schedule WHERE id = ?",
@@ -178,9 +187,32 @@ def _insert(transaction: Transaction, new: Sequence[tuple[Schedule, Timing]]) ->
     return sum([len(row[-1]) for row in rows])
 
 
-def _numbered(database: Database, ids: Sequence[int], left_bytes: int) -> list[StoredSchedule]:
+def _named(
+    transaction: Transaction, keys: Iterable[tuple[str, str]]
+) -> dict[tuple[str, str], StoredSchedule]:
+    by_group: defaultdict[str, list[str]] = defaultdict(list)
+    for group, name in keys:
+        by_group[group].append(name)
+    sql = f"SELECT group_name, name, {_COLUMNS} FROM schedule "
+    sql += "WHERE group_name = ? AND name IN (SELECT value FROM json_each(?))"
+    return {
+        row[:2]: _stored(row[2:])
+        for group, names in by_group.items()
+        for row in transaction.execute(sql, (group, _json(names)))
+    }
+
+
+def _numbered(database: Database, ids: Sequence[int], max_bytes: int) -> list[StoredSchedule]:
+    sql = f"SELECT total(length(document)) FROM schedule {_IN_LIST}"
+    if database.read(sql, (_json(ids),))[0][0] > max_bytes:
+        ids = _fitting(database, ids, max_bytes)
+    found = {row.id: row for row in _select(database, _IN_LIST, _json(ids))}
+    return [found[number] for number in ids if number in found]
+
+
+def _fitting(database: Database, ids: Sequence[int], left_bytes: int) -> list[int]:
     sql = f"SELECT id, length(document) FROM schedule {_IN_LIST}"
-    sizes = dict(database.read(sql, (msgspec.json.encode(ids).decode(),)))
+    sizes = dict(database.read(sql, (_json(ids),)))
     fitting: list[int] = []
     for number in ids:
         if number in sizes:
@@ -188,16 +220,17 @@ def _numbered(database: Database, ids: Sequence[int], left_bytes: int) -> list[S
             if left_bytes < 0 and fitting:
                 break
             fitting.append(number)
-    found = {
-        row.id: row for row in _select(database, _IN_LIST, msgspec.json.encode(fitting).decode())
-    }
-    return [found[number] for number in fitting if number in found]
+    return fitting
 
 
 def _select(database: Database, clauses: str, *values: Any) -> list[StoredSchedule]:
     rows = database.read(f"SELECT {_COLUMNS} FROM schedule {clauses}", values)
     with database.decoding():
         return list(map(_stored, rows))
+
+
+def _json(values: Sequence[int] | Sequence[str]) -> str:
+    return msgspec.json.encode(values).decode()
 
 
 def _stored(row: Any) -> StoredSchedule:

@@ -14,10 +14,10 @@ _STRIDE = 20_000  # Events looked through between yields to other work.
 
 
 async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
-    found = [
-        EventTrace(s.event, s.delayed_bus, Origin.DELAYED, None, deliver_at_ms=timing.due_ms)
-        for _, s, timing, _ in await schedules.delayed_with_id(database, wanted_id, MAX_COPIES)
-    ]
+    found = []
+    for row in await schedules.delayed_with_id(database, wanted_id, MAX_COPIES):
+        body, bus = row.schedule.event, row.schedule.delayed_bus
+        found.append(EventTrace(body, bus, Origin.DELAYED, None, deliver_at_ms=row.timing.due_ms))
     needle = struct.pack("<I", id_hash(wanted_id))
     before = database.counts.counters.next_seq
     while len(found) < MAX_COPIES and (

@@ -1,0 +1,27 @@
+"""Settings of the interpreter and the process that suit the daemon's work."""
+
+import ctypes
+import gc
+import resource
+import sys
+
+MAX_DESCRIPTORS = 65_536
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From <malloc.h>.
+
+
+def collect_garbage_seldom() -> None:
+    """Neither events nor imports make cycles, so collecting often finds nothing."""
+    gc.set_threshold(50_000, 20, 100)
+
+
+def tune_process() -> None:
+    collect_garbage_seldom()
+    # The commit thread needs the GIL for an instant; by default it would wait 5 ms for it.
+    sys.setswitchinterval(0.0002)
+    sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
+    # glibc would give each batch's buffers back to the kernel, and fault them in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 8 * 1024**2)
+        mallopt(_M_TRIM_THRESHOLD, 32 * 1024**2)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_DESCRIPTORS)), hard))
