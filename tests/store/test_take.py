@@ -64,6 +64,26 @@ async def test_fresh_pages_give_each_delivery_once_in_order_and_within_the_limit
     assert ids(await bench.fresh(taken=cursor)) == ["next"]
 
 
+async def test_what_another_read_took_and_settled_is_not_fresh_again(bench):
+    cursor = Taken((await bench.work(Fresh())).fresh_through)
+    await bench.publish("a", "b")
+    await bench.settle(delivered=await bench.take(ForProbe(False, True, NOW), taken=cursor))
+    assert ids(await bench.fresh(taken=cursor)) == ["b"]
+
+
+@pytest.mark.parametrize("batches", [3, 200])
+async def test_a_target_that_had_caught_up_misses_nothing_even_when_it_goes_back(bench, batches):
+    await bench.publish("first")
+    cursor = Taken((await bench.work(Fresh())).fresh_through)
+    names = [f"e{number}" for number in range(batches)]
+    for name in names:
+        bench.publish(name)
+    await bench.store.flush()
+    assert ids(await bench.fresh(taken=cursor)) == names
+    await bench.publish("last")
+    assert ids(await bench.fresh(taken=cursor)) == [*names, "last"]
+
+
 async def test_taking_changes_nothing_and_leaves_out_what_is_held(bench):
     await bench.publish("a", "b", "c")
     a, b, c = await bench.fresh()
