@@ -6,6 +6,7 @@ import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import IO
 
@@ -27,15 +28,16 @@ from eventd.targets.workers import Workers
 
 # The rest of the daemon's environment holds other targets' secrets, and systemd's sockets.
 INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ", "TMPDIR")
-STDERR_KEPT_BYTES = 4096
-STDERR_QUOTED_CHARS = 400
+KEPT_BYTES = 4096  # Of the end of each output.
+QUOTED_CHARS = 400  # Of both together.
 _LARGEST_PIPE_BYTES = 1024 * 1024
 _READ_BYTES = 64 * 1024
+_discarding: list[subprocess.Popen[bytes]] = []  # Kept so that they are reaped.
 
 
 class ExecSink(Sink):
     may_be_cut_short = False  # Half a deploy is worse than a late one.
-    descriptors = 7  # While the process starts: both ends of three pipes, and /dev/null.
+    descriptors = 8  # While the process starts: both ends of four pipes.
 
     def __init__(self, name: str, target: ExecTarget) -> None:
         self._target = target
@@ -50,7 +52,7 @@ class ExecSink(Sink):
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
         (delivery,) = deliveries
         target = self._target
-        child = _Child(delivery.payload, STDERR_KEPT_BYTES + 4 * self._redactor.longest_chars)
+        child = _Child(delivery.payload, KEPT_BYTES + 4 * self._redactor.longest_chars)
         try:
             async with asyncio.timeout(target.timeout_ms / 1000):
                 status = await self._workers.run(partial(child.run, partial(self._spawn, delivery)))
@@ -89,7 +91,7 @@ class ExecSink(Sink):
             [_encode(word) for word in self._target.command],
             bufsize=0,
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=self._target.directory,
             env={_encode(key): _encode(value) for key, value in environment.items()},
@@ -97,11 +99,23 @@ class ExecSink(Sink):
         )
 
     def _last_words(self, child: "_Child") -> str:
-        text = self._redactor.hide_in_beginning(child.stderr.decode(errors="replace"))
-        if len(child.stderr) == child.kept_bytes:
+        stderr, stdout = self._readable(child.stderr), self._readable(child.stdout)
+        if not (stderr and stdout):
+            return _end_of(stderr or stdout, QUOTED_CHARS)
+        stderr = _end_of(stderr, max(QUOTED_CHARS * 3 // 4, QUOTED_CHARS - len(stdout)))
+        return f"{stderr}; stdout: {_end_of(stdout, QUOTED_CHARS - len(stderr))}"
+
+    def _readable(self, output: "_Output") -> str:
+        text = self._redactor.hide_in_beginning(output.end.decode(errors="replace"))
+        if len(output.end) == output.kept_bytes:
             text = text[self._redactor.longest_chars :]  # It may begin inside a secret.
-        text = one_line(text)
-        return text if len(text) <= STDERR_QUOTED_CHARS else "…" + text[-STDERR_QUOTED_CHARS:]
+        return one_line(text)
+
+
+@dataclass
+class _Output:
+    kept_bytes: int
+    end: bytes = b""
 
 
 class _Child:
@@ -111,8 +125,7 @@ class _Child:
     """
 
     def __init__(self, payload: bytes, kept_bytes: int) -> None:
-        self.stderr = b""
-        self.kept_bytes = kept_bytes
+        self.stdout, self.stderr = _Output(kept_bytes), _Output(kept_bytes)
         self._unwritten = memoryview(payload)
         self._loop = asyncio.get_running_loop()
         self._process: subprocess.Popen[bytes] | None = None
@@ -133,22 +146,30 @@ class _Child:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
         assert process.stdin
-        assert process.stderr
-        if not process.stderr.closed:
-            self._read(process.stderr, _LARGEST_PIPE_BYTES)
         self._close(process.stdin)
-        self._close(process.stderr)
+        for pipe, output in self._outputs(process):
+            for _ in range(2):  # The second read meets the end, unless a grandchild holds the pipe.
+                if not pipe.closed:
+                    self._read(pipe, output, _LARGEST_PIPE_BYTES)
+            if output is self.stdout and not pipe.closed and process.returncode is not None:
+                _discard_the_rest(pipe)
+            self._close(pipe)
+
+    def _outputs(self, process: subprocess.Popen[bytes]) -> list[tuple[IO[bytes], _Output]]:
+        assert process.stdout
+        assert process.stderr
+        return [(process.stdout, self.stdout), (process.stderr, self.stderr)]
 
     def _attach(self, process: subprocess.Popen[bytes]) -> None:
         self._process = process
         assert process.stdin
-        assert process.stderr
         os.set_blocking(process.stdin.fileno(), False)
-        os.set_blocking(process.stderr.fileno(), False)
+        for pipe, output in self._outputs(process):
+            os.set_blocking(pipe.fileno(), False)
+            self._loop.add_reader(pipe.fileno(), self._read, pipe, output, _READ_BYTES)
         if self._ended:
             self.end()
             return
-        self._loop.add_reader(process.stderr.fileno(), self._read, process.stderr, _READ_BYTES)
         self._write(process.stdin)
         if not process.stdin.closed:
             self._loop.add_writer(process.stdin.fileno(), self._write, process.stdin)
@@ -161,10 +182,10 @@ class _Child:
         if not self._unwritten:
             self._close(pipe)
 
-    def _read(self, pipe: IO[bytes], limit_bytes: int) -> None:
+    def _read(self, pipe: IO[bytes], output: _Output, limit_bytes: int) -> None:
         data: bytes | None = pipe.read(limit_bytes)
         if data:
-            self.stderr = (self.stderr + data[-self.kept_bytes :])[-self.kept_bytes :]
+            output.end = (output.end + data[-output.kept_bytes :])[-output.kept_bytes :]
         elif data is not None:
             self._close(pipe)
 
@@ -173,6 +194,20 @@ class _Child:
             self._loop.remove_reader(pipe.fileno())
             self._loop.remove_writer(pipe.fileno())
             pipe.close()
+
+
+def _discard_the_rest(pipe: IO[bytes]) -> None:
+    """A job left in the background would die of SIGPIPE at its next line of output."""
+    os.set_blocking(pipe.fileno(), True)
+    with suppress(OSError):
+        reader = subprocess.Popen(
+            ["cat"], stdin=pipe, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env={}
+        )
+        _discarding[:] = [each for each in _discarding if each.poll() is None] + [reader]
+
+
+def _end_of(text: str, chars: int) -> str:
+    return text if len(text) <= chars else "…" + text[-chars:]
 
 
 def _is_inherited(variable: str) -> bool:

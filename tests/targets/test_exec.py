@@ -63,7 +63,7 @@ async def test_the_daemons_descriptors_are_not_inherited(command, tmp_path):
 @pytest.mark.parametrize(
     ("script", "error"),
     [
-        ("echo out; echo no disk >&2; exit 3", "exit 3: no disk"),
+        ("echo out; echo no disk >&2; exit 3", "exit 3: no disk; stdout: out"),
         ("exit 1", "exit 1"),
         ("kill -TERM $$", "killed by signal 15 (Terminated)"),
         ('echo "bad key $KEY" >&2; exit 1', "exit 1: bad key ***"),
@@ -89,7 +89,7 @@ async def test_only_the_end_of_a_flood_is_kept(command):
     script = "seq 500000; seq 500000 >&2; echo last words >&2; exit 1"
     outcome = await send_one(command("sh", "-c", script), delivery(payload=LARGE))
     assert outcome.error.startswith("exit 1: …")
-    assert outcome.error.endswith("500000 last words")
+    assert "500000 last words; stdout: " in outcome.error
     assert len(outcome.error) <= 500
 
 
@@ -137,3 +137,31 @@ async def test_concurrent_sends_leave_no_descriptor_open(command):
 
 async def test_these_tests_run_on_the_daemons_event_loop():
     assert isinstance(asyncio.get_running_loop(), uvloop.Loop)
+
+
+@pytest.mark.parametrize(
+    ("script", "error"),
+    [
+        ("echo only out", "exit 1: only out"),
+        ("echo out; echo err >&2", "exit 1: err; stdout: out"),
+        ("echo $KEY", "exit 1: ***"),
+    ],
+)
+async def test_a_failure_quotes_standard_output_too(command, script, error):
+    sink = command("sh", "-c", f"{script}; exit 1", env={"KEY": "a-long-secret"})
+    assert (await send_one(sink)).error == error
+
+
+async def test_long_outputs_share_the_error_and_keep_their_ends(command):
+    outcome = await send_one(command("sh", "-c", "seq 500000; seq 700000 >&2; exit 1"))
+    stderr, stdout = outcome.error.split("; stdout: ")
+    assert (stderr[-13:], stdout[-13:]) == ("699999 700000", "499999 500000")
+    assert len(outcome.error) < 430
+
+
+async def test_a_job_left_behind_may_go_on_writing_to_standard_output(command, tmp_path):
+    os.mkfifo(tmp_path / "go")
+    sink = command("sh", "-c", "(read line < go; seq 100000 && touch finished) &")
+    assert await send_one(sink) == DELIVERED
+    await anyio.to_thread.run_sync((tmp_path / "go").write_text, "now\n")
+    await until((tmp_path / "finished").exists)
