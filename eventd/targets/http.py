@@ -78,7 +78,7 @@ class HttpSink(Sink):
             answer = await self._client.request(target.method, self._url, headers, body)
         except NETWORK_ERRORS as error:
             return [judge_error(error, target.timeout_ms)] * len(deliveries)
-        return [judge_answer(answer, self._redactor)] * len(deliveries)
+        return [judge_answer(answer, self._redactor, as_aws=False)] * len(deliveries)
 
     async def close(self) -> None:
         await self._client.close()

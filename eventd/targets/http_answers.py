@@ -17,7 +17,8 @@ from eventd.targets.failures import Redactor, failure, is_shortage, os_reason, p
 
 MAX_RETRY_AFTER_MS = 24 * 3_600_000
 MAX_QUOTED_BYTES = 4096
-_RETRIED = {401, 407, 409, 429}
+_RETRIED = {401, 407, 409, 429}  # As EventBridge does, besides 5xx.
+_MAY_BE_REPEATED = {408, 421, 425}  # As HTTP itself allows, like 413 with a Retry-After.
 _CODES = {
     401: "NO_PERMISSIONS",
     403: "NO_PERMISSIONS",
@@ -55,7 +56,7 @@ def retry_after_ms(value: str, now_s: float) -> int | None:
     return round(min(max(wait_s * 1000, 0), MAX_RETRY_AFTER_MS))
 
 
-def judge_answer(answer: Answer, redactor: Redactor) -> Outcome:
+def judge_answer(answer: Answer, redactor: Redactor, *, as_aws: bool = True) -> Outcome:
     status = answer.status
     if 200 <= status < 300:
         return DELIVERED
@@ -67,7 +68,8 @@ def judge_answer(answer: Answer, redactor: Redactor) -> Outcome:
     text = text.strip() or redactor.hide(answer.reason)
     error = f"{status}: {text}" if text else str(status)
     code = _CODES.get(status, "INVALID_PARAMETER" if 400 <= status < 500 else "UNKNOWN")
-    if status < 500 and status not in _RETRIED:
+    may_be_repeated = status in _MAY_BE_REPEATED or (status == 413 and answer.retry_after)
+    if status < 500 and status not in _RETRIED and (as_aws or not may_be_repeated):
         return failure(Verdict.REFUSED, error, code)
     wait_ms = retry_after_ms(answer.retry_after, time.time()) if answer.retry_after else 0
     if wait_ms is None:

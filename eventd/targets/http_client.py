@@ -20,6 +20,8 @@ from eventd.targets.http_connections import Dialling, Resolver, Response, dialli
 from eventd.targets.workers import Workers
 
 MAX_ANSWER_BYTES = 64 * 1024
+MAX_HEADER_BYTES = 32 * 1024  # Of an answer. Past either limit, even a 200 is a failure.
+MAX_HEADERS = 512
 PIECE_BYTES = 256 * 1024
 NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, MemoryError)
 _SUCCESS = Answer(200)
@@ -102,6 +104,9 @@ class HttpClient:
                 cookie_jar=aiohttp.DummyCookieJar(),
                 auto_decompress=False,
                 read_bufsize=MAX_ANSWER_BYTES,
+                max_line_size=MAX_HEADER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
+                max_headers=MAX_HEADERS,
             )
             # Otherwise a PUT, GET or DELETE that is cut off goes out twice in one attempt.
             self._session._retry_connection = False
@@ -151,4 +156,7 @@ def _trusting(ca_file: Path) -> ssl.SSLContext:
 
 @lru_cache(maxsize=64)
 def _shared_context(ca_file: Path, _modified_ns: int) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=ca_file)
+    context = ssl.create_default_context(cafile=ca_file)
+    # Python 3.13 changed the defaults, and refuses a CA made by a plain `openssl req -x509`.
+    context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote_plus, urlencode
 
 import msgspec
 import orjson
@@ -19,10 +19,12 @@ from eventd.config.targets import DestinationTarget
 from eventd.core.model import Outcome, Verdict
 from eventd.targets.destination_requests import ConnectionParameters, Endpoint, add_headers
 from eventd.targets.failures import Redactor, failure
-from eventd.targets.http_answers import judge_answer, judge_error
+from eventd.targets.http_answers import Answer, judge_answer, judge_error
 from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
+from eventd.targets.http_requests import basic_credentials
 
-RENEW_WITHIN_S = 60
+RENEW_WITHIN_S = 60  # Or half the lifetime, if that is less.
+_REFUSED = (400, 401, 403)
 KEPT_TOKENS = 4096  # Past this, the target that has been idle longest fetches a new one.
 
 
@@ -35,6 +37,7 @@ class _Grant(msgspec.Struct):
 class Token:
     text: str = ""
     renew_at_s: float = -math.inf
+    way: int = 0  # Which way of giving the credentials last worked.
 
 
 def kept_token(name: str, target: DestinationTarget) -> Token:
@@ -64,17 +67,24 @@ class TokenSource:
         endpoint = Endpoint(parameters.get("AuthorizationEndpoint", ""))
         self._method = parameters.get("HttpMethod", "POST")
         self._url = endpoint.url(query.values)
-        self._headers = CIMultiDict({"Content-Type": "application/x-www-form-urlencoded"})
-        self._headers["Accept"] = "application/json"
-        add_headers(self._headers, headers.values)
+        given = CIMultiDict({"Content-Type": "application/x-www-form-urlencoded"})
+        given["Accept"] = "application/json"
+        add_headers(given, headers.values)
         form = {} if "grant_type" in query.values else {"grant_type": "client_credentials"}
-        form["client_id"] = credentials.get("ClientID", "")
-        form["client_secret"] = secret = credentials.get("ClientSecret", "")
-        if "json" in self._headers["Content-Type"]:
-            self._body = orjson.dumps(form | body.values)
-        else:
-            self._body = urlencode(form | body.values).encode()
-        self.secrets = [secret, *endpoint.secrets, *headers.secrets, *query.secrets, *body.secrets]
+        client_id, secret = credentials.get("ClientID", ""), credentials.get("ClientSecret", "")
+        basic = basic_credentials(quote_plus(client_id), quote_plus(secret))
+        in_header = given.copy()
+        in_header.setdefault("Authorization", basic)
+        in_body = {"client_id": client_id, "client_secret": secret}
+        # A server need take only one of these, and a request may not use both.
+        self._ways = [
+            (given, _encode(form | in_body | body.values, given)),
+            (in_header, _encode(form | body.values, given)),
+        ]
+        if given.get("Authorization", "").lower().startswith("basic "):
+            self._ways.reverse()
+        self.secrets = [secret, basic, *endpoint.secrets, *headers.secrets]
+        self.secrets += [*query.secrets, *body.secrets]
         self._fetching = asyncio.Lock()
         self._fetches = 0
         self._latest: str | Outcome = ""
@@ -99,9 +109,7 @@ class TokenSource:
     async def _fetch(self) -> str | Outcome:
         asked_s = time.monotonic()
         try:
-            answer = await self._client.request(
-                self._method, self._url, self._headers, self._body, need_body=True
-            )
+            answer = await self._ask_either_way()
         except NETWORK_ERRORS as error:
             failed = judge_error(error, self._timeout_ms)
             return _no_token(failed.error, failed.code, failed.verdict)
@@ -118,8 +126,27 @@ class TokenSource:
             return _no_token("the answer holds no usable access_token", "NO_PERMISSIONS")
         lifetime_s = math.inf if grant.expires_in is None else grant.expires_in
         self._kept.text = grant.access_token
-        self._kept.renew_at_s = asked_s + lifetime_s - RENEW_WITHIN_S
+        self._kept.renew_at_s = asked_s + lifetime_s - min(RENEW_WITHIN_S, lifetime_s / 2)
         return grant.access_token
+
+    async def _ask_either_way(self) -> Answer:
+        """If both are refused, the first refusal is the answer."""
+        kept = self._kept
+        answer = await self._ask(kept.way)
+        if answer.status not in _REFUSED:
+            return answer
+        other = await self._ask(1 - kept.way)
+        if 200 <= other.status < 300:
+            kept.way = 1 - kept.way
+        return answer if other.status in _REFUSED else other
+
+    async def _ask(self, way: int) -> Answer:
+        headers, body = self._ways[way]
+        return await self._client.request(self._method, self._url, headers, body, need_body=True)
+
+
+def _encode(form: Mapping[str, Any], headers: CIMultiDict[str]) -> bytes:
+    return orjson.dumps(form) if "json" in headers["Content-Type"] else urlencode(form).encode()
 
 
 def _no_token(

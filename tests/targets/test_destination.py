@@ -178,7 +178,9 @@ async def test_concurrent_sends_share_one_token(serve, destination):
 
 
 async def test_a_token_is_renewed_near_its_end_and_after_401_or_407_only(serve, destination):
-    issuer = await serve(grant("brief", expires_in=59), grant("a"), grant("b"), grant("c"))
+    issuer = await serve(
+        grant("brief", expires_in=0), grant("a", expires_in=60), grant("b"), grant("c")
+    )
     server = await serve(*map(answer, (200, 403, 401, 407, 200)))
     sink = destination(server.url, oauth(issuer.url))
     for _ in range(6):
@@ -189,7 +191,7 @@ async def test_a_token_is_renewed_near_its_end_and_after_401_or_407_only(serve, 
 @pytest.mark.parametrize(
     ("respond", "error"),
     [
-        (answer(400, b"invalid_client"), "400: invalid_client"),
+        (answer(404, b"not here"), "404: not here"),
         (answer(200, b"<html>"), "the answer holds no usable access_token"),
         (grant("a\r\nb"), "the answer holds no usable access_token"),
         (support.flood(200), "the answer holds no usable access_token"),
@@ -202,6 +204,42 @@ async def test_a_failed_fetch_is_shared_and_retried(serve, destination, respond,
     outcomes = await asyncio.gather(*(send_one(sink) for _ in range(4)))
     assert {(o.verdict, o.error) for o in outcomes} == {(Verdict.RETRY, f"no OAuth token: {error}")}
     assert await send_one(sink) == DELIVERED
+
+
+async def basic_only(request, writer):
+    is_good = request.headers.get("Authorization") == "Basic YXBwOmNsaWVudCtzZWNyZXQlMjY="
+    is_good = is_good and b"client_secret" not in request.body
+    writer.write(grant("a", expires_in=0) if is_good else answer(401, b"invalid_client"))
+
+
+async def test_a_token_server_that_takes_only_basic_is_asked_that_way_from_then_on(
+    serve, destination
+):
+    issuer, server = await serve(basic_only), await serve()
+    sink = destination(server.url, oauth(issuer.url))
+    assert [await send_one(sink) for _ in range(3)] == [DELIVERED] * 3
+    assert ["Authorization" in r.headers for r in issuer.requests] == [False, True, True, True]
+
+
+async def test_a_basic_header_of_ones_own_keeps_the_secret_out_of_the_body(serve, destination):
+    issuer, server = await serve(grant("a")), await serve()
+    auth = oauth(issuer.url, HeaderParameters=listed({"Authorization": "Basic bWU6cHc="}))
+    assert await send_one(destination(server.url, auth)) == DELIVERED
+    (request,) = issuer.requests
+    assert request.headers["Authorization"] == "Basic bWU6cHc="
+    assert request.body == b"grant_type=client_credentials"
+
+
+async def test_credentials_refused_both_ways_give_the_first_refusal(serve, destination):
+    issuer = await serve(answer(400, b"invalid_scope"), answer(401, b"no"))
+    outcome = await send_one(destination((await serve()).url, oauth(issuer.url)))
+    assert (outcome.verdict, outcome.error) == (Verdict.RETRY, "no OAuth token: 400: invalid_scope")
+
+
+@pytest.mark.parametrize("status", [408, 421, 425])
+async def test_a_destination_retries_only_what_aws_does(serve, destination, status):
+    server = await serve(answer(status))
+    assert (await send_one(destination(server.url, BASIC))).verdict is Verdict.REFUSED
 
 
 async def test_echoed_credentials_are_hidden(serve, destination):

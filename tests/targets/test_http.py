@@ -4,10 +4,15 @@ import gzip
 import json
 import ssl
 import tracemalloc
+from datetime import UTC, datetime, timedelta
 from urllib.parse import unquote
 
 import pytest
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from eventd.config.targets import HttpTarget
@@ -18,6 +23,8 @@ from tests.targets import support
 from tests.targets.support import answer, delivery, send_one
 
 KEYS = ["whsec_" + base64.b64encode(bytes([n]) * 32).decode() for n in range(3)]
+
+DAY = timedelta(days=1)
 
 
 @pytest.fixture
@@ -42,14 +49,64 @@ async def test_events_share_one_connection_and_arrive_as_they_are(serve, http):
     ("statuses", "verdict"),
     [
         ((200, 201, 202, 299), Verdict.DELIVERED),
-        ((401, 407, 409, 429, 500, 503, 599), Verdict.RETRY),
-        ((101, 301, 307, 400, 403, 404, 408, 410, 413, 422), Verdict.REFUSED),
+        ((401, 407, 408, 409, 421, 425, 429, 500, 503, 599), Verdict.RETRY),
+        ((101, 301, 307, 400, 403, 404, 410, 413, 422), Verdict.REFUSED),
     ],
 )
-async def test_statuses_are_classified_as_on_aws(serve, http, statuses, verdict):
+async def test_statuses_are_classified(serve, http, statuses, verdict):
     for status in statuses:
         server = await serve(answer(status))
         assert (await send_one(http(server.url))).verdict is verdict, status
+
+
+async def test_a_413_is_retried_only_when_it_says_when(serve, http):
+    server = await serve(answer(413, b"later", {"Retry-After": 5}))
+    assert await send_one(http(server.url)) == Outcome(
+        Verdict.RETRY, "413: later", "INVALID_PARAMETER", 5000
+    )
+
+
+@pytest.mark.parametrize(
+    ("headers", "verdict"),
+    [
+        ({"Set-Cookie": "x" * 30_000}, Verdict.DELIVERED),
+        ({f"X-{n}": n for n in range(500)}, Verdict.DELIVERED),
+        ({"Set-Cookie": "x" * 40_000}, Verdict.RETRY),
+        ({f"X-{n}": n for n in range(600)}, Verdict.RETRY),
+    ],
+    ids=["long", "many", "too long", "too many"],
+)
+async def test_an_answers_headers_may_be_large_up_to_a_limit(serve, http, headers, verdict):
+    server = await serve(answer(200, b"", headers))
+    assert (await send_one(http(server.url))).verdict is verdict
+
+
+async def test_a_plain_authority_is_trusted_even_where_python_is_strict(
+    serve, http, tmp_path, monkeypatch
+):
+    def strict_by_default(**options):
+        context = usual(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=plain")
+    certificate = (  # With no key usage, as `openssl req -x509` makes one.
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - DAY, now + DAY)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    authority = trustme.CA.from_pem(
+        certificate.public_bytes(Encoding.PEM),
+        key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
+    )
+    authority.cert_pem.write_to_path(ca_file := str(tmp_path / "ca.pem"))
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    server, usual = await serve(tls=tls), ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", strict_by_default)
+    assert await send_one(http(server.url, ca_file=ca_file)) == DELIVERED
 
 
 async def test_an_error_gives_the_status_then_the_body_on_one_line(serve, http):
