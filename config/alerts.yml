@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: "{{ $labels.target }} is down; `eventd status` gives the cause"
 
+      - alert: EventdTargetFailing
+        expr: eventd_target_failing == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.target }} is failing; `eventd status` gives the cause"
+
       - alert: EventdBacklogOld
         expr: eventd_oldest_age_seconds > 3600 unless eventd_target_paused == 1
         for: 5m

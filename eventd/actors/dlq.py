@@ -4,6 +4,7 @@ A letter whose route names a dead-letter queue is offered to it by that queue's 
 """
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Awaitable
 
 from eventd.actors.context import Context
@@ -11,11 +12,14 @@ from eventd.actors.messages import AddDead, Purge, Redrive, ToDlq
 from eventd.core.envelope import is_own_event
 from eventd.core.errors import WriteRefused
 
+QUIET_MS = 10 * 60_000  # A letter after this long without one is news again.
+
 
 class DlqActor:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._unannounced: set[str] = set()  # Targets whose first letters are yet to be announced.
+        self._latest_ms: OrderedDict[str, int] = OrderedDict()  # Of targets that are not quiet.
 
     async def run(self) -> None:
         while True:
@@ -52,7 +56,7 @@ class DlqActor:
                 lines.line(
                     id=d.id, rule=d.route.rule, target=target, attempts=attempts, reason=reason
                 )
-        if not letters_before:
+        if self._note_letter(target) or not letters_before:
             self._unannounced.add(target)
         if target in self._unannounced:
             for d, _, _, reason, _ in added.failures:
@@ -60,3 +64,12 @@ class DlqActor:
                     self._unannounced.remove(target)
                     self._context.announce("Dead Letters", target=target, id=d.id, reason=reason)
                     break
+
+    def _note_letter(self, target: str) -> bool:
+        """Says whether it ends a quiet spell."""
+        latest_ms, now_ms = self._latest_ms, self._context.clock.now_ms()
+        while latest_ms and next(iter(latest_ms.values())) <= now_ms - QUIET_MS:
+            latest_ms.popitem(last=False)
+        was_quiet = latest_ms.pop(target, None) is None
+        latest_ms[target] = now_ms
+        return was_quiet

@@ -137,7 +137,11 @@ def _target_trouble(facts: dict[str, Any], now: Status) -> list[str]:
     elif facts["state"] == "paused":
         words.append(f"paused since {_clock_time(facts['paused_since'], now)}")
     elif facts["state"] != "ok":
-        words.append(f"{error} since {_clock_time(facts['failing_since'], now)}")
+        began = _clock_time(facts["failing_since"], now)
+        since = _clock_time(facts.get("last_error_since") or facts["failing_since"], now)
+        words.append(f"{error} since {since}")
+        if since != began:
+            words.append(f"failing since {began}")
     elif facts["catch_up_rate"] and facts["backlog"]:
         words.append(f"catching up at {facts['catch_up_rate']:g} a second")
     if words:

@@ -22,6 +22,9 @@ are about*.
               fails                                                128 failures for events' faults
     sifting   an old event passes, or none is left       up
 
+Final answers, such as 404, hold nothing back. But five in a row make the target *failing* until the
+next success, which is announced at most once in half an hour.
+
 Say 100 bad events come, and then a good one. The fifth takes the target down. A second later a
 probe carries the newest, which passes, so the target is up. The other 95 are sifted: each fails
 once, uncounted. From then on the 100 are retried with backoff, and new events go straight out.
@@ -38,6 +41,8 @@ from eventd.core.retry import DEFAULT_MAX_RETRIES, Pauses, backoff_ms, expires_m
 from eventd.core.units import format_duration
 
 FAILURES_TO_OPEN = 5
+REFUSALS_TO_FAIL = 5
+FAILING_ALERT_PAUSE_MS = 30 * 60_000  # A target that refuses half its events would page all day.
 MAX_PATIENCE = 20  # With a tenth of events bad, twenty in a row never happens by chance.
 SIFTING_PATIENCE = 128  # The most that one stray success lets through to a target that is down.
 PATIENCE_LASTS_MS = 30 * 60_000  # Longer than the default wait between a bad event's retries.
@@ -84,16 +89,20 @@ class _Backlog(Enum):
 
 class TargetState(Struct, frozen=True, kw_only=True):
     last_error: str | None = None
+    error_since_ms: int | None = None  # Every failure since then has had that very error.
     failing_since_ms: int | None = None
     is_down: bool = False
     is_announced: bool = False
     has_succeeded: bool = False
     window: int = _FULL_WINDOW  # Attempts at once. After an outage it starts again from one.
     patience_ends_ms: int = 0  # Until then, bad events are known to be about.
+    next_failing_alert_ms: int = 0
     backlog: _Backlog = _Backlog.TRUSTED
     probe: Probe | None = None  # The one under way.
 
     # A success resets the rest.
+    refusals: int = 0  # Final answers, counted up to REFUSALS_TO_FAIL.
+    is_failing_announced: bool = False
     failures: int = 0
     counted: int = 0
     counted_events: int = 0  # The same without retries.
@@ -135,10 +144,11 @@ class Failed(Struct, frozen=True, kw_only=True):
 
 
 class Inconclusive(Struct, frozen=True):
-    """A final answer, or an attempt that was never made: neither says how the target is."""
+    """A final answer, or an attempt never made: neither says whether the target is down."""
 
     error: str | None = None
     was_probe: bool = False
+    is_own_event: bool = False
 
 
 class Arrived(Struct, frozen=True):
@@ -154,7 +164,7 @@ class NothingToProbe(Struct, frozen=True):
 
 
 class TryNow(Struct, frozen=True):
-    """The target was resumed or edited."""
+    """The target was resumed or edited, or its letters were redriven."""
 
 
 Input = Succeeded | Failed | Inconclusive | Arrived | ProbeStarted | NothingToProbe | TryNow
@@ -168,6 +178,14 @@ class AnnounceDown(Struct, frozen=True):
     pass
 
 
+class BeganFailing(Struct, frozen=True):
+    pass
+
+
+class AnnounceFailing(Struct, frozen=True):
+    pass
+
+
 class Recovered(Struct, frozen=True):
     down_ms: int
     announce: bool
@@ -177,7 +195,7 @@ class MakeRetriesDue(Struct, frozen=True):
     pass
 
 
-Action = WentDown | AnnounceDown | Recovered | MakeRetriesDue
+Action = WentDown | AnnounceDown | BeganFailing | AnnounceFailing | Recovered | MakeRetriesDue
 _Step = tuple[TargetState, list[Action]]
 
 
@@ -198,12 +216,12 @@ def step(state: TargetState, message: Input, policy: Policy, now_ms: int, jitter
         case Failed():
             return _after_failure(state, message, policy, now_ms, jitter)
         case Inconclusive(error, was_probe):
-            if error:
-                state = replace(state, last_error=error)
             if was_probe:  # No timer has moved, so the next goes at once.
                 arrivals = state.has_arrivals or state.probe is not Probe.OLDEST
                 state = replace(state, probe=None, has_arrivals=arrivals)
             state = _with_timer_running(state, policy, now_ms)
+            if error:
+                return _after_refusal(_with_error(state, error, now_ms), message, now_ms)
         case Arrived() if not state.has_arrivals:
             state = replace(state, has_arrivals=True)
         case ProbeStarted(probe):
@@ -292,9 +310,9 @@ def _after_success(state: TargetState, success: Succeeded, policy: Policy, now_m
     if state is HEALTHY:
         return state, []
     actions: list[Action] = []
-    if state.is_down:
+    if state.is_down or state.is_failing_announced:
         down_ms = max(0, now_ms - (state.failing_since_ms or 0))
-        actions.append(Recovered(down_ms, state.is_announced))
+        actions.append(Recovered(down_ms, state.is_announced or state.is_failing_announced))
     if state.needs_probes and policy.holds_when_down:
         actions.append(MakeRetriesDue())
     window = 1 if state.is_down and policy.holds_when_down else state.window + 1
@@ -304,10 +322,12 @@ def _after_success(state: TargetState, success: Succeeded, policy: Policy, now_m
             backlog = _Backlog.UNPROVEN
     elif not success.was_retry:
         backlog = _Backlog.TRUSTED
+    alert_ms = state.next_failing_alert_ms
     following = TargetState(
         has_succeeded=True,
         window=_FULL_WINDOW if window >= policy.concurrency else window,
         patience_ends_ms=state.patience_ends_ms if now_ms < state.patience_ends_ms else 0,
+        next_failing_alert_ms=alert_ms if now_ms < alert_ms else 0,
         backlog=backlog,
         probe=None if success.was_probe else state.probe,
     )
@@ -320,8 +340,7 @@ def _after_failure(
     probe = state.probe if failed.was_probe else None
     pace_ms = min(policy.backoff_first_ms, LONGEST_RETRY_PACE_MS)
     state = replace(
-        state,
-        last_error=failed.error,
+        _with_error(state, failed.error, now_ms),
         failing_since_ms=now_ms if state.failing_since_ms is None else state.failing_since_ms,
         failures=state.failures + 1,
         next_retry_ms=now_ms + pace_ms if failed.was_retry else state.next_retry_ms,
@@ -348,6 +367,27 @@ def _after_failure(
     if state.is_down and not state.is_announced and not failed.is_own_event:
         return replace(state, is_announced=True), [*actions, AnnounceDown()]
     return state, actions
+
+
+def _after_refusal(state: TargetState, refusal: Inconclusive, now_ms: int) -> _Step:
+    if state.refusals < REFUSALS_TO_FAIL - 1:
+        return replace(state, refusals=state.refusals + 1), []
+    actions: list[Action] = []
+    if state.refusals < REFUSALS_TO_FAIL:
+        actions.append(BeganFailing())
+        since_ms = state.failing_since_ms or state.error_since_ms
+        state = replace(state, refusals=REFUSALS_TO_FAIL, failing_since_ms=since_ms)
+    if state.is_failing_announced or refusal.is_own_event or now_ms < state.next_failing_alert_ms:
+        return state, actions
+    alert_ms = now_ms + FAILING_ALERT_PAUSE_MS
+    state = replace(state, is_failing_announced=True, next_failing_alert_ms=alert_ms)
+    return state, [*actions, AnnounceFailing()]
+
+
+def _with_error(state: TargetState, error: str, now_ms: int) -> TargetState:
+    if error == state.last_error and state.error_since_ms is not None:
+        return state
+    return replace(state, last_error=error, error_since_ms=now_ms)
 
 
 def _is_outage(state: TargetState, probe: Probe | None, policy: Policy, now_ms: int) -> bool:

@@ -32,6 +32,7 @@ class LiveTarget(NamedTuple):
     """What a running delivery actor knows of its target that the store does not."""
 
     last_error: str | None
+    error_since_ms: int | None
     failing_since_ms: int | None
     is_down: bool
     in_flight: int
@@ -55,6 +56,7 @@ class Stats:
         self.postponed_lines = Folder("attempt postponed", logging.WARNING)
         self.dropped_lines = Folder("dropped", logging.WARNING)
         self.skipped_lines = Folder("schedule skipped", logging.WARNING)
+        self.failing_lines = Folder("target failing", logging.ERROR)
         self.dead_lines = Folder("dead-lettered", logging.ERROR)
 
     def count_refusal(self, error: str, message: str) -> None:

@@ -96,11 +96,11 @@ class StatusService:
         """A running actor knows more of the target's failures than it has stored."""
         counts, record, live = status.counts, status.record, self._context.stats.targets.get(name)
         settings, now_ms = self._context.catalog.settings_for(name), self._context.clock.now_ms()
-        last_error = (live or record).last_error
+        last_error, error_ms = (live or record).last_error, (live or record).error_since_ms
         failing_ms = live.failing_since_ms if live else record.failing_since_ms
         is_down = live.is_down if live else record.down_since_ms is not None
         if isinstance(settings, MissingTarget):
-            word, last_error = "missing", settings.reason
+            word, last_error, error_ms = "missing", settings.reason, None
         elif record.paused_ms is not None:
             word = "paused"
         else:
@@ -113,6 +113,7 @@ class StatusService:
             "backlog": counts.backlog,
             "dead": counts.dead,
             "last_error": last_error,
+            "last_error_since": time_or_none(error_ms),
             "retried": counts.retried,
             "dead_lettered": counts.dead_lettered,
             "dropped": counts.dropped,

@@ -32,6 +32,9 @@ class TargetRecord(Struct, frozen=True, omit_defaults=True):
     down_since_ms: int | None = None
     failing_since_ms: int | None = None
     last_error: str | None = None
+    error_since_ms: int | None = None
+    refusals: int = 0
+    is_failing_announced: bool = False
     order_path: str | None = None  # What the rows' order keys were made from.
 
 
@@ -127,6 +130,9 @@ class Health(NamedTuple):
     down_since_ms: int | None = None
     failing_since_ms: int | None = None
     last_error: str | None = None
+    error_since_ms: int | None = None
+    refusals: int = 0
+    is_failing_announced: bool = False
 
 
 class Results(Struct, kw_only=True):

@@ -4,7 +4,9 @@ from msgspec.structs import replace
 from eventd.core.delivery import (
     HEALTHY,
     AnnounceDown,
+    AnnounceFailing,
     Arrived,
+    BeganFailing,
     Failed,
     Inconclusive,
     MakeRetriesDue,
@@ -315,3 +317,33 @@ def test_an_expired_delivery_says_why_it_waited(waiting, messages, reason):
     assert expire(waiting, after(messages)[0], POLICY) == Failure(
         waiting, waiting.attempts, "TIMEOUT", reason, "MaximumEventAgeInSeconds"
     )
+
+
+REFUSALS = [Inconclusive("404")] * 5
+OWN_REFUSALS = [Inconclusive("404", is_own_event=True)] * 5
+
+
+@pytest.mark.parametrize(
+    ("messages", "expected"),
+    [
+        (REFUSALS[:4], []),
+        ([*REFUSALS[:4], Succeeded(), *REFUSALS[:4]], []),
+        ([*REFUSALS[:4], Inconclusive()], []),
+        (REFUSALS * 9, [BeganFailing(), AnnounceFailing()]),
+        (OWN_REFUSALS * 2, [BeganFailing()]),
+        ([*OWN_REFUSALS, REFUSALS[0]], [BeganFailing(), AnnounceFailing()]),
+        ([*REFUSALS, Succeeded()], [BeganFailing(), AnnounceFailing(), Recovered(0, True)]),
+    ],
+)
+def test_final_answers_in_a_row_are_announced_once(messages, expected):
+    state, actions = after(messages)
+    assert actions == expected
+    assert permit(state, POLICY, 0) == Permit(16, 8)
+
+
+def test_a_target_that_flaps_between_refusing_and_taking_is_announced_twice_an_hour():
+    state, announced_min = HEALTHY, []
+    for minute in range(61):
+        state, actions = after([*REFUSALS, Succeeded()], state, now_ms=minute * 60_000)
+        announced_min += [minute] * actions.count(AnnounceFailing())
+    assert announced_min == [0, 30, 60]

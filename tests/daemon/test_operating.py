@@ -217,6 +217,7 @@ def test_metrics_count_what_happened_and_their_port_serves_nothing_else(start_ma
         ("dead_total", "hook"): 1,
         ("retried_total", "hook"): 1,
         ("backlog", "hook"): 1,
+        ("refused_total", "InvalidArgument"): 0,
         ("ack_latency_seconds_count",): 5,
         ("delivery_latency_seconds_count",): 1,
     }.items() <= values.items()
@@ -236,7 +237,7 @@ def paging(pager):
     )
 
 
-def test_eventd_announces_an_outage_its_first_dead_letter_and_the_recovery(start_manual, webhook):
+def test_eventd_announces_an_outage_its_dead_letters_and_the_recovery(start_manual, webhook):
     webhook.answer = 503
     daemon = start_manual(routed_to(hook=webhook.target(max_age="10m")) + paging(FILE))
     for _ in range(2):
@@ -248,6 +249,7 @@ def test_eventd_announces_an_outage_its_first_dead_letter_and_the_recovery(start
     assert [(x["detail-type"], x["detail"]["target"]) for x in daemon.written()] == [
         ("Target Down", "hook"),
         ("Dead Letters", "hook"),
+        ("Dead Letters", "hook"),  # Eleven minutes later.
         ("Target Recovered", "hook"),
     ]
     assert daemon.status()["accepted"] == 21

@@ -91,6 +91,7 @@ class DeliveryActor:
         )
         self._catch_up_rate: float | None = None
         self._follow_catch_up_rate(lease.record.catch_up_rate)
+        self._has_redriven = False  # A probe cannot see redriven rows until they have keys.
         self._stop: messages.Stop | None = None
         self._worked_s = monotonic()
         self._retirement: asyncio.TimerHandle | None = None
@@ -117,6 +118,7 @@ class DeliveryActor:
             if refusal is not None:
                 raise refusal
             # The next actor starts from the disk, so that must show all that this one did.
+            self._health.save()
             while not self._results.is_empty or self._inbox.has_calls:
                 self._results.write(is_urgent=True)
                 await self._receive(busy=True)
@@ -167,6 +169,7 @@ class DeliveryActor:
                     self._after_settling(message, now_ms)
                 case messages.RowsAdded(were_redriven):
                     self._chores.note_rows(were_redriven=were_redriven)
+                    self._has_redriven |= were_redriven
                 case messages.LettersWaiting(queue_arn):
                     self._work.queue_arns[queue_arn] = None
                 case messages.RecordChanged(try_now):
@@ -199,6 +202,9 @@ class DeliveryActor:
             self._health.step(_ARRIVED, now_ms)
         if settled.deliveries and self._health.state.needs_probes:
             self._health.step(policy.Inconclusive(), now_ms)
+        if settled.were_keyed and self._has_redriven:
+            self._has_redriven = False
+            self._health.step(policy.TryNow(), now_ms)
 
     async def _read_record(self, try_now: bool, now_ms: int) -> None:
         if status := (await self._context.store.targets([self._name])).get(self._name):
@@ -265,6 +271,7 @@ class DeliveryActor:
         state = self._health.state
         self._context.stats.targets[self._name] = LiveTarget(
             state.last_error,
+            state.error_since_ms,
             state.failing_since_ms,
             state.is_down,
             attempts.in_flight,

@@ -216,7 +216,7 @@ class Dispatcher:
             elif isinstance(report, policy.Failed):
                 continue
             elif outcome.verdict is Verdict.REFUSED:
-                report = policy.Inconclusive(outcome.error, attempt.is_probe)
+                report = policy.Inconclusive(outcome.error, attempt.is_probe, is_own_event(d.event))
             else:
                 report = policy.Failed(
                     position=d.position,

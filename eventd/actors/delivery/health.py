@@ -30,7 +30,11 @@ class TargetHealth:
         )
         self.follow(record)
         self.state = TargetState(
-            last_error=record.last_error, failing_since_ms=record.failing_since_ms
+            last_error=record.last_error,
+            error_since_ms=record.error_since_ms,
+            failing_since_ms=record.failing_since_ms,
+            refusals=record.refusals,
+            is_failing_announced=record.is_failing_announced,
         )
         if record.down_since_ms is not None:  # As far as we know. The oldest is sent at once.
             self.state = replace(
@@ -44,7 +48,7 @@ class TargetHealth:
         self._context = context
         self._target = lease.target
         self._results = results
-        self._saved = Health(record.down_since_ms, record.failing_since_ms, record.last_error)
+        self._saved = Health(*(getattr(record, field) for field in Health._fields))
 
     def follow(self, record: TargetRecord) -> None:
         is_paused = record.paused_ms is not None
@@ -60,8 +64,14 @@ class TargetHealth:
 
     def save(self) -> None:
         state = self.state
-        down_since_ms = state.failing_since_ms if state.is_down else None
-        health = Health(down_since_ms, state.failing_since_ms, state.last_error)
+        health = Health(
+            state.failing_since_ms if state.is_down else None,
+            state.failing_since_ms,
+            state.last_error,
+            state.error_since_ms,
+            state.refusals,
+            state.is_failing_announced,
+        )
         if health != self._saved:
             self._saved = health
             self._results.health(health)
@@ -76,10 +86,16 @@ class TargetHealth:
             match action:
                 case delivery.WentDown():
                     log.error("target down", target=target, error=state.last_error, waiting=waiting)
-                case delivery.AnnounceDown():
-                    since = format_time(state.failing_since_ms or 0)
+                case delivery.BeganFailing():
+                    if (lines := context.stats.failing_lines).has_room(1, target):
+                        lines.line(target=target, error=state.last_error)
+                case delivery.AnnounceDown() | delivery.AnnounceFailing():
+                    is_down = isinstance(action, delivery.AnnounceDown)
                     context.announce(
-                        "Target Down", target=target, error=state.last_error, since=since
+                        "Target Down" if is_down else "Target Failing",
+                        target=target,
+                        error=state.last_error,
+                        since=format_time(state.failing_since_ms or 0),
                     )
                 case delivery.Recovered(down_ms, announce):
                     facts = {"target": target, "down_for": format_duration(down_ms)}

@@ -16,7 +16,11 @@ from prometheus_client.registry import Collector
 from eventd.runtime.stats import Stats
 from eventd.service.services import Services
 
-_ERRORS = ("MalformedJson", "InvalidEvent", "EventTooLarge", "UnknownBus", "StorageFull")
+# Shown even at zero, since `increase` cannot see the step that brings a series into being.
+_ERRORS = (
+    *("MalformedJson", "InvalidEvent", "EventTooLarge", "UnknownBus", "StorageFull"),
+    *("InvalidArgument", "NotAuthorizedForSourceException"),
+)
 _TARGET_COUNTERS = {
     "delivered": ("delivered", "Deliveries that succeeded."),
     "retried": ("retried", "Attempts that failed and will be made again."),
@@ -55,7 +59,7 @@ class _StatusCollector(Collector):
         ):
             yield CounterMetricFamily(f"eventd_{name}", text, value)
         refused = CounterMetricFamily("eventd_refused", "Events refused.", labels=["error"])
-        for error in _ERRORS:
+        for error in dict.fromkeys([*_ERRORS, *stats.refused]):
             refused.add_metric([error], stats.refused[error])
         yield refused
         for name, text, value in (
@@ -76,7 +80,7 @@ class _StatusCollector(Collector):
                 for target, facts in targets:
                     metric.add_metric([target], facts[key] or 0)
                 yield metric
-        for state in ("down", "paused"):
+        for state in ("down", "failing", "paused"):
             gauge = GaugeMetricFamily(f"eventd_target_{state}", f"1 if {state}.", labels=["target"])
             for target, facts in targets:
                 gauge.add_metric([target], facts["state"] == state)

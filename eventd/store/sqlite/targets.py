@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from eventd.core.retry import with_pause
 from eventd.store.deliveries import (
     CaughtUp,
+    Health,
     Lease,
     LeaseLost,
     Pause,
@@ -124,8 +125,7 @@ class Targets:
             case Rekey(order_path):
                 return self._rekey(name, order_path)
             case Removed():
-                self.change(name, paused_ms=None, catch_up_rate=None, last_error=None)
-                self.change(name, down_since_ms=None, failing_since_ms=None)
+                self.change(name, paused_ms=None, catch_up_rate=None, **Health()._asdict())
                 self._forget_if_empty(name)
             case Unrouted():
                 self.once_leased.discard(name)
@@ -139,7 +139,7 @@ class Targets:
         if name in self.records:
             transaction.execute(
                 "INSERT INTO target (name, state) VALUES (?, ?) "
-                "ON CONFLICT DO UPDATE SET state = excluded.state",
+                "ON CONFLICT (name) DO UPDATE SET state = excluded.state",
                 (name, msgspec.json.encode(self.records[name])),
             )
 
