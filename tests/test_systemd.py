@@ -1,6 +1,7 @@
 """The files in config/ that other programs read, and systemd's protocols."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -134,3 +135,19 @@ def test_the_example_alerts_use_only_metrics_and_labels_that_are_served(start):
     for alert in alerts:
         labels = {served[name] for name in re.findall(r"\beventd_\w+", alert)}
         assert set(re.findall(r"\$labels\.(\w+)", alert)) <= labels | {"instance"}
+
+
+@pytest.mark.parametrize("is_journal", [True, False])
+def test_a_failed_start_reaches_stderr_unless_stdout_really_is_the_journal(tmp_path, is_journal):
+    (tmp_path / "eventd.db").write_text("not a database")
+    with (tmp_path / "out").open("w") as out:
+        named = os.fstat(out.fileno()) if is_journal else tmp_path.stat()
+        done = subprocess.run(
+            [*EVENTD, "run", "--data-dir", tmp_path, "--config", EXAMPLES / "eventd.toml"],
+            env=os.environ | {"JOURNAL_STREAM": f"{named.st_dev}:{named.st_ino}"},
+            stdout=out,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert "not an eventd database" in (tmp_path / "out").read_text()
+    assert ("not an eventd database" in done.stderr) != is_journal

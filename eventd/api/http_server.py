@@ -49,7 +49,7 @@ async def serve_http(
         ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if context else None,
     )
     try:
-        for bound in listener.sockets:
+        for bound in listener.sockets if hasattr(socket, "TCP_USER_TIMEOUT") else ():
             # Connections inherit it: the kernel drops a peer that stops reading its answers.
             timeout_ms = int(IDLE_TIMEOUT_S * 1000)
             bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)

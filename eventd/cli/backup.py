@@ -1,6 +1,5 @@
 """`eventd backup`."""
 
-import os
 import tempfile
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 from eventd.cli.options import Json, Socket, control
 from eventd.cli.output import Failure, report
 from eventd.config.paths import DATABASE_NAME
+from eventd.runtime import files
 
 app = typer.Typer()
 
@@ -39,16 +39,8 @@ def backup(
         copy.touch(mode=0o600)
         with copy.open("wb") as file:
             size_bytes = daemon.download("backup", file)
-        _sync(copy)
+        files.sync_path(copy)
         copy.rename(directory / DATABASE_NAME)
-    _sync(directory)
+    files.sync_path(directory)
     answer = {"directory": str(directory), "bytes": size_bytes}
     report(as_json, answer, f"Wrote {size_bytes:,} bytes to {directory}.")
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -28,7 +28,7 @@ from eventd.config.load import Config, load_config
 from eventd.config.values import ConfigError, parse_address
 from eventd.core.errors import ControlError, StorageFull, StoreError
 from eventd.daemon.engine import run_engine
-from eventd.daemon.systemd import Systemd
+from eventd.daemon.systemd import Systemd, is_stdout_the_journal
 from eventd.daemon.tuning import tune_process
 from eventd.runtime import log as logging
 from eventd.runtime.budgets import Descriptors
@@ -73,7 +73,7 @@ def run(options: Options) -> int:
             explained = isinstance(cause, _EXPLAINED)
             log.critical("stopped", error=str(cause), exc_info=None if explained else cause)
             writer.close()
-        if writer is None or not (os.isatty(1) or "JOURNAL_STREAM" in os.environ):
+        if writer is None or not (os.isatty(1) or is_stdout_the_journal()):
             print(f"eventd: {cause}", file=sys.stderr, flush=True)
         # Without the usual clean-up, which would have SQLite write to a file it cannot trust.
         os._exit(1)

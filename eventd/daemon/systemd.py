@@ -10,6 +10,15 @@ import anyio
 _FIRST_DESCRIPTOR = 3
 
 
+def is_stdout_the_journal() -> bool:
+    """The variable is inherited, so it may name a stream that has since been redirected."""
+    try:
+        stdout = os.fstat(1)
+    except OSError:
+        return False
+    return os.environ.get("JOURNAL_STREAM") == f"{stdout.st_dev}:{stdout.st_ino}"
+
+
 class Systemd:
     """Takes systemd's variables out of the environment. Without them it does nothing."""
 
@@ -17,8 +26,9 @@ class Systemd:
         address = os.environ.pop("NOTIFY_SOCKET", "")
         self._address = "\0" + address[1:] if address.startswith("@") else address
         # Made now, so that running out of descriptors later cannot silence the watchdog.
-        kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
-        self._socket = socket.socket(socket.AF_UNIX, kind) if address else None
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) if address else None
+        if self._socket is not None:
+            self._socket.setblocking(False)
         ours = str(os.getpid())
         interval_us = os.environ.pop("WATCHDOG_USEC", "")
         watched = os.environ.pop("WATCHDOG_PID", ours) == ours and interval_us.isdigit()

@@ -4,8 +4,10 @@ import ctypes
 import gc
 import resource
 import sys
+from contextlib import suppress
 
 MAX_DESCRIPTORS = 65_536
+_MAC_DESCRIPTORS = 10_240  # A Mac may refuse more, though it reports no hard limit.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From <malloc.h>.
 
 
@@ -24,4 +26,7 @@ def tune_process() -> None:
         mallopt(_M_MMAP_THRESHOLD, 8 * 1024**2)
         mallopt(_M_TRIM_THRESHOLD, 32 * 1024**2)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_DESCRIPTORS)), hard))
+    for wanted in (MAX_DESCRIPTORS, _MAC_DESCRIPTORS):
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, wanted)), hard))
+            return

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from eventd.runtime import files
 from eventd.targets.torn_lines import WriteNote
 
 _STANDARD_STREAMS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
@@ -80,7 +81,7 @@ class Appender:
         self._note.record(self._identity[1], start, data)
         try:
             _write_all(fd, data)
-            os.fdatasync(fd)
+            files.sync_data(fd)
         except OSError:
             with suppress(OSError):
                 _take_back(fd, start, data)
@@ -91,14 +92,11 @@ class Appender:
         self._close_file()
         fd = self._keep(os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o640))
         # Whoever made the file, its lines are safe only once its name is.
-        directory = os.open(self._path.resolve().parent, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            os.fsync(directory)
+            files.sync_path(self._path.resolve().parent)
         except OSError as error:
             if error.errno != errno.EINVAL:  # Some file systems have nothing to sync.
                 raise
-        finally:
-            os.close(directory)
         if (torn_at := self._note.find_torn_line(fd)) is not None:
             with suppress(PermissionError):  # An append-only file keeps it.
                 os.ftruncate(fd, torn_at)
@@ -114,7 +112,7 @@ class Appender:
         _write_all(fd, b"\n" + data if torn else data)
         _torn_streams.discard(self._path)
         if found and stat.S_ISREG(found.st_mode):  # Standard output, sent to a file.
-            os.fdatasync(fd)
+            files.sync_data(fd)
 
     def _open_stream(self, found: os.stat_result | None) -> int:
         if self._path in _STANDARD_STREAMS:

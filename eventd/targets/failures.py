@@ -72,7 +72,7 @@ def require_descriptors() -> None:
     """Raise the system's error unless a few are free."""
     with ExitStack() as opened:
         for _ in range(SPARE_DESCRIPTORS):
-            opened.callback(os.close, os.open("/", os.O_PATH))
+            opened.callback(os.close, os.open("/", os.O_RDONLY))
 
 
 def _lacking(error: BaseException) -> str | None:

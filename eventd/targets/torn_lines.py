@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from eventd.core.error_text import is_truncated
+from eventd.runtime import files
 from eventd.targets.failures import is_shortage
 
 LONGEST_LINE_BYTES = 16 * 1024 * 1024
@@ -37,7 +38,7 @@ class WriteNote:
             self._path.parent.mkdir(mode=0o700, exist_ok=True)
             self._fd = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
             os.pwritev(self._fd, parts, 0)
-            os.fsync(self._fd)
+            files.sync(self._fd)
 
     def find_torn_line(self, fd: int) -> int | None:
         """Where the file's unfinished last line starts, if it has one and it is ours."""

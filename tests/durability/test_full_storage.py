@@ -205,6 +205,18 @@ def test_senders_and_commands_are_answered_while_no_write_at_all_succeeds(prepar
     assert daemon.crash_and_restart().target("out")["state"] == "paused"
 
 
+def test_a_spent_quota_counts_as_a_full_disk(start):
+    daemon = start(routed_to(out=FILE), faulty=True)
+    ids = daemon.put(event())
+    daemon.wait()
+    daemon.disk.fail("write", "eventd.db-wal", errno.EDQUOT, times=10**9)
+    assert {daemon.send(event())[0]["error"] for _ in range(3)} == {"StorageFull"}
+    daemon.disk.mend()
+    ids.append(eventually(lambda: daemon.send(event())[0].get("id")))
+    daemon.crash_and_restart().wait()
+    assert set(written_ids(daemon)) == set(ids)
+
+
 def test_max_backlog_refuses_only_events_for_the_full_target(start):
     other = '[targets.other]\ntype = "file"\npath = "other.jsonl"\n'
     other += '[rules.other]\npattern.source = ["eventd"]\ntargets = ["other"]\n'

@@ -75,7 +75,7 @@ class Counts:
         if self._changed:
             connection.executemany(
                 "INSERT INTO target (name, totals) VALUES (?, ?) "
-                "ON CONFLICT DO UPDATE SET totals = excluded.totals",
+                "ON CONFLICT (name) DO UPDATE SET totals = excluded.totals",
                 [(name, msgspec.json.encode(self.targets[name])) for name in self._changed],
             )
             self._changed.clear()

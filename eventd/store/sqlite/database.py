@@ -195,10 +195,7 @@ class Database:
         try:
             return schema.open_for_writing(self.path)
         except sqlite3.OperationalError as error:  # Even opening takes a little room.
-            if (
-                error.sqlite_errorcode not in wal.OUT_OF_SPACE
-                or not self._space.drop_reserve_file()
-            ):
+            if not wal.is_for_want_of_room(error, self._log) or not self._space.drop_reserve_file():
                 raise
         return schema.open_for_writing(self.path)
 
@@ -271,7 +268,7 @@ class Database:
             try:
                 self._writer.commit()  # Gives up the GIL once; `execute` would do so four times.
                 if self._checkpoint_due:
-                    wal.checkpoint(self._writer)
+                    wal.checkpoint(self._writer, self._log)
             except Exception as error:
                 outcome = error
             with suppress(RuntimeError):  # After a failure the loop closes without waiting for us.
@@ -288,7 +285,7 @@ class Database:
                 for write in writes:
                     _answer(write.answer, write.result)
                 self._after_commit(transaction)
-            elif getattr(error, "sqlite_errorcode", None) in wal.OUT_OF_SPACE:
+            elif wal.is_for_want_of_room(error, self._log):
                 self._back_off(writes)
             else:
                 # After a failed sync nobody knows what is on the disk; only a restart finds out.
@@ -307,7 +304,7 @@ class Database:
         self._writer.rollback()
         self.counts = Counts(self._writer)
         self._space.drop_reserve_file()
-        wal.checkpoint(self._writer)  # So that the log is written over instead of growing.
+        wal.checkpoint(self._writer, self._log)  # So the log is written over, and does not grow.
         self._space.measure(self._writer)
         writes += self._waiting  # They would fare no better, and senders are told at once.
         self._waiting = [write for write in writes if write.when_full is WhenFull.WAIT]

@@ -50,12 +50,7 @@ def edit(transaction: Transaction, change: ScheduleEdit) -> int:
             transaction.execute("DELETE FROM schedule WHERE id = ?", (number,))
             due.append((number, None))
     if change.hold_file is not None:
-        due += transaction.execute(
-            "UPDATE schedule INDEXED BY schedule_from_file "
-            "SET due_ms = iif(?1, NULL, occurrence_ms), version = version + 1 WHERE from_file "
-            "AND occurrence_ms IS NOT NULL AND (due_ms IS NULL) != ?1 RETURNING id, due_ms",
-            (change.hold_file,),
-        ).fetchall()
+        due += _hold_those_from_file(transaction, change.hold_file)
     if due:
         transaction.notices.append(SchedulesChanged(due))
     return size_bytes
@@ -185,6 +180,19 @@ def _insert(transaction: Transaction, new: Sequence[tuple[Schedule, Timing]]) ->
     due = [(number, timing.due_ms) for number, (_, timing) in enumerate(new, start=first_id)]
     transaction.notices.append(SchedulesChanged(due))
     return sum([len(row[-1]) for row in rows])
+
+
+def _hold_those_from_file(transaction: Transaction, is_held: bool) -> list[tuple[int, int | None]]:
+    due = transaction.execute(
+        "SELECT id, iif(?1, NULL, occurrence_ms) FROM schedule INDEXED BY schedule_from_file "
+        "WHERE from_file AND occurrence_ms IS NOT NULL AND (due_ms IS NULL) != ?1",
+        (is_held,),
+    ).fetchall()
+    transaction.executemany(
+        "UPDATE schedule SET due_ms = ?, version = version + 1 WHERE id = ?",
+        [(due_ms, number) for number, due_ms in due],
+    )
+    return due
 
 
 def _named(

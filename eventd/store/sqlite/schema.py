@@ -1,14 +1,15 @@
 """The database's format: making a new one, recognising ours, and migrating an older one."""
 
-import os
 import sqlite3
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from eventd.core.errors import StoreError
+from eventd.runtime import files
 from eventd.store.sqlite import wal
 
+OLDEST_SQLITE = (3, 34)
 APPLICATION_ID = b"evtd"
 _SQLITE_MAGIC = b"SQLite format 3\0"
 
@@ -149,6 +150,7 @@ MIGRATIONS: Sequence[str] = (_VERSION_1, _VERSION_2)
 
 def open_for_writing(path: Path, migrations: Sequence[str] = MIGRATIONS) -> sqlite3.Connection:
     """A file that is not ours, or is from a newer release, is refused before anything writes."""
+    _check_library()
     log = wal.path_for(path)
     if not path.exists():
         if log.exists() and log.stat().st_size:  # SQLite would apply it to the new database.
@@ -163,6 +165,7 @@ def open_for_writing(path: Path, migrations: Sequence[str] = MIGRATIONS) -> sqli
     connection.executescript(f"""
         PRAGMA journal_mode = WAL;
         PRAGMA synchronous = FULL;
+        PRAGMA fullfsync = ON;  -- Only a Mac has it, and needs it.
         PRAGMA secure_delete = OFF;  -- Some builds default to rewriting every freed page.
         PRAGMA cache_size = -16384;
         PRAGMA temp_store = MEMORY;
@@ -181,12 +184,16 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
 
 
-def sync_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _check_library() -> None:
+    """Otherwise the daemon would start, and then fail at some later statement."""
+    needed = "eventd needs SQLite {}.{} or newer, with its JSON functions".format(*OLDEST_SQLITE)
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StoreError(f"{needed}; this Python has {sqlite3.sqlite_version}")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute("SELECT * FROM json_each('[]')")
+        except sqlite3.OperationalError:
+            raise StoreError(f"{needed}; this Python's was built without them") from None
 
 
 def _create(path: Path, migrations: Sequence[str]) -> None:
@@ -197,14 +204,15 @@ def _create(path: Path, migrations: Sequence[str]) -> None:
     draft.touch(mode=0o600)
     with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
         connection.executescript(f"""
+            PRAGMA fullfsync = ON;
             PRAGMA page_size = 8192;
             PRAGMA auto_vacuum = INCREMENTAL;
             PRAGMA application_id = {int.from_bytes(APPLICATION_ID)};
         """)
         _migrate(connection, 0, migrations)
     draft.rename(path)
-    sync_directory(path.parent)
-    sync_directory(path.absolute().parent.parent)
+    files.sync_path(path.parent)
+    files.sync_path(path.absolute().parent.parent)
 
 
 def _recognise(path: Path, newest: int) -> int:

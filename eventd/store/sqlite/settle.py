@@ -109,7 +109,7 @@ def _assign_order_keys(
     """Make each a row under its `order_key`, behind any earlier one with that key."""
     transaction.executemany(
         "INSERT INTO retry VALUES (?1, ?2, ?3, ?4, 0, ?5, ?6, 0, ?7, '', NULL) "
-        "ON CONFLICT DO UPDATE SET due_ms = max(?6, hold_ms), order_key = ?7",
+        "ON CONFLICT (batch, item) DO UPDATE SET due_ms = max(?6, hold_ms), order_key = ?7",
         [
             (
                 *(d.batch, d.item, target, d.route.has_own_policy, d.age_start_ms),
@@ -182,7 +182,8 @@ def _save_retries(
 ) -> None:
     # A row that was blocked or made unkeyed while it was in flight stays so.
     transaction.executemany(
-        "INSERT INTO retry VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?) ON CONFLICT DO UPDATE "
+        "INSERT INTO retry VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?) "
+        "ON CONFLICT (batch, item) DO UPDATE "
         "SET due_ms = iif(due_ms IS NULL, NULL, excluded.due_ms), hold_ms = excluded.hold_ms, "
         "own_policy = excluded.own_policy, attempts = excluded.attempts, error = excluded.error, "
         "tried_ms = coalesce(excluded.tried_ms, tried_ms)",

@@ -1,11 +1,11 @@
 """How large the database is, and how much room the disk has."""
 
-import errno
 import os
 import sqlite3
 import time
 from pathlib import Path
 
+from eventd.runtime import files
 from eventd.store.sqlite import wal
 
 DISK_MARGIN_BYTES = 128 * 1024**2  # Left free for draining, and for the rest of the machine.
@@ -76,17 +76,15 @@ class Space:
         Taking twice as much for a moment proves that there is room besides, which statvfs may not.
         """
         size_bytes = min(RESERVE_FILE_BYTES, self.max_bytes, self._margin_bytes // 2)
-        self._has_reserve_file = (
-            True  # Or does without, on a file system that cannot set room aside.
-        )
+        self._has_reserve_file = True  # Or does without, where room cannot be set aside.
         if _size_bytes(self._reserve_file):
             return
         try:
             with self._reserve_file.open("wb") as file:
-                os.posix_fallocate(file.fileno(), 0, 2 * size_bytes)
+                files.allocate(file.fileno(), 2 * size_bytes)
                 file.truncate(size_bytes)
         except OSError as error:
-            if error.errno == errno.ENOSPC:
+            if error.errno in wal.NO_ROOM:
                 self.drop_reserve_file()
 
 

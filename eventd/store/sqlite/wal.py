@@ -1,11 +1,15 @@
 """The write-ahead log, where SQLite's own care of it falls short."""
 
+import errno
 import os
 import sqlite3
 from pathlib import Path
 
+from eventd.runtime import files
+
 LIMIT_BYTES = 8 * 1024**2
-OUT_OF_SPACE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+_PROBE_BYTES = 64 * 1024
 _CHUNK_BYTES = 1024**2
 
 
@@ -27,7 +31,7 @@ def secure(log: Path) -> None:
             file.seek(-len(chunk), os.SEEK_CUR)
             file.write(chunk)
         file.flush()
-        os.fsync(file)
+        files.sync(file.fileno())
 
 
 def is_long(log: Path) -> bool:
@@ -35,10 +39,28 @@ def is_long(log: Path) -> bool:
     return log.stat().st_size > LIMIT_BYTES
 
 
-def checkpoint(connection: sqlite3.Connection) -> None:
+def is_for_want_of_room(error: Exception, log: Path) -> bool:
+    """SQLite calls a spent quota a write error, so a write of our own must tell them apart."""
+    code = getattr(error, "sqlite_errorcode", None)
+    if code != sqlite3.SQLITE_IOERR_WRITE:
+        return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+    try:
+        with log.open("r+b", buffering=0) as file:
+            end = file.seek(0, os.SEEK_END)
+            try:
+                while file.tell() < end + _PROBE_BYTES:
+                    file.write(bytes(_PROBE_BYTES))  # Zeros are no frame, so a crash here is safe.
+            finally:
+                file.truncate(end)
+    except OSError as failure:
+        return failure.errno in NO_ROOM
+    return False
+
+
+def checkpoint(connection: sqlite3.Connection, log: Path) -> None:
     """Copy the log into the database. SQLite's automatic checkpoint would hide a failed sync."""
     try:
         connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
     except sqlite3.Error as error:
-        if error.sqlite_errorcode not in OUT_OF_SPACE:  # Then the log keeps it all for later.
+        if not is_for_want_of_room(error, log):  # Then the log keeps it all for later.
             raise
