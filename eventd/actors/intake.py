@@ -25,6 +25,7 @@ class Intake:
         self.inbox: Mailbox[Submit] = Mailbox(2 * MAX_SUBMISSIONS, idle)
         self._stats = stats
         self._size_bytes = self._submissions = 0
+        self._calls_bytes = 0  # The part that did not come from the socket.
         self._held_back: deque[asyncio.Future[None]] = deque()
 
     @property
@@ -66,20 +67,27 @@ class Intake:
         self, events: Sequence[Event], admission: Admission, progress: Progress | None
     ) -> list[Reply]:
         size_bytes = sum([len(event.body) for event in events])
-        while not (self.has_room or (size_bytes <= SMALL_BYTES and self.has_small_room)):
+        while not (self.has_room or self._may_pass_flood(size_bytes)):
             await self.answered()
         ended: asyncio.Future[list[Reply] | WriteRefused]
         ended = asyncio.get_running_loop().create_future()
 
         def answer(result: list[Reply] | WriteRefused) -> None:
+            self._calls_bytes -= size_bytes
             if not ended.done():
                 ended.set_result(result)
 
+        self._calls_bytes += size_bytes
         counted = self._counted(answer, size_bytes, len(events), admission is Admission.SENDER)
         self.inbox.reply(Submit(counted, ended, (), events, admission, progress))
         if isinstance(result := await ended, WriteRefused):
             raise result
         return result
+
+    def _may_pass_flood(self, size_bytes: int) -> bool:
+        """The socket takes any room the moment it is free, so calls have a share besides."""
+        is_within_share = size_bytes <= SMALL_BYTES or self._calls_bytes < MAX_BYTES // 4
+        return is_within_share and self.has_small_room
 
     def _counted(
         self,

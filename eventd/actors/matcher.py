@@ -192,23 +192,27 @@ class MatcherActor:
         for event in cast(list[Event], request.entries):
             names: list[str] | Matching = []
             if event.routes is None and (rules := buses.get(event.bus)) is not None:
-                if perf_counter() > self._slice_ends_s:
+                if perf_counter() > self._slice_ends_s and not job.was_rewound:
                     yield
                 names = rules.start_match(fields := orjson.loads(event.body))
             elif event.routes is None:
                 event = replace(event, routes=(Route(target=TO_BUS + event.bus, bus=event.bus),))
+            was_long = not isinstance(names, list)
             if not isinstance(names, list):
                 names = yield from self._finish_match(names, buses[event.bus], fields)
             job.replies.append(Accepted(event.id))
             if draft.builder.add(event, names):
+                break
+            # Under a stream of changes to the rules, a whole page might never be finished.
+            if job.was_rewound and (was_long or perf_counter() > self._slice_ends_s):
                 break
         if draft.progress is not None and len(job.replies) < len(request.entries):
             draft.progress = draft.progress.first(len(job.replies))
         self._publish(draft)
 
     def _find_routes(self, job: Job, request: FindRoutes) -> Steps:
-        found, routes = [], self._table.routes
-        for event in request.events:
+        found, routes = job.found, self._table.routes
+        for event in request.events[len(found) :]:
             names: list[str] | Matching = []
             if (rules := self._table.buses.get(event.bus)) is not None:
                 names = rules.start_match(fields := orjson.loads(event.body))

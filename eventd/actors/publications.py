@@ -17,15 +17,18 @@ MAX_LOGGED_RULES = 100
 class Job:
     """One request. A sender's may be spread over several batches."""
 
-    __slots__ = ("final", "replies", "request")
+    __slots__ = ("final", "found", "replies", "request", "was_rewound")
 
     def __init__(self, request: Match | FindRoutes) -> None:
         self.request = request
         self.replies: list[Reply] = []  # For the entries matched so far.
         self.final = 0  # How many of those the store has had its say on.
+        self.found: list[list[Route]] = []  # For FindRoutes. A change of rules leaves these be.
+        self.was_rewound = False
 
     def rewind(self) -> None:
         del self.replies[self.final :]
+        self.was_rewound = True
 
 
 class Draft:

@@ -59,6 +59,7 @@ class TickActor:
         self._firings = 0
         self._page: _Page | None = None  # The one being stored.
         self._is_full = False  # Only schedules that free their own room fire; the rest are let go.
+        self._full_since_ms = 0
         self._is_stuck = False  # There is no room even for those.
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_ms = 0
@@ -167,7 +168,7 @@ class TickActor:
             return
         events, fired = firing.fire(context, due, now_ms, self._awake_since_ms)
         needs_room = not all(firing.frees_its_room(row.schedule) for row in due)
-        admission = Admission.NEW if needs_room else Admission.MOVE
+        admission = Admission.NEW if needs_room else Admission.FIRING
         page = self._page = _Page(due, SchedulesFired(fired), len(events), admission)
         self._inbox.call(context.ingest.publish(events, admission, page.fired), PageFired)
 
@@ -181,8 +182,9 @@ class TickActor:
         except StorageFull as error:
             if not self._is_full:
                 log.warning("schedules wait for storage", reason=str(error))
-            self._is_full, self._is_stuck = True, page.admission is Admission.MOVE
-            self._agenda.set_timer(self._inbox, self._clock.now_ms() + FULL_RETRY_MS)
+                self._full_since_ms = self._clock.now_ms()
+            self._is_full, self._is_stuck = True, page.admission is Admission.FIRING
+            self._look_again_later()
         else:
             done = len((page.fired.first(events) if events < page.events else page.fired).schedules)
             self._report(page, done, events)
@@ -201,7 +203,14 @@ class TickActor:
             return
         self._is_stuck = False
         self._is_full = (await self._context.store.usage()).why_full is not None
-        if self._is_full:  # Room that is made on the disk itself brings no notice.
-            self._agenda.set_timer(self._inbox, self._clock.now_ms() + FULL_RETRY_MS)
+        if self._is_full:
+            self._look_again_later()
         else:
             self._agenda.forget_schedules()  # So that those let go are loaded again.
+
+    def _look_again_later(self) -> None:
+        """Room that is made on the disk itself brings no notice."""
+        now_ms, wait_ms = self._clock.now_ms(), FULL_RETRY_MS
+        if isinstance(self._clock, ManualClock):  # Or an advance would stop at every second.
+            wait_ms = max(wait_ms, now_ms - self._full_since_ms)
+        self._agenda.set_timer(self._inbox, now_ms + wait_ms)

@@ -2,7 +2,8 @@
 
 A budget is filled in layers. The first half is open to any claim, and the rest is kept for those
 with a better one. So targets that hang, however many, leave room for one attempt by each target
-that has yet to be tried, and those in turn leave room for targets that are known to work.
+that has yet to be tried, and those in turn leave room for targets that are known to work. A small
+delivery may pass large ones that are waiting, or sixty that hang on a megabyte would shut it out.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,8 @@ RENDERED_BYTES = 24 * 1024**2
 OWN_DESCRIPTORS = 64  # For the store, the log, the control socket and commands.
 TARGET_DESCRIPTORS = 192  # Senders never take these.
 MAX_HTTP_CONNECTIONS = 1024  # For each TCP port.
+SMALL_BYTES = 16 * 1024
+_SMALL_PERCENT = 93
 _RECLAIMED_AT_ONCE = 4
 
 Wake = Callable[[], None]
@@ -53,11 +56,17 @@ class Budget:
     def room(self, claim: Claim) -> int:
         return self.total * claim // 100 - self.used
 
-    def admit(self, claim: Claim, wake: Wake) -> bool:
+    def is_next(self, wake: Wake) -> bool:
+        return any(
+            line and next(iter(line)) is wake and self.room(claim) > 0
+            for claim, line in self._waiting.items()
+        )
+
+    def admit(self, claim: Claim, wake: Wake, *, has_turn: bool = False) -> bool:
         """A refused first claim joins a line, and is woken to ask again when its turn has come."""
         line = self._waiting.get(claim)
-        if self.room(claim) > 0 and (not line or next(iter(line)) is wake):
-            if line:
+        if self.room(claim) > 0 and (has_turn or not line or next(iter(line)) is wake):
+            if line is not None and self.is_contended:
                 self.leave(wake)
             return True
         if line is not None and wake not in line:
@@ -137,14 +146,23 @@ class Account:
         self.budget = budget
         self.held = 0
         self.is_waiting = False
+        self.has_turn = False  # See `share_turn`.
         self._wake = wake
         self._asked = self._has_offered = False
 
     def admit(self, claim: Claim) -> bool:
-        admitted = self.budget.admit(claim, self._wake)
+        admitted = self.budget.admit(claim, self._wake, has_turn=self.has_turn)
         if claim >= Claim.FIRST:
             self.is_waiting = self._asked = not admitted
         return admitted
+
+    def has_small_room(self, claim: Claim) -> bool:
+        """Whether a claim that was refused may still have up to `SMALL_BYTES`."""
+        return claim is Claim.FIRST and self.budget.used * 100 < self.budget.total * _SMALL_PERCENT
+
+    @property
+    def is_next(self) -> bool:
+        return self.budget.is_next(self._wake)
 
     def charge(self, amount: int) -> None:
         self.held += amount
@@ -177,3 +195,16 @@ class Account:
         self.budget.spare.pop(self._wake, None)
         self.budget.leave(self._wake)
         self.give_back(self.held)
+
+
+def share_turn(*accounts: Account) -> None:
+    """Call as an actor's turn begins. At the head of any one line, it may pass all the others.
+
+    An attempt takes several admissions. If each used up a place, actors would go round the lines
+    for ever, each passing one and being refused the next.
+    """
+    has_turn = False
+    for account in accounts:
+        has_turn = has_turn or (account.is_waiting and account.is_next)
+    for account in accounts:
+        account.has_turn = has_turn

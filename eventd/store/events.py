@@ -26,7 +26,9 @@ class Admission(Enum):
 
     SENDER = "from outside: dedup keys, deliver-at and max_backlog apply too"
     NEW = "made by eventd, as by a schedule or a replay"
-    MOVE = "already stored, and moving on is how it leaves"
+    FIRING = "a delayed event or one-time schedule, which is deleted as it fires"
+    MOVE = "a forward: already stored, and moving on is how it leaves"
+    ARCHIVE = "likewise, and it leads to no further delivery"
     ALERT = "an announcement, which may be about the storage itself"
 
 

@@ -1,11 +1,15 @@
 """The values for a store's limits, and for how much of them is used.
 
 A waiting delivery takes a few bytes, but hundreds once it fails, and a forward copies its event.
-So each delivery has room *reserved* for it, and there are three limits, as shares of max_storage:
+So each delivery has room *reserved* for it, and there are limits, as shares of max_storage:
 
-    used              1.0   new events are refused
-    used + reserved   1.6   new events are refused, and errors are stored short
-    used + reserved   1.9   forwards, archiving and delayed events wait as well
+    used              1.0    new events are refused
+    used + reserved   1.6    new events are refused, and errors are stored short
+    used + reserved   1.72   delayed events wait as well
+    used + reserved   1.85   so do forwards
+    used + reserved   1.98   so does archiving
+
+Each step may add work for the later ones, so it stops over one batch's worth short of them.
 """
 
 from collections.abc import Mapping
@@ -14,7 +18,9 @@ from typing import NamedTuple
 from msgspec import Struct
 
 NEW_SHARE = 1.6
-MOVE_SHARE = 1.9
+FIRING_SHARE = 1.72
+MOVE_SHARE = 1.85
+ARCHIVE_SHARE = 1.98
 ALERT_SHARE = 2.1
 RESERVED_BYTES = 360  # For each waiting delivery, besides four copies of its target's name.
 

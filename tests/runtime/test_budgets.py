@@ -76,3 +76,11 @@ def test_a_sender_that_leaves_wakes_a_waiting_target():
     assert not target.admit(Claim.FIRST_WHEN_HEALTHY)
     descriptors.give_back_from_sender()
     assert woken == ["t"]
+
+
+def test_an_account_admitted_on_a_better_claim_leaves_its_old_line():
+    _, hog, a, b = accounts(Budget(100), "hab")
+    hog.charge(90)
+    assert [a.admit(Claim.FIRST), a.admit(Claim.FIRST_WHEN_HEALTHY)] == [False, True]
+    hog.give_back(90)
+    assert b.admit(Claim.FIRST)

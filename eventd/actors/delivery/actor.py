@@ -29,11 +29,11 @@ from eventd.config.targets import ArchiveTarget, BusTarget, MissingTarget, Targe
 from eventd.core import delivery as policy
 from eventd.core.delivery import Permit
 from eventd.core.errors import WriteRefused
-from eventd.runtime.budgets import Account, Budgets
+from eventd.runtime.budgets import Account, Budgets, share_turn
 from eventd.runtime.mailbox import Mailbox
 from eventd.runtime.stats import LiveTarget
 from eventd.runtime.turns import Turns
-from eventd.store.deliveries import CaughtUp, Lease, RetryNow, TargetChange
+from eventd.store.deliveries import CaughtUp, Lane, Lease, RetryNow, TargetChange
 from eventd.store.notices import Missed, RoomFreed
 from eventd.targets.sink import Sink
 
@@ -225,12 +225,13 @@ class DeliveryActor:
     async def _take_turn(self, workers: TaskGroup, now_ms: int) -> Permit:
         chores, dispatcher, health = self._chores, self._dispatcher, self._health
         await self._give_back_if_wanted()
+        share_turn(self._loaded, self._rendered, self._descriptors)
         permit = policy.permit(health.state, health.policy, now_ms)
         is_paused = health.policy.is_paused
         if not self._results.is_full:
             if not chores.are_done or chores.blocks_sending:
                 await chores.assign_order_keys(dispatcher.claim, with_fresh=False)
-            await chores.drop_excess(dispatcher.claim)
+            await chores.drop_excess(dispatcher.claim, self._attempts.deliveries_in_flight)
             if permit.expires:
                 await chores.expire_waiting(dispatcher.claim, now_ms)
         if is_paused:
@@ -238,7 +239,7 @@ class DeliveryActor:
             await dispatcher.refuse_letters("it is paused", now_ms)
         elif not chores.blocks_sending and await dispatcher.send(permit, workers, now_ms):
             self._wake()
-        if chores.is_ordered and not (is_paused or dispatcher.has_due(permit, now_ms)):
+        if chores.is_ordered and not (is_paused or dispatcher.has_untried(permit, now_ms)):
             await chores.assign_order_keys(dispatcher.claim, with_fresh=True)
         return permit
 
@@ -257,7 +258,7 @@ class DeliveryActor:
         is_short = loaded.budget.used * 2 > loaded.budget.total
         is_awaited = self._context.idle.is_awaited and not attempts.in_flight
         self._results.write(is_urgent=is_short or is_awaited)
-        loaded.end_turn(has_spare=self._work.has_loaded)
+        loaded.end_turn(has_spare=self._work.may_unload)
         rendered.end_turn(has_spare=False)
         self._descriptors.end_turn(has_spare=attempts.may_close)
         is_busy = bool(
@@ -279,7 +280,9 @@ class DeliveryActor:
             self._inbox,
         )
         if self._catch_up_rate is not None and permit.slots and not (is_busy or state.is_down):
-            if not (self._inbox.has_calls or len(self._inbox)):
+            # In order, one retry may have the whole backlog behind it.
+            is_blocked = self._chores.is_ordered and self._work.due_ms[Lane.RETRY] is not None
+            if not (self._inbox.has_calls or len(self._inbox) or is_blocked):
                 self._follow_catch_up_rate(None)
                 self._update(CaughtUp())
         return is_busy

@@ -33,6 +33,7 @@ class Attempts:
         self.sink = open_sink()
         self.in_flight = 0
         self.retries_in_flight = 0
+        self.deliveries_in_flight = 0
         self._name = name
         self._open_sink = open_sink
         self._descriptors = descriptors  # A sink keeps its connections, so this holds the peak.
@@ -52,6 +53,7 @@ class Attempts:
 
     def start(self, attempt: Attempt, workers: TaskGroup) -> None:
         self.in_flight += 1
+        self.deliveries_in_flight += len(attempt.deliveries)
         self.retries_in_flight += attempt.is_retry
         if (more := self.in_flight * self.sink.descriptors - self._descriptors.held) > 0:
             self._descriptors.charge(more)
@@ -62,12 +64,14 @@ class Attempts:
 
     def note_ended(self, attempt: Attempt) -> None:
         self.in_flight -= 1
+        self.deliveries_in_flight -= len(attempt.deliveries)
         self.retries_in_flight -= attempt.is_retry
 
     def dismiss_resting(self) -> None:
         """One stays, since starting a task would add a twentieth to a lone event's journey."""
         while len(self._resting) > 1:
-            self._resting.pop().set_result(None)
+            if not (following := self._resting.pop()).cancelled():
+                following.set_result(None)
 
     async def close(self) -> None:
         """Give the descriptors back. The next attempt opens what it needs again."""
@@ -83,11 +87,7 @@ class Attempts:
             self._inbox.reply(AttemptEnded(attempt, await self._send(attempt)))
             attempt = None  # Its events must not be held while the worker rests.
             self._resting.append(following := loop.create_future())
-            try:
-                attempt = await following
-            except asyncio.CancelledError:
-                self._resting.clear()  # The actor is ending, and so are all its workers.
-                raise
+            attempt = await following
 
     async def _send(self, attempt: Attempt) -> Sequence[Outcome] | WriteRefused:
         started_s = perf_counter()

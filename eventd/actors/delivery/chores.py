@@ -90,11 +90,13 @@ class Chores:
         if self.are_done:
             self._may_be_out_of_order = False
 
-    async def drop_excess(self, claim: Claim) -> None:
+    async def drop_excess(self, claim: Claim, in_flight: int) -> None:
+        """Those in flight cannot be dropped, so counting them would drop newer ones instead."""
         if self._may_have_excess and self._max_backlog is not None:
             self._work.unload()
             unsettled = self._results.unsettled
-            if (work := await self._take(Excess(self._max_backlog + unsettled), claim)) is not None:
+            keep = self._max_backlog + unsettled + in_flight
+            if (work := await self._take(Excess(keep), claim)) is not None:
                 self._may_have_excess = bool(work.deliveries or unsettled)
                 if work.deliveries:
                     self._results.dropped(work.deliveries)

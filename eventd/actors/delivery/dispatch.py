@@ -96,8 +96,11 @@ class Dispatcher:
                 return True
         return False
 
-    def has_due(self, permit: Permit, now_ms: int) -> bool:
-        return self._next_source(permit, now_ms) is not None
+    def has_untried(self, permit: Permit, now_ms: int) -> bool:
+        """Whether keyed work is due, retries aside: under a rate, one of those always is."""
+        work = self._work
+        lanes = [Lane.OWN_POLICY] if permit.holds else [Lane.OWN_POLICY, Lane.UNTRIED]
+        return any(work.queues[lane] or work.may_have(lane, now_ms) for lane in lanes)
 
     def next_row_ms(self, permit: Permit) -> int | None:
         due_ms = self._work.due_ms
@@ -150,9 +153,7 @@ class Dispatcher:
         if self._health.state.has_succeeded and source is not Line.LETTERS:
             count = max(count, PAGE_DELIVERIES)  # Only a target that works gets to read ahead.
         limit = self._work.limit(claim, count, max(PAGE_BYTES, sink.batch_bytes))
-        if limit is not None:
-            await self._work.load(source, limit, now_ms)
-        return limit is not None
+        return limit is not None and await self._work.load(source, limit, now_ms)
 
     def _start(self, attempt: Attempt, source: Source, workers: TaskGroup, now_ms: int) -> None:
         attempt.is_retry, attempt.successes_before = source is Lane.RETRY, self._successes
@@ -171,7 +172,7 @@ class Dispatcher:
         work, health, claim = self._work, self._health, self.claim
         if self._results.is_full or not self._attempts.has_descriptors(claim):
             return False
-        if self._preparer.is_out_of_room(claim):
+        if self._preparer.is_out_of_room(claim) or not self._rate.allowance(1):
             return False
         work.unload()
         if (limit := work.limit(claim, 1, 0)) is None:
@@ -179,6 +180,8 @@ class Dispatcher:
         found = await work.take(
             ForProbe(probe is not Probe.OLDEST, not self._is_ordered, now_ms), limit
         )
+        if found is None:
+            return False
         queue = deque(found.deliveries)
         attempt = self._preparer.prepare(queue, 1, self._attempts.sink, claim, now_ms)
         if queue:  # There is no room to render it.
@@ -189,6 +192,7 @@ class Dispatcher:
             attempt.is_probe, attempt.successes_before = True, self._successes
             attempt.is_retry = attempt.deliveries[0].attempts > 0
             self._attempts.start(attempt, workers)
+            self._rate.spend(1)
         elif found.deliveries:
             health.step(policy.Inconclusive(was_probe=True), now_ms)
         else:

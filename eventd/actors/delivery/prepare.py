@@ -14,7 +14,7 @@ from eventd.core.delivery import expire
 from eventd.core.model import Delivery, Failure, Outcome, Route, Verdict
 from eventd.core.payload import render_payload
 from eventd.core.transform import RenderError
-from eventd.runtime.budgets import Account, Claim
+from eventd.runtime.budgets import SMALL_BYTES, Account, Claim
 from eventd.runtime.turns import SLICE_S
 from eventd.targets.sink import Sink
 
@@ -76,13 +76,18 @@ class Preparer:
                 continue
             rendered_bytes = 0
             if _has_transform(d.route):
-                if not self._rendered.admit(
-                    min(claim, Claim.MORE_WHEN_HEALTHY) if ready else claim
-                ):
+                claim = min(claim, Claim.MORE_WHEN_HEALTHY) if ready else claim
+                may_try = not self._rendered.is_waiting  # So a large one is rendered in vain once.
+                must_be_small = not self._rendered.admit(claim)
+                if must_be_small and not (may_try and self._rendered.has_small_room(claim)):
                     queue.appendleft(d)
                     break
                 if not self._render(d):
                     continue
+                if must_be_small and len(d.payload) > SMALL_BYTES:
+                    d.payload = b""
+                    queue.appendleft(d)
+                    break
                 rendered_bytes = len(d.payload)
             elif not d.letter:
                 d.payload = d.event

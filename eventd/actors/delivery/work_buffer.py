@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from eventd.core.dead_letters import queue_message
 from eventd.core.model import Delivery, Position, Retry
-from eventd.runtime.budgets import Account, Claim
+from eventd.runtime.budgets import SMALL_BYTES, Account, Claim
 from eventd.store.deliveries import (
     DELIVERY_BYTES,
     DueRows,
@@ -24,6 +24,7 @@ from eventd.store.interface import Store
 PAGE_DELIVERIES = 256
 _PAGES_IN_ROOM = 8  # Pages shrink as the budget fills, so that more targets get one.
 _FRESH = Fresh()
+_ONE_IF_SMALL = PageLimit(1, 0)
 
 
 class Line(StrEnum):
@@ -59,6 +60,10 @@ class WorkBuffer:
     def has_loaded(self) -> bool:
         return any(self.queues.values())
 
+    @property
+    def may_unload(self) -> bool:
+        return self.has_loaded and any(q for s, q in self.queues.items() if s is not Line.LETTERS)
+
     def may_have(self, source: Source, now_ms: int) -> bool:
         """Whether it is worth asking the store for more."""
         if source is Line.FRESH:
@@ -71,28 +76,31 @@ class WorkBuffer:
     def limit(self, claim: Claim, deliveries: int, size_bytes: int) -> PageLimit | None:
         """The page that the budget allows, if any."""
         if not self._account.admit(claim):
-            return None
+            return _ONE_IF_SMALL if self._account.has_small_room(claim) else None
         room_bytes = self._account.budget.room(claim) // _PAGES_IN_ROOM
         deliveries = max(1, min(deliveries, room_bytes // DELIVERY_BYTES))
         return PageLimit(deliveries, min(size_bytes, room_bytes))
 
-    async def load(self, source: Source, limit: PageLimit, now_ms: int) -> None:
+    async def load(self, source: Source, limit: PageLimit, now_ms: int) -> bool:
+        """Says whether there was room."""
+        if source is Line.LETTERS:
+            return await self._load_letters(limit)
         if source is Line.FRESH:
-            work = await self._read(_FRESH, limit)
+            if (work := await self._read(_FRESH, limit)) is None:
+                return False
             self.has_fresh, self._fresh_through = work.has_more, work.fresh_through
-        elif source is Line.LETTERS:
-            await self._load_letters(limit)
-            return
         else:
             keys = {d.order_key for d in self._held.values() if d.order_key}
-            work = await self.take(DueRows(source, now_ms, keys), limit)
+            if (work := await self.take(DueRows(source, now_ms, keys), limit)) is None:
+                return False
             self.due_ms[source] = work.next_ms
         self.queues[source] += work.deliveries
+        return True
 
-    async def take(self, want: Want, limit: PageLimit) -> Work:
-        """Read deliveries for the caller to keep. It sees none that are in `queues`."""
+    async def take(self, want: Want, limit: PageLimit) -> Work | None:
+        """Read deliveries for the caller to keep, if there is room. It sees none in `queues`."""
         work = await self._read(want, limit)
-        for delivery in work.deliveries:
+        for delivery in work.deliveries if work else ():
             self._held[delivery.position] = delivery
         return work
 
@@ -128,21 +136,26 @@ class WorkBuffer:
             self.release(list(queue))
             queue.clear()
 
-    async def _read(self, want: Want, limit: PageLimit) -> Work:
+    async def _read(self, want: Want, limit: PageLimit) -> Work | None:
         taken = Taken(self._fresh_through, self._held)
         work = await self._store.take(self._lease, want, taken, limit)
+        if limit is _ONE_IF_SMALL and work.size_bytes > SMALL_BYTES:
+            return None
         self._account.charge(work.size_bytes)
         return work
 
-    async def _load_letters(self, limit: PageLimit) -> None:
+    async def _load_letters(self, limit: PageLimit) -> bool:
         arn = next(iter(self.queue_arns))
-        del self.queue_arns[arn]
         work = await self._read(Letters(arn, self._letters_through.get(arn, 0)), limit)
+        if work is None:
+            return False
+        del self.queue_arns[arn]
         if work.has_more:
             self.queue_arns[arn] = None
         for letter in work.letters:
             self._letters_through[arn] = letter.number
             self.queues[Line.LETTERS].append(queue_message(letter, arn))
+        return True
 
 
 def size_in_memory(deliveries: Sequence[Delivery]) -> int:

@@ -14,10 +14,23 @@ from eventd.store.sqlite import sweep
 from eventd.store.sqlite.counts import Counts
 from eventd.store.sqlite.database import Database, Transaction
 from eventd.store.sqlite.space import Space
-from eventd.store.storage import ALERT_SHARE, MOVE_SHARE, NEW_SHARE, Limits
+from eventd.store.storage import (
+    ALERT_SHARE,
+    ARCHIVE_SHARE,
+    FIRING_SHARE,
+    MOVE_SHARE,
+    NEW_SHARE,
+    Limits,
+)
 
 TIGHT_SHARE = 0.9
 SHORT_ERROR = 120  # Characters: what `RESERVED_BYTES` allows for.
+_SHARES = {
+    Admission.FIRING: FIRING_SHARE,
+    Admission.MOVE: MOVE_SHARE,
+    Admission.ARCHIVE: ARCHIVE_SHARE,
+    Admission.ALERT: ALERT_SHARE,
+}
 _CHUNKS_BEFORE_REFUSING = 4
 _SAMPLE_ROWS = 2_000
 _SAMPLE_LASTS_S = 1.0
@@ -146,9 +159,8 @@ class Room:
             return min(max_bytes - space.used_bytes, reserved_room_bytes, space.disk_room_bytes)
         # A store that began over its limit can drain only if its forwards have room to move in.
         floor_bytes = self._database.counts.counters.floor_bytes
-        ceiling_bytes = max(max_bytes * MOVE_SHARE, floor_bytes + max_bytes / 4)
-        if admission is Admission.ALERT:
-            ceiling_bytes += max_bytes * (ALERT_SHARE - MOVE_SHARE)
+        base_bytes = max(max_bytes * NEW_SHARE, floor_bytes)
+        ceiling_bytes = base_bytes + max_bytes * (_SHARES[admission] - NEW_SHARE)
         return int(ceiling_bytes) - self._committed_bytes
 
     def _sweep(self, transaction: Transaction, now_ms: int) -> bool:

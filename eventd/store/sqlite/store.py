@@ -107,7 +107,7 @@ class SqliteStore:
 
         def step(transaction: Transaction) -> None:
             if results.archive is not None:
-                self._room.admit(transaction, Admission.MOVE, results.now_ms)
+                self._room.admit(transaction, Admission.ARCHIVE, results.now_ms)
                 record_health()  # Only now is it known that this write is not refused.
                 archives.append(transaction, results.archive, results.delivered)
                 self._room.count_written(sum([len(d.event) for d in results.delivered]))

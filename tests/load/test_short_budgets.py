@@ -1,0 +1,62 @@
+"""While the shared budgets are short, every target gets its turn, and small events pass."""
+
+import pytest
+
+from scripts.bench.daemon import rule, toml
+from tests.support.daemon import event, eventually
+from tests.support.webhook import HANG
+
+LARGE = event({"pad": "x" * 1_000_000})
+FILE = {"type": "file", "path": "out.jsonl"}
+AS_IT_IS, RENDERED = {}, {"input_path": "$.detail"}
+
+
+def answering(status):
+    def answer(request):
+        request.body = b"{}"  # The test need not hold it.
+        return status
+
+    return answer
+
+
+def hooks(webhook, count, **keys):
+    return {f"t{n}": webhook.target(f"/{n}", **keys) for n in range(count)}
+
+
+def sending(source, names, keys):
+    return rule({"source": [source]}, *({"name": name} | keys for name in names))
+
+
+def test_targets_that_are_short_of_two_budgets_all_deliver(start_manual, webhook):
+    webhook.answer, webhook.delay_s = answering(200), 0.3
+    targets = hooks(webhook, 100, timeout="1m")
+    daemon = start_manual(toml(targets=targets, rules={"r": sending("test", targets, RENDERED)}))
+    daemon.put(LARGE)
+    eventually(lambda: len(webhook.delivered()) == 100)
+
+
+def test_down_targets_that_are_short_of_a_budget_are_all_probed(start_manual, webhook):
+    webhook.answer, webhook.delay_s = answering(503), 0.1
+    targets = hooks(webhook, 40, timeout="1m", backoff_first="1s", backoff_max="1s")
+    daemon = start_manual(toml(targets=targets, rules={"r": sending("test", targets, RENDERED)}))
+    daemon.put(LARGE)
+    daemon.advance("6s")
+    assert {target["state"] for target in daemon.status()["targets"].values()} == {"down"}
+    webhook.answer = answering(200)
+    daemon.advance("2s")
+    assert len(webhook.delivered()) == 40
+
+
+@pytest.mark.parametrize("settings", [{}, {"ordered": True}], ids=["unordered", "ordered"])
+@pytest.mark.parametrize("keys", [AS_IT_IS, RENDERED], ids=["as it is", "rendered"])
+def test_first_attempts_that_hang_leave_room_for_an_untried_target(
+    start_manual, webhook, keys, settings
+):
+    webhook.answer = answering(HANG)
+    targets = hooks(webhook, 70, timeout="1h")
+    rules = {"large": sending("test", targets, keys), "small": sending("small", ["out"], keys)}
+    daemon = start_manual(toml(targets=targets | {"out": FILE | settings}, rules=rules))
+    daemon.put(LARGE)
+    eventually(lambda: webhook.in_flight >= (22 if keys else 57))
+    daemon.put(*[event({"n": n}, "small") for n in range(3)])
+    eventually(lambda: len(daemon.written()) == 3)
