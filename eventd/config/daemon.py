@@ -30,6 +30,7 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
     region: str = "us-east-1"
     allow_aws_sources: bool = False
     aws_quotas: bool = False
+    aws_strict: bool = False
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     def __post_init__(self) -> None:
