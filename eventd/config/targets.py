@@ -12,12 +12,14 @@ from msgspec import Meta, field
 
 from eventd.config import http
 from eventd.config.values import Duration, Secret, Settings, Size
+from eventd.core.aws_arn import parse_arn
 from eventd.core.jsonpath import JsonPath
 from eventd.core.resources import Connection, Destination
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 from eventd.core.units import shorten
 
 MAX_BATCH_BYTES = 64 * 1024 * 1024
+BY_MESSAGE_GROUP = "MessageGroupId"  # An `order_path` that each route fills in for itself.
 
 Concurrency = Annotated[int, Meta(ge=1, le=1024)]
 
@@ -191,6 +193,7 @@ class AwsSettings(Settings, frozen=True, kw_only=True):
     access_key_id: Secret | None = None
     secret_access_key: Secret | None = None
     session_token: Secret | None = None
+    assume_roles: bool = False
 
     def __post_init__(self) -> None:
         if self.endpoint_url is not None:
@@ -211,10 +214,16 @@ class AwsSettings(Settings, frozen=True, kw_only=True):
 
 
 class AwsTarget(Target, frozen=True, kw_only=True):
-    """SQS, SNS, Lambda, Kinesis, Firehose, Step Functions or CloudWatch Logs."""
+    """SQS, SNS, Lambda, Kinesis, Firehose, Step Functions, Logs, or a universal target."""
 
     resource_arn: str
     aws: AwsSettings
+
+    @property
+    def order_path(self) -> str | None:
+        """A FIFO queue or topic keeps the order of arrival, so a retry must not be overtaken."""
+        resource = parse_arn(self.resource_arn)
+        return BY_MESSAGE_GROUP if resource and resource.is_fifo else super().order_path
 
 
 class DestinationTarget(Target, frozen=True, kw_only=True):

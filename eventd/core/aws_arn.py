@@ -15,6 +15,7 @@ _RESOURCES = {
     "states": ("stepfunctions", r"stateMachine:([^:\s]+(?::[\w.-]+)?)"),
     "logs": ("logs", r"log-group:([\w./#-]+)(?::\*)?"),
 }
+_UNIVERSAL = re.compile(r"arn:[\w-]+:scheduler:::aws-sdk:([\w-]{1,64}):(\w{1,128})", re.ASCII)
 
 
 class AwsResource(NamedTuple):
@@ -23,6 +24,17 @@ class AwsResource(NamedTuple):
     region: str
     account: str
     name: str
+
+    @property
+    def is_fifo(self) -> bool:
+        return self.service in ("sqs", "sns") and self.name.endswith(".fifo")
+
+
+class SdkAction(NamedTuple):
+    """One of Scheduler's universal targets, spelt as in its ARN."""
+
+    service: str
+    action: str
 
 
 def parse_arn(arn: str, region: str | None = None) -> AwsResource | None:
@@ -42,5 +54,11 @@ def parse_arn(arn: str, region: str | None = None) -> AwsResource | None:
     return AwsResource(str(parts), service, parts.region, parts.account, resource[1])
 
 
+def parse_sdk_action(arn: str) -> SdkAction | None:
+    """Goes by the form alone: only botocore knows which services and actions exist."""
+    found = _UNIVERSAL.fullmatch(arn)
+    return SdkAction(found[1], found[2]) if found else None
+
+
 def is_callable(arn: str) -> bool:
-    return parse_arn(arn) is not None
+    return parse_arn(arn) is not None or parse_sdk_action(arn) is not None

@@ -7,24 +7,34 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
 import botocore.session
 import urllib3
 from botocore.config import Config
-from botocore.exceptions import NoCredentialsError
 
 from eventd.config.targets import AwsSettings
 from eventd.targets.failures import require_descriptors
 
 MAX_ANSWER_BYTES = 1024 * 1024
 KEPT_CONNECTIONS = 64  # Beyond these, a call opens a connection of its own instead of waiting.
-_making = threading.Lock()  # A session is not thread-safe, though its clients are.
+MAX_CLIENTS = 64
+MAX_MODELS = 32  # A session keeps the model of every service it has met, and some take 30 MB.
 
 
 class AnswerTooLong(Exception):
-    pass
+    def __init__(self, status: int) -> None:
+        super().__init__(status)
+        self.status = status
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Keys:
+    access_key_id: str
+    secret_access_key: str
+    session_token: str | None
 
 
 class Connections:
@@ -69,47 +79,56 @@ class Connections:
 _connections: ContextVar[Connections] = ContextVar("connections")
 
 
-def shared_client(settings: AwsSettings, service: str, region: str, timeout_ms: int) -> Any:
-    with _making:
-        return _client(settings, service, region, timeout_ms)
+class Clients:
+    """Each signs with fixed keys, so that no call can fail in fetching them."""
 
+    def __init__(self, settings: AwsSettings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()  # A session is not thread-safe, though its clients are.
+        self._session: botocore.session.Session | None = None
+        self._services: set[str] = set()
+        self._kept = lru_cache(MAX_CLIENTS)(self._make)
 
-@lru_cache(maxsize=2)
-def _session(settings: AwsSettings) -> botocore.session.Session:
-    session = botocore.session.Session(profile=settings.profile)
-    if settings.access_key_id and settings.secret_access_key:
-        token = settings.session_token.value if settings.session_token else None
-        session.set_credentials(
-            settings.access_key_id.value, settings.secret_access_key.value, token
+    def get(self, service: str, region: str, timeout_ms: int, keys: Keys) -> Any:
+        with self._lock:
+            return self._kept(service, region, timeout_ms, keys)
+
+    def _make(self, service: str, region: str, timeout_ms: int, keys: Keys) -> Any:
+        if self._session is None or len(self._services | {service}) > MAX_MODELS:
+            self._session, self._services = open_session(self._settings), set()
+            self._kept.cache_clear()
+        self._services.add(service)
+        timeout_s, endpoint_url = timeout_ms / 1000, self._settings.endpoint_url
+        config = Config(
+            retries={"mode": "standard", "total_max_attempts": 1},
+            connect_timeout=timeout_s,
+            read_timeout=timeout_s,
+            max_pool_connections=KEPT_CONNECTIONS,
+            inject_host_prefix=endpoint_url is None,
         )
-    # botocore takes a file that it cannot open for an empty one, and would go on to other keys.
-    require_descriptors()
+        client: Any = self._session.create_client(
+            service,
+            region_name=region,
+            endpoint_url=endpoint_url,
+            aws_access_key_id=keys.access_key_id,
+            aws_secret_access_key=keys.secret_access_key,
+            aws_session_token=keys.session_token,
+            config=config,
+        )
+        # botocore has no limit on an answer's size or duration, and no public way to its transport.
+        send = partial(_send_bounded, client._endpoint.http_session, timeout_s)
+        client.meta.events.register_last("before-send", send)
+        return client
+
+
+def open_session(settings: AwsSettings) -> botocore.session.Session:
+    session = botocore.session.Session(profile=settings.profile)
+    require_descriptors()  # botocore takes a file that it cannot open for an empty one.
     try:
-        credentials = session.get_credentials()
         session.get_scoped_config()
     finally:
         require_descriptors()
-    if credentials is None:
-        raise NoCredentialsError  # Not cached, so the next attempt looks again.
     return session
-
-
-@lru_cache(maxsize=64)
-def _client(settings: AwsSettings, service: str, region: str, timeout_ms: int) -> Any:
-    timeout_s = timeout_ms / 1000
-    config = Config(
-        retries={"mode": "standard", "total_max_attempts": 1},
-        connect_timeout=timeout_s,
-        read_timeout=timeout_s,
-        max_pool_connections=KEPT_CONNECTIONS,
-    )
-    client: Any = _session(settings).create_client(
-        service, region_name=region, endpoint_url=settings.endpoint_url, config=config
-    )
-    # botocore has no limit of its own on an answer's size or duration.
-    send = partial(_send_bounded, client._endpoint.http_session, timeout_s)
-    client.meta.events.register_last("before-send", send)
-    return client
 
 
 def _send_bounded(shared_session: Any, timeout_s: float, request: Any, **_: object) -> Any:
@@ -121,7 +140,7 @@ def _send_bounded(shared_session: Any, timeout_s: float, request: Any, **_: obje
         while chunk := response.raw.read1(MAX_ANSWER_BYTES, decode_content=False):
             body += chunk
             if len(body) > MAX_ANSWER_BYTES:
-                raise AnswerTooLong
+                raise AnswerTooLong(response.status_code)
             if time.monotonic() > deadline_s:
                 raise TimeoutError
     except Exception:

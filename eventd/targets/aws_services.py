@@ -1,40 +1,31 @@
 """For each AWS service: the entry that a delivery becomes, and the call that takes entries."""
 
+import hashlib
 import re
 import uuid
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import msgspec
 
 from eventd.core.aws_arn import AwsResource
 from eventd.core.model import Delivery
 from eventd.core.units import parse_time_ms
+from eventd.targets.aws_errors import UNANSWERED, Fault
 from eventd.targets.failures import Unsendable
-from eventd.targets.parameters import resolve
+from eventd.targets.parameters import message_group, resolve
 
 Entry: TypeAlias = dict[str, Any]
-
-
-class Fault(NamedTuple):
-    """A service's error for a call or for one of its entries."""
-
-    code: str
-    message: str
-    status: int
-
-
 Faults: TypeAlias = dict[int, Fault]  # By the entry's place in the call.
 
 
 class Service(ABC):
-    batch_count = 1
-    batch_bytes = 1024 * 1024
+    client_name: str  # The service, as botocore names it.
 
-    def __init__(self, resource: AwsResource) -> None:
-        self.resource = resource
+    @abstractmethod
+    def region_of(self, delivery: Delivery) -> str: ...
 
     @abstractmethod
     def entry(self, delivery: Delivery) -> Entry:
@@ -42,15 +33,29 @@ class Service(ABC):
 
     @abstractmethod
     def put(self, client: Any, entries: list[Entry]) -> Faults:
-        """Blocks, and raises botocore's errors."""
+        """Blocks, and raises botocore's errors, or Unsendable."""
 
 
-class Sqs(Service):
+class ResourceService(Service):
+    """One that sends payloads to the resource that an ARN names."""
+
+    batch_count = 1
+    batch_bytes = 1024 * 1024
+
+    def __init__(self, resource: AwsResource) -> None:
+        self.resource = resource
+        self.client_name = resource.service
+
+    def region_of(self, delivery: Delivery) -> str:
+        return self.resource.region
+
+
+class Sqs(ResourceService):
     batch_count = 10
     batch_bytes = 192 * 1024  # With attributes, under the 256 KiB that any SQS look-alike takes.
 
     def entry(self, delivery: Delivery) -> Entry:
-        entry: Entry = {"MessageBody": _text(delivery)} | _message_group(delivery)
+        entry: Entry = {"MessageBody": _text(delivery)} | _fifo_members(self.resource, delivery)
         if attributes := delivery.route.parameters.get("MessageAttributes"):
             entry["MessageAttributes"] = {
                 name: {"DataType": "String", "StringValue": text}
@@ -65,7 +70,7 @@ class Sqs(Service):
         answer = client.send_message_batch(
             QueueUrl=url, Entries=[entry | {"Id": str(n)} for n, entry in enumerate(entries)]
         )
-        faults = dict.fromkeys(range(len(entries)), _UNANSWERED)
+        faults = dict.fromkeys(range(len(entries)), UNANSWERED)
         for sent in answer.get("Successful", ()):
             del faults[int(sent["Id"])]
         for failed in answer.get("Failed", ()):
@@ -74,25 +79,25 @@ class Sqs(Service):
         return faults
 
 
-class Sns(Service):
+class Sns(ResourceService):
     def entry(self, delivery: Delivery) -> Entry:
-        return {"Message": _text(delivery)} | _message_group(delivery)
+        return {"Message": _text(delivery)} | _fifo_members(self.resource, delivery)
 
     def put(self, client: Any, entries: list[Entry]) -> Faults:
         answer = client.publish(TopicArn=self.resource.arn, **entries[0])
-        return {} if "MessageId" in answer else {0: _UNANSWERED}
+        return {} if "MessageId" in answer else {0: UNANSWERED}
 
 
-class Lambda(Service):
+class Lambda(ResourceService):
     def entry(self, delivery: Delivery) -> Entry:
         return {"Payload": delivery.payload}
 
     def put(self, client: Any, entries: list[Entry]) -> Faults:
         answer = client.invoke(FunctionName=self.resource.arn, InvocationType="Event", **entries[0])
-        return {} if answer["StatusCode"] == 202 else {0: _UNANSWERED}
+        return {} if answer["StatusCode"] == 202 else {0: UNANSWERED}
 
 
-class Kinesis(Service):
+class Kinesis(ResourceService):
     batch_count = 100
 
     def entry(self, delivery: Delivery) -> Entry:
@@ -109,7 +114,7 @@ class Kinesis(Service):
         return _record_faults(answer["Records"], len(entries))
 
 
-class Firehose(Service):
+class Firehose(ResourceService):
     batch_count = 100
 
     def entry(self, delivery: Delivery) -> Entry:
@@ -120,7 +125,7 @@ class Firehose(Service):
         return _record_faults(answer["RequestResponses"], len(entries))
 
 
-class StepFunctions(Service):
+class StepFunctions(ResourceService):
     def entry(self, delivery: Delivery) -> Entry:
         # A name has at most 80 characters, from a small set.
         event_id = re.sub(r"[^A-Za-z0-9_-]", "-", delivery.id[:43])
@@ -128,7 +133,7 @@ class StepFunctions(Service):
 
     def put(self, client: Any, entries: list[Entry]) -> Faults:
         answer = client.start_execution(stateMachineArn=self.resource.arn, **entries[0])
-        return {} if "executionArn" in answer else {0: _UNANSWERED}
+        return {} if "executionArn" in answer else {0: UNANSWERED}
 
 
 class _LogLine(msgspec.Struct):
@@ -142,7 +147,7 @@ def _stream_name(_group_arn: str) -> str:
     return str(uuid.uuid4())
 
 
-class Logs(Service):
+class Logs(ResourceService):
     batch_count = 100
     batch_bytes = 1000 * 1000  # The limit is 1 MiB, counting 26 bytes for each event.
 
@@ -178,7 +183,7 @@ class Logs(Service):
         # A success may have no members, and botocore reads any page at all as one.
         content_type = answer["ResponseMetadata"]["HTTPHeaders"].get("content-type", "")
         if "nextSequenceToken" not in answer and "json" not in content_type:
-            return dict.fromkeys(order, _UNANSWERED)
+            return dict.fromkeys(order, UNANSWERED)
         rejected = answer.get("rejectedLogEventsInfo", {})
         # An end index is exclusive; one that is present still rejects at least the oldest event.
         old = ("tooOldLogEventEndIndex", "expiredLogEventEndIndex")
@@ -188,7 +193,7 @@ class Logs(Service):
         return dict.fromkeys(order[:kept_from] + order[kept_until:], fault)
 
 
-SERVICES: dict[str, type[Service]] = {
+SERVICES: dict[str, type[ResourceService]] = {
     "sqs": Sqs,
     "sns": Sns,
     "lambda": Lambda,
@@ -197,26 +202,31 @@ SERVICES: dict[str, type[Service]] = {
     "stepfunctions": StepFunctions,
     "logs": Logs,
 }
-_UNANSWERED = Fault("InvalidAnswer", "the service did not confirm the entry", 500)
+
+
+def delivery_key(delivery: Delivery, extra: bytes = b"") -> str:
+    """The same at every attempt, and another for each route, replay or second copy of an event."""
+    identity = msgspec.json.encode((delivery.accepted_ms, *delivery.position))
+    return hashlib.sha256(identity + delivery.event + extra).hexdigest()
 
 
 def _text(delivery: Delivery) -> str:
     return delivery.payload.decode(errors="replace")
 
 
-def _message_group(delivery: Delivery) -> dict[str, str]:
-    given = (delivery.route.parameters.get("SqsParameters") or {}).get("MessageGroupId")
-    if not given:
-        return {}
-    group = given if delivery.route.from_scheduler else resolve(given, delivery.event)
-    if not group:
-        raise Unsendable(f"MessageGroupId {given} is missing or empty")
-    return {"MessageGroupId": group}
+def _fifo_members(resource: AwsResource, delivery: Delivery) -> dict[str, str]:
+    # Without an id of its own, a message is merged with any recent one that has the same body.
+    members = {"MessageDeduplicationId": delivery_key(delivery)} if resource.is_fifo else {}
+    if given := (delivery.route.parameters.get("SqsParameters") or {}).get("MessageGroupId"):
+        if not (group := message_group(delivery)):
+            raise Unsendable(f"MessageGroupId {given} is missing or empty")
+        members["MessageGroupId"] = group
+    return members
 
 
 def _record_faults(records: list[dict[str, str]], count: int) -> Faults:
     """A record fails alone only through throttling or the service's own trouble."""
-    return dict.fromkeys(range(len(records), count), _UNANSWERED) | {
+    return dict.fromkeys(range(len(records), count), UNANSWERED) | {
         place: Fault(record["ErrorCode"], record.get("ErrorMessage", ""), 500)
         for place, record in enumerate(records[:count])
         if record.get("ErrorCode")

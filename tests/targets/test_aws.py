@@ -50,9 +50,10 @@ def verdicts(outcomes):
 
 
 def test_only_what_can_really_be_called_is_callable():
-    assert all(map(is_callable, EVERY_KIND))
+    universal = "arn:aws:scheduler:::aws-sdk:sqs"
+    assert all(map(is_callable, [*EVERY_KIND, f"{universal}:sendMessage"]))
     others = [arn("ecs", "cluster/a"), arn("lambda", "layer:a"), arn("sqs", "a/../b"), "arn:", "a"]
-    assert not any(map(is_callable, [*others, "arn:aws:scheduler:::aws-sdk:sqs:sendMessage"]))
+    assert not any(map(is_callable, [*others, universal, f"{universal}:a/b"]))
 
 
 def test_botocore_is_not_loaded_until_it_is_needed():
