@@ -3,12 +3,14 @@
 import re
 
 import orjson
+from msgspec.structs import replace
 
 from eventd.api.aws.call import Call, Members, pick, present
 from eventd.api.aws.errors import bad_parameter, invalid
-from eventd.api.aws.routes import route_to, shown_arn, target_arn
+from eventd.api.aws.routes import route_to, target_arn
+from eventd.api.aws.scheduler import own_target, strict_checks
 from eventd.core.expression import At, Cron, Dialect, ExpressionError, parse_expression
-from eventd.core.model import DEFAULT_BUS, Event, Route
+from eventd.core.model import Route
 from eventd.core.resources import Schedule
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 from eventd.targets.payloads import is_json
@@ -28,24 +30,29 @@ def schedule_arn(call: Call, group: str, name: str) -> str:
     return call.arn(f"schedule/{group}/{name}", "scheduler")
 
 
-def read_schedule(call: Call, given: Members, group: str, created_s: float) -> Schedule:
+def read_schedule(
+    call: Call, given: Members, group: str, created_s: float, old: Schedule | None = None
+) -> Schedule:
+    """An update gives the `old` one, and keeps whatever of it GetSchedule could not show."""
     name, target = given["Name"], given["Target"]
-    arn = schedule_arn(call, group, name)
-    event = {
-        "source": "aws.scheduler",
-        "detail-type": "Scheduled Event",
-        "account": call.settings.account,
-        "region": call.region,
-        "resources": [arn],
-        "detail": "{}",  # Text, not an object: AWS's own oddity.
-    }
+    if old is not None and own_target.is_kept(call, old, target):
+        sender = own_target.amend(call, old, target)
+        event, routes = sender.event, sender.routes
+        shown_apart = ["Arn", "Input", *([] if routes else ["EventBridgeParameters"])]
+    else:
+        arn = schedule_arn(call, group, name)
+        route = _route(call, target, f"schedule:{group}/{name}", arn)
+        event, routes = _scheduled_event(call, arn), (route,)
+        if old is not None and old.routes and not _has_scheduled_event(old):
+            event, routes = old.event, (route, *old.routes[1:])
+        shown_apart = ["Arn", "Input"]
     schedule = Schedule(
         name=name,
         group=group,
         expression=given["ScheduleExpression"],
         timezone=given.get("ScheduleExpressionTimezone", "UTC"),
-        event=orjson.dumps(event),
-        routes=(_route(target, f"schedule:{group}/{name}", arn),),
+        event=event,
+        routes=routes,
         start_ms=_ms(given.get("StartDate")),
         end_ms=_ms(given.get("EndDate")),
         window_ms=_window_minutes(given["FlexibleTimeWindow"]) * 60_000,
@@ -54,11 +61,13 @@ def read_schedule(call: Call, given: Members, group: str, created_s: float) -> S
         aws={
             "CreationDate": created_s,
             "LastModificationDate": call.now_s,
-            "Target": present(target | {"Arn": None, "Input": None}),  # The route has those.
+            "Target": present(target | dict.fromkeys(shown_apart)),
             **pick(given, *_ECHOED),
         },
     )
-    _check_times(schedule, call.services.clock.now_ms())
+    if old is not None:
+        schedule = _with_unshown_timing(schedule, old)
+    _check_times(call, schedule, old)
     return schedule
 
 
@@ -68,20 +77,23 @@ def summary(call: Call, schedule: Schedule) -> Members:
         "Name": schedule.name,
         "GroupName": schedule.group,
         "State": state_of(schedule),
-        "Target": {"Arn": _destination(call, schedule)},
+        "Target": {"Arn": own_target.arn_of(call, schedule)},
         **pick(schedule.aws, *_DATES),
     }
 
 
 def description(call: Call, schedule: Schedule) -> Members:
     members = summary(call, schedule)
-    target = members["Target"] | schedule.aws.get("Target", {})
-    target["RetryPolicy"] = _DEFAULT_POLICY | target.get("RetryPolicy", {})
-    if schedule.routes and schedule.routes[0].input is not None:
+    target = members["Target"]
+    if own_target.is_own(schedule):
+        target |= own_target.show(call, schedule)
+    elif schedule.routes[0].input is not None:
         target["Input"] = schedule.routes[0].input
+    target |= schedule.aws.get("Target", {})
+    target["RetryPolicy"] = _DEFAULT_POLICY | target.get("RetryPolicy", {})
     window: Members = {"Mode": "OFF"}
     if schedule.window_ms:
-        window = {"Mode": "FLEXIBLE", "MaximumWindowInMinutes": -(-schedule.window_ms // 60_000)}
+        window = {"Mode": "FLEXIBLE", "MaximumWindowInMinutes": _minutes(schedule.window_ms)}
     return members | {
         "ScheduleExpression": schedule.expression,
         "ScheduleExpressionTimezone": schedule.timezone,
@@ -98,15 +110,56 @@ def state_of(schedule: Schedule) -> str:
     return "ENABLED" if schedule.enabled else "DISABLED"
 
 
-def _route(target: Members, rule: str, rule_arn: str) -> Route:
-    arn, text = target_arn(target), target.get("Input")
+def _scheduled_event(call: Call, arn: str) -> bytes:
+    return orjson.dumps(
+        {
+            "source": "aws.scheduler",
+            "detail-type": "Scheduled Event",
+            "account": call.settings.account,
+            "region": call.region,
+            "resources": [arn],
+            "detail": "{}",  # Text, not an object: AWS's own oddity.
+        }
+    )
+
+
+def _has_scheduled_event(schedule: Schedule) -> bool:
+    """No event that a user writes can have text for its detail."""
+    return schedule.event.endswith(b',"detail":"{}"}')
+
+
+def _route(call: Call, target: Members, rule: str, rule_arn: str) -> Route:
+    arn, text, sample = target_arn(target), target.get("Input"), None
     if text is not None:
         if len(text.encode()) > MAX_INPUT_BYTES:
             raise bad_parameter("Input", f"it is over the limit of {MAX_INPUT_BYTES:,} bytes")
-        sample = _PLACEHOLDER.sub("1", text).encode()
-        if arn.service in ("lambda", "states", "events") and not is_json(sample):
+        sample = _PLACEHOLDER.sub("1", text)
+        if arn.service in ("lambda", "states", "events") and not is_json(sample.encode()):
             raise bad_parameter("Input", f"a target in {arn.service} takes only JSON")
+    if call.settings.aws_strict:
+        strict_checks.check_target(target["Arn"], sample)
     return route_to(target, rule=rule, rule_arn=rule_arn, input=text, from_scheduler=True)
+
+
+def _with_unshown_timing(new: Schedule, old: Schedule) -> Schedule:
+    """Scheduler has no `missed` or `max_late`, and rounds windows and dates."""
+    same_window = _minutes(new.window_ms) == _minutes(old.window_ms)
+    return replace(
+        new,
+        missed=old.missed,
+        max_late_ms=old.max_late_ms,
+        window_ms=old.window_ms if same_window else new.window_ms,
+        start_ms=_unless_cut_short(new.start_ms, old.start_ms),
+        end_ms=_unless_cut_short(new.end_ms, old.end_ms),
+    )
+
+
+def _unless_cut_short(new_ms: int | None, old_ms: int | None) -> int | None:
+    return old_ms if old_ms is not None and new_ms == old_ms - old_ms % 1000 else new_ms
+
+
+def _minutes(ms: int) -> int:
+    return -(-ms // 60_000)
 
 
 def _window_minutes(window: Members) -> int:
@@ -116,9 +169,15 @@ def _window_minutes(window: Members) -> int:
     return minutes
 
 
-def _check_times(schedule: Schedule, now_ms: int) -> None:
+def _check_times(call: Call, schedule: Schedule, old: Schedule | None) -> None:
+    """What an update leaves alone stays valid, even if it has passed or is eventd's own syntax."""
+    if old is not None and _times(old) == _times(schedule):
+        return
+    now_ms = call.services.clock.now_ms()
+    is_unchanged = old is not None and old.expression == schedule.expression
+    dialect = Dialect.EVENTD if is_unchanged else Dialect.SCHEDULER
     try:
-        expression = parse_expression(schedule.expression, schedule.timezone, Dialect.SCHEDULER)
+        expression = parse_expression(schedule.expression, schedule.timezone, dialect)
     except ExpressionError as error:
         reason = str(error) if str(error).endswith("?") else f"{error}."
         raise invalid(
@@ -132,14 +191,13 @@ def _check_times(schedule: Schedule, now_ms: int) -> None:
     after_ms = max(now_ms, (schedule.start_ms or 0) - 1)
     if isinstance(expression, Cron) and expression.next_after(after_ms) is None:
         raise bad_parameter("ScheduleExpression", "it names no time in the future")
+    is_new_start = old is None or old.start_ms != schedule.start_ms
+    if call.settings.aws_strict and isinstance(expression, Cron) and is_new_start:
+        strict_checks.check_cron_start(now_ms if start_ms is None else start_ms, now_ms)
 
 
-def _destination(call: Call, schedule: Schedule) -> str:
-    """One from the file or a command shows its first target, or else the bus it publishes to."""
-    if schedule.routes:
-        return shown_arn(call, schedule.routes[0])
-    event = call.services.envelopes.read(schedule.event)
-    return call.arn(f"event-bus/{event.bus if isinstance(event, Event) else DEFAULT_BUS}")
+def _times(schedule: Schedule) -> object:
+    return schedule.expression, schedule.timezone, schedule.start_ms, schedule.end_ms
 
 
 def _ms(seconds: float | None) -> int | None:
