@@ -11,6 +11,7 @@ import typer
 
 from eventd.cli.display import show
 from eventd.cli.event_flags import steered
+from eventd.cli.listings import events_in
 from eventd.cli.options import (
     Json,
     OfflineConfig,
@@ -96,7 +97,7 @@ def _explain_each(
 ) -> Iterator[Answer | None]:
     """None stands for an event that would be refused, which has been reported."""
     for records in RecordReader(files).batches(100):
-        for record in records:
+        for record in events_in(records):
             try:
                 if record.problem:
                     raise Failure(record.problem)

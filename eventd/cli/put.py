@@ -11,6 +11,7 @@ import typer
 
 from eventd.cli import options
 from eventd.cli.event_flags import event_from_flags, steered
+from eventd.cli.listings import events_in
 from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCall, text_option
 from eventd.cli.output import Failure, counted, emit, emit_lines, is_interactive, warn
 from eventd.cli.records import Record, RecordReader
@@ -45,7 +46,8 @@ def put(
 ) -> None:
     """Publish events, and print each id once it is on disk.
 
-    Reads JSON Lines, an array, pretty-printed events or {"Entries": [...]}.
+    Reads JSON Lines, an array, pretty-printed events or {"Entries": [...]},
+    and what dlq list, trace and tail print with --json.
     A refused event is named by file and line, and the rest still go in.
 
     Examples:
@@ -60,7 +62,7 @@ def put(
     steering = _Steering(bus, dedup_key, _delivery_time(at, delay, socket))
     batches: Iterable[list[Record]] = [[Record("the event", 0, event or b"")]]
     if event is None:
-        batches = RecordReader(files).batches(WINDOW_EVENTS)
+        batches = map(events_in, RecordReader(files).batches(WINDOW_EVENTS))
     connection = EventsConnection(socket or paths.find_socket())
     connection.connect()
     if event is None and not files and is_interactive():

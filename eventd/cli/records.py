@@ -1,7 +1,8 @@
 """Cut files and pipes into JSON records without parsing them, so numbers keep their spelling.
 
 A record is a line, a value printed over several lines, or an element of an array or of
-`{"Entries": […]}`. A broken one costs only itself: reading goes on with the next.
+`{"Entries": […]}`. A broken one costs only itself: reading goes on with the next. A command that
+takes CSV too supplies the way from rows to records.
 """
 
 import codecs
@@ -10,20 +11,24 @@ import os
 import re
 import select
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
 
+from eventd.cli import tables
 from eventd.cli.output import Failure
 from eventd.core.rawjson import skim
 
 STANDARD_INPUT = Path("-")
 MAX_VALUE_BYTES = 256 * 1024**2
 READ_BYTES = 256 * 1024
+MAX_HEADER_LINE = 50  # Titles and blank rows may come before it.
+NOT_UTF8 = "not valid UTF-8; save the file as UTF-8"
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _LIST_START = re.compile(rb'\s*(?:\[|\{\s*"Entries"\s*:)')
@@ -40,16 +45,26 @@ class Record(NamedTuple):
     line: int
     text: bytes
     problem: str | None = None  # Why it is not JSON, in which case `text` is empty.
+    row: int = 0  # In CSV, its number in a spreadsheet.
 
     @property
     def place(self) -> str:
+        if self.row:
+            line = "" if self.line == self.row else f" (line {self.line})"
+            return f"{self.file}, row {self.row}{line}"
         return f"{self.file}, line {self.line}" if self.line else self.file
 
 
+class TableFormat(NamedTuple):
+    required: tuple[str, ...]  # The columns by which a header is known.
+    records: Callable[[str, tables.Header, Iterator[str]], Iterator[Record]]
+
+
 class RecordReader:
-    def __init__(self, files: Sequence[Path] | None) -> None:
+    def __init__(self, files: Sequence[Path] | None, table: TableFormat | None = None) -> None:
         """A file that cannot be opened is found now, before any record is acted on."""
         self._files = files or [STANDARD_INPUT]
+        self._table = table
         self.read_bytes = 0
         found = [os.fstat(0) if path == STANDARD_INPUT else path.stat() for path in self._files]
         regular = [stat.S_ISREG(status.st_mode) for status in found]
@@ -67,16 +82,31 @@ class RecordReader:
                     name, descriptor = "standard input", 0
                 else:
                     name, descriptor = str(path), stack.enter_context(path.open("rb")).fileno()
-                splitter = _Splitter(name)
-                for lines in self._lines(name, descriptor):
-                    records = splitter.finish() if lines is None else splitter.feed(lines)
+                for records in self._records(name, self._lines(name, descriptor), size):
                     for start in range(0, len(records), size):
                         yield records[start : start + size]
                     if not select.select([descriptor], [], [], 0)[0]:
                         yield []
 
-    def _lines(self, name: str, descriptor: int) -> Iterator[list[bytes] | None]:
-        """The whole lines of each read, then None. Bytes that are not UTF-8 pass through."""
+    def _records(
+        self, name: str, reads: Iterator[list[bytes]], size: int
+    ) -> Iterator[list[Record]]:
+        instead = "give JSON, with one event on each line"
+        if self._table is not None:
+            header, first_lines = _find_header(reads, self._table.required)
+            reads = chain([first_lines], reads)
+            if header is not None:
+                lines = map(_text, islice(chain.from_iterable(reads), header.line, None))
+                records = self._table.records(name, header, lines)
+                yield from iter(lambda: list(islice(records, size)), [])
+                return
+            instead = f"it needs a header with the columns {' and '.join(self._table.required)}"
+        splitter = _Splitter(name, f"this looks like CSV; {instead}")
+        yield from map(splitter.feed, reads)
+        yield splitter.finish()
+
+    def _lines(self, name: str, descriptor: int) -> Iterator[list[bytes]]:
+        """The whole lines of each read. Bytes that are not UTF-8 pass through."""
         utf8 = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         decoder = io.IncrementalNewlineDecoder(utf8, translate=True)
         partial, is_first = bytearray(), True
@@ -93,12 +123,13 @@ class RecordReader:
                 raise _too_large(name)
             yield lines
         yield [bytes(partial) + decoder.decode(b"", final=True).encode(errors="surrogateescape")]
-        yield None
 
 
 class _Splitter:
-    def __init__(self, file: str) -> None:
+    def __init__(self, file: str, if_csv: str) -> None:
         self._file = file
+        self._if_csv = if_csv
+        self._is_csv = self._has_json = False
         self._number = 0
         self._value = bytearray()  # The lines so far of a value whose brackets are still open.
         self._first_number = self._depth = 0
@@ -111,6 +142,16 @@ class _Splitter:
         for line in lines:
             self._number += 1
             line = line.removeprefix(codecs.BOM_UTF8).rstrip()
+            if not self._has_json:
+                self._has_json = _starts_json(line)
+                if not self._has_json and (self._is_csv or tables.looks_like_a_row(_text(line))):
+                    if not self._is_csv:
+                        records += (
+                            *self.finish(),
+                            Record(self._file, self._number, b"", self._if_csv),
+                        )
+                    self._is_csv = True  # Said once. Any JSON further down is still read.
+                    continue
             if self._value and self._is_cut_off_by(line):
                 records += self.finish()
             if self._value or (line and not _is_whole_event(line)):
@@ -144,6 +185,31 @@ class _Splitter:
         if not self._last_line.endswith((b"[", b",", b":")):
             return True
         return not self._is_laid_out and _is_whole_event(line)
+
+
+def _find_header(
+    reads: Iterator[list[bytes]], required: Sequence[str]
+) -> tuple[tables.Header | None, list[bytes]]:
+    """The header if the file is CSV, and every line that was read to find out."""
+    lines: list[bytes] = []
+    texts: list[str] = []
+    for more in reads:
+        lines += more
+        for line in more:
+            if _starts_json(line.removeprefix(codecs.BOM_UTF8)) or len(texts) == MAX_HEADER_LINE:
+                return None, lines
+            texts.append(_text(line))
+            if header := tables.header_ending(texts, required):
+                return header, lines
+    return None, lines
+
+
+def _starts_json(line: bytes) -> bool:
+    return line.lstrip().startswith((b"{", b"["))
+
+
+def _text(line: bytes) -> str:
+    return line.decode("utf-8-sig", "surrogateescape")
 
 
 def _read(name: str, descriptor: int) -> bytes:
@@ -204,7 +270,7 @@ def _fault(text: bytes, error: ValueError) -> tuple[int, str]:
     try:
         orjson.loads(text.decode())
     except UnicodeDecodeError as found:
-        return text.count(b"\n", 0, found.start), "not valid UTF-8; save the file as UTF-8"
+        return text.count(b"\n", 0, found.start), NOT_UTF8
     except orjson.JSONDecodeError as found:
         near = found.doc[found.pos : found.pos + 20].partition("\n")[0]
         where = f" at column {found.colno}, near {near!r}" if near else ""

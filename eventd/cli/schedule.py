@@ -92,6 +92,8 @@ def show(
     fields["targets"] = ", ".join(fields["targets"]) or None
     fields["owner"] = "the configuration" if fields["owner"] == "file" else "commands and the API"
     fields["when finished"] = "deleted" if fields.pop("delete_after_completion") else "kept"
+    for key in fields.keys() & {"routes", "aws"}:
+        fields[key] = orjson.dumps(fields[key]).decode()
     display.show_fields(fields)
     display.show_json(display.raw_fields(line)["event"])
 

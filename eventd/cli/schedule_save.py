@@ -13,8 +13,9 @@ from eventd.cli import display, options
 from eventd.cli.event_flags import event_from_flags, json_flag
 from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCall, text_option
 from eventd.cli.output import Failure, counted, emit, emit_lines, report, say, warn
-from eventd.cli.records import Record, RecordReader
+from eventd.cli.records import NOT_UTF8, Record, RecordReader
 from eventd.cli.schedule_next import ExpressionText, Timezone
+from eventd.cli.schedule_rows import SCHEDULE_TABLE
 from eventd.client.control import CommandFailed, ControlClient
 from eventd.core.envelope import MAX_EVENT_BYTES
 from eventd.core.resources import DEFAULT_GROUP
@@ -102,17 +103,19 @@ def import_schedules(
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Add or replace schedules in bulk, from JSON Lines.
+    """Add or replace schedules in bulk, from JSON Lines or CSV.
 
-    A line has "name" and the keys of a schedule in the configuration.
-    Bad lines are reported by number, and the rest go in.
+    A line has "name" and the keys of a schedule in the configuration, or
+    comes from schedule list --json. CSV has those keys as its header.
+    Bad lines and rows are reported by number, and the rest go in.
 
     Examples:
-    $ eventd schedule import reminders.jsonl
+    $ eventd schedule import reminders.jsonl shifts.csv
+    $ eventd schedule list --json | eventd schedule import --socket new/events.sock
     $ echo '{"name": "a", "expression": "rate(1 day)", "targets": ["audit"]}' |
         eventd schedule import
     """
-    reader, daemon = RecordReader(files), options.control(socket)
+    reader, daemon = RecordReader(files, SCHEDULE_TABLE), options.control(socket)
     daemon.call("clock/now")  # Say that it is not running before waiting for input.
     saved = refused = 0
     with display.progress("Importing", reader.total_bytes) as update:
@@ -142,7 +145,7 @@ def _save(daemon: ControlClient, records: list[Record]) -> Iterator[dict[str, An
                 lines[index] = record.text.decode()
                 size_bytes += len(record.text)
         except UnicodeDecodeError:
-            problem = "not valid UTF-8; save the file as UTF-8"
+            problem = NOT_UTF8
         if problem is not None:
             notes.append({"index": index, "refused": problem})
         if lines and (size_bytes > REQUEST_BYTES or index == len(records) - 1):
@@ -156,7 +159,8 @@ def _save(daemon: ControlClient, records: list[Record]) -> Iterator[dict[str, An
 def _report_note(record: Record, note: dict[str, Any], as_json: bool) -> None:
     kind, text = ("error", note["refused"]) if "refused" in note else ("warning", note["warning"])
     if as_json:
-        emit({"file": record.file, "line": record.line, kind: text})
+        row = {"row": record.row} if record.row else {}
+        emit({"file": record.file, "line": record.line, **row, kind: text})
     warn(f"{record.place}: {'warning: ' if kind == 'warning' else ''}{text}")
 
 

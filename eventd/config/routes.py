@@ -10,6 +10,7 @@ from eventd.core.model import Route
 from eventd.core.transform import TransformError, compile_transform
 
 MAX_ROUTES = 1000
+_INPUT_KEYS = ("input", "input_path", "input_paths", "input_template")
 
 
 class _RouteSettings(Settings, frozen=True):
@@ -67,6 +68,12 @@ def read_routes(
             )
         )
     return tuple(_told_apart(routes))
+
+
+def entry_of(route: Route) -> dict[str, object]:
+    """The entry in a `targets` list that gives this route."""
+    given = {key: getattr(route, key) for key in _INPUT_KEYS}
+    return {"name": route.target} | {key: x for key, x in given.items() if x is not None}
 
 
 def _told_apart(routes: list[Route]) -> Iterator[Route]:

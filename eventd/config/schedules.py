@@ -48,19 +48,6 @@ class ScheduleReader:
     targets: Container[str]
     bus_targets: Container[str]
 
-    def read_line(self, line: bytes) -> Schedule:
-        try:
-            # The event stays raw, so that its numbers keep their spelling.
-            table = {
-                key: value if key == "event" else msgspec.json.decode(value)
-                for key, value in _decode_table(line).items()
-            }
-        except msgspec.ValidationError:
-            raise ConfigError('a schedule is a JSON object with "name" and "expression"') from None
-        except (ValueError, RecursionError) as error:
-            raise ConfigError(f"not valid JSON: {error}") from None
-        return self.read(table, "", "api")
-
     def read(self, table: object, key: str, owner: Owner) -> Schedule:
         given = Converter().convert(table, _ScheduleSettings, key)
         prefix = f"{key}." if key else ""

@@ -151,10 +151,14 @@ def _event_with_options(envelope: Envelope, event_id: str) -> Event | Refused:
     if isinstance(deliver_at_ms, Refused):
         return deliver_at_ms
     envelope.bus = envelope.dedup_key = envelope.deliver_at = None
-    body = encode_envelope(envelope)
-    if _LF in body or _CR in body:  # In valid JSON, they can only be white space between tokens.
-        body = b"".join(line.strip(b" \t") for line in body.splitlines())
+    body = on_one_line(encode_envelope(envelope))
     return Event(event_id, body, bus or DEFAULT_BUS, dedup_key, deliver_at_ms)
+
+
+def on_one_line(text: bytes) -> bytes:
+    if _LF in text or _CR in text:  # In valid JSON, they can only be white space between tokens.
+        return b"".join(line.strip(b" \t") for line in text.splitlines())
+    return text
 
 
 def parse_body(body: bytes) -> dict[str, Any] | Refused:

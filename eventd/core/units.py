@@ -32,14 +32,14 @@ def parse_duration_ms(text: str) -> int:
     return total_ms
 
 
-def format_duration(ms: int) -> str:
-    """The two largest units, as in "1h30m"."""
+def format_duration(ms: int, *, exact: bool = False) -> str:
+    """The two largest units, as in "1h30m", or all that it takes to read the same value back."""
     parts: list[str] = []
     for unit in ("d", "h", "m", "s", "ms"):
         count, ms = divmod(ms, _DURATION_MS[unit])
         if count or parts:
             parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts[:2]) or "0s"
+    return "".join(parts if exact else parts[:2]) or "0s"
 
 
 def parse_size(text: str) -> int:

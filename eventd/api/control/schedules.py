@@ -2,16 +2,13 @@
 
 from typing import Any
 
-import msgspec
-
 from eventd.api.control.operation import Arguments, Lines
-from eventd.config.schedules import ScheduleReader, warning_for
-from eventd.config.targets import BusTarget
+from eventd.api.control.schedule_lines import LineReader, describe, is_same
+from eventd.config.schedules import warning_for
 from eventd.config.values import ConfigError
 from eventd.core.errors import ReadOnly
 from eventd.core.resources import DEFAULT_GROUP, RULES_GROUP, Schedule
-from eventd.core.timetable import ScheduleFilter, StoredSchedule
-from eventd.core.units import format_duration, format_time, time_or_none
+from eventd.core.timetable import ScheduleFilter
 from eventd.service.schedules import PAGE_ROWS
 from eventd.service.services import Services
 
@@ -32,18 +29,19 @@ class Import(Arguments, frozen=True):
 
 async def import_lines(services: Services, given: Import) -> Lines:
     """`{"index", "refused"}` or `{"index", "warning"}` for a line; `{"saved": n}` for a page."""
-    config = services.catalog.config
-    bus_targets = {name for name, target in config.targets.items() if isinstance(target, BusTarget)}
-    reader = ScheduleReader(config.daemon, services.catalog.buses, config.targets, bus_targets)
-    from_file = {schedule.key for schedule in config.schedules.values()}
+    reader = LineReader(services)
+    from_file = {schedule.key: schedule for schedule in services.catalog.config.schedules.values()}
     for start in range(0, len(given.lines), PAGE_ROWS):
         page: list[Schedule] = []
         notes: list[dict[str, Any]] = []
-        now_ms = services.clock.now_ms()
+        now_ms, unchanged = services.clock.now_ms(), 0
         for index, line in enumerate(given.lines[start : start + PAGE_ROWS], start):
             try:
-                schedule = reader.read_line(line.encode())
+                schedule = reader.read(line.encode())
                 if from_file and schedule.key in from_file:
+                    if is_same(schedule, from_file[schedule.key]):
+                        unchanged += 1
+                        continue
                     await services.schedules.check_editable(schedule.group, schedule.name)
             except (ConfigError, ReadOnly) as error:
                 notes.append({"index": index, "refused": str(error)})
@@ -52,12 +50,12 @@ async def import_lines(services: Services, given: Import) -> Lines:
             if warning := warning_for(schedule, now_ms):
                 notes.append({"index": index, "warning": warning})
         await services.schedules.save(page)
-        yield [*notes, {"saved": len(page)}]
+        yield [*notes, {"saved": len(page) + unchanged}]
 
 
 async def list_schedules(services: Services, wanted: Selection) -> Lines:
     async for page in services.schedules.pages(wanted):
-        yield [_describe(row) for row in page]
+        yield [describe(row) for row in page]
 
 
 async def count(services: Services, wanted: Selection) -> Lines:
@@ -65,7 +63,7 @@ async def count(services: Services, wanted: Selection) -> Lines:
 
 
 async def show(services: Services, given: ByName) -> Lines:
-    yield _describe(await services.schedules.get(given.group, given.name))
+    yield describe(await services.schedules.get(given.group, given.name))
 
 
 async def run(services: Services, given: ByName) -> Lines:
@@ -88,29 +86,3 @@ async def delete_matching(services: Services, wanted: Selection) -> Lines:
 def _check_not_a_rule(group: str | None) -> None:
     if group == RULES_GROUP:
         raise ReadOnly("those belong to scheduled rules; disable or delete the rule instead")
-
-
-def _describe(row: StoredSchedule) -> dict[str, Any]:
-    schedule, due_ms = row.schedule, row.timing.due_ms
-    max_late_ms = schedule.max_late_ms
-    return {
-        "name": schedule.name,
-        "group": schedule.group,
-        "expression": schedule.expression,
-        "timezone": schedule.timezone,
-        "state": "disabled"
-        if not schedule.enabled
-        else "finished"
-        if due_ms is None
-        else "enabled",
-        "next": None if due_ms is None else format_time(due_ms),
-        "owner": schedule.owner,
-        "missed": schedule.missed,
-        "max_late": None if max_late_ms is None else format_duration(max_late_ms),
-        "start": time_or_none(schedule.start_ms),
-        "end": time_or_none(schedule.end_ms),
-        "window": format_duration(schedule.window_ms),
-        "delete_after_completion": schedule.delete_after_completion,
-        "targets": [route.target for route in schedule.routes],
-        "event": msgspec.Raw(msgspec.json.format(schedule.event, indent=-1)),
-    }

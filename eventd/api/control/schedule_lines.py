@@ -1,0 +1,135 @@
+"""A schedule as one line of JSON. What `describe` writes, `LineReader` reads back whole."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw
+
+from eventd.config.routes import entry_of
+from eventd.config.schedules import ScheduleReader
+from eventd.config.targets import BusTarget
+from eventd.config.values import ConfigError, Converter
+from eventd.core.envelope import on_one_line
+from eventd.core.resources import Schedule
+from eventd.core.timetable import StoredSchedule, Timing
+from eventd.core.units import format_duration, format_time, time_or_none
+from eventd.service.services import Services
+
+_decode_table = msgspec.json.Decoder(dict[str, Raw]).decode
+
+
+class _Listed(msgspec.Struct, frozen=True):
+    """The keys that a listing has, and the configuration has not."""
+
+    state: Literal["enabled", "disabled", "finished"] | None = None
+    next: str | None = None
+    owner: str | None = None
+    routes: list[dict[str, Any]] | None = None
+    aws: dict[str, Any] | None = None
+
+
+_LISTED_KEYS = frozenset(_Listed.__struct_fields__)
+
+
+def describe(row: StoredSchedule) -> dict[str, Any]:
+    return _describe(row.schedule, row.timing)
+
+
+class LineReader:
+    def __init__(self, services: Services) -> None:
+        config = services.catalog.config
+        to_buses = {name for name, each in config.targets.items() if isinstance(each, BusTarget)}
+        self._services = services
+        self._reader = ScheduleReader(
+            config.daemon, services.catalog.buses, config.targets, to_buses
+        )
+
+    def read(self, line: bytes) -> Schedule:
+        """Raises ConfigError."""
+        table = _table_of(line)
+        if _LISTED_KEYS.isdisjoint(table):
+            return self._reader.read(table, "", "api")
+        listed = Converter().convert(table, _Listed, "")
+        table = {key: value for key, value in table.items() if key not in _LISTED_KEYS}
+        if listed.state is not None:
+            table.setdefault("enabled", listed.state != "disabled")
+        if listed.routes is not None:
+            _check_targets(table, [route.get("name") for route in listed.routes], "routes")
+            table["targets"] = listed.routes
+        if listed.aws is None:
+            return self._reader.read(table, "", "api")
+        return self._read_with_aws(table, listed.aws)
+
+    def _read_with_aws(self, table: dict[str, Any], aws: dict[str, Any]) -> Schedule:
+        from eventd.api.aws.scheduler import copies  # botocore is slow to import.
+
+        region = copies.own_region(table.get("event"))
+        if (arn := copies.target_named(aws)) is not None:
+            _check_targets(table, [arn], "aws.Target.Arn")
+            table.pop("targets", None)
+        is_schedulers = arn is not None and (region is not None or "event" not in table)
+        if is_schedulers:  # Scheduler's event is made anew, since it names the schedule.
+            table["event"] = {"source": "-", "detail-type": "-", "detail": {}}
+        schedule = self._reader.read(table, "", "api")
+        return copies.restore(self._services, schedule, aws, region, new_event=is_schedulers)
+
+
+def is_same(one: Schedule, other: Schedule) -> bool:
+    """Whether they differ in nothing but who owns them."""
+    lines = [_describe(each, Timing()) | {"owner": None} for each in (one, other)]
+    return lines[0] == lines[1]
+
+
+def _table_of(line: bytes) -> dict[str, Any]:
+    try:
+        # The event stays raw, so that its numbers keep their spelling.
+        return {
+            key: value if key == "event" else msgspec.json.decode(value)
+            for key, value in _decode_table(line).items()
+        }
+    except msgspec.ValidationError:
+        raise ConfigError('a schedule is a JSON object with "name" and "expression"') from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"not valid JSON: {error}") from None
+
+
+def _check_targets(table: dict[str, Any], names: list[Any], key: str) -> None:
+    """A listing names its targets twice, and an edit to only one of the two must not be lost."""
+    if table.get("targets", names) != names:
+        raise ConfigError(f"targets: {key} names other targets; make them agree, or drop one")
+
+
+def _describe(schedule: Schedule, timing: Timing) -> dict[str, Any]:
+    due_ms, max_late_ms = timing.due_ms, schedule.max_late_ms
+    state = "finished" if due_ms is None else "enabled"
+    line: dict[str, Any] = {
+        "name": schedule.name,
+        "group": schedule.group,
+        "expression": schedule.expression,
+        "timezone": schedule.timezone,
+        "state": state if schedule.enabled else "disabled",
+        "next": None if due_ms is None else format_time(due_ms),
+        "owner": schedule.owner,
+        "missed": schedule.missed,
+        "max_late": None if max_late_ms is None else format_duration(max_late_ms, exact=True),
+        "start": time_or_none(schedule.start_ms),
+        "end": time_or_none(schedule.end_ms),
+        "window": format_duration(schedule.window_ms, exact=True),
+        "delete_after_completion": schedule.delete_after_completion,
+        "targets": [route.target for route in schedule.routes],
+        "event": Raw(on_one_line(schedule.event).strip()),
+    }
+    entries = [entry_of(route) for route in schedule.routes if not route.arn]
+    if any(len(entry) > 1 for entry in entries):
+        line["routes"] = entries
+    if schedule.aws:
+        line["aws"] = _aws_members(schedule)
+    return line
+
+
+def _aws_members(schedule: Schedule) -> dict[str, Any]:
+    """What Scheduler was told. The route alone holds the target's `Arn` and `Input`."""
+    if not schedule.routes or not (route := schedule.routes[0]).arn:
+        return schedule.aws
+    target = {"Arn": route.arn} | ({} if route.input is None else {"Input": route.input})
+    return schedule.aws | {"Target": target | schedule.aws.get("Target", {})}
