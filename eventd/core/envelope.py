@@ -3,7 +3,9 @@
 `detail` is carried as raw bytes, never re-encoded, so its numbers keep their spelling.
 """
 
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any
 
@@ -14,7 +16,7 @@ from msgspec import Meta, Raw, Struct
 from eventd.core.error_text import Invalid, is_nested_too_deep, read_invalid
 from eventd.core.model import DEFAULT_BUS, Event, Refused
 from eventd.core.rawjson import skim, why_malformed
-from eventd.core.units import LAST_MS, format_time, parse_time_ms, shorten
+from eventd.core.units import LAST_MS, as_rfc3339, format_time, parse_time_ms, shorten
 
 MAX_EVENT_BYTES = 1024 * 1024
 MAX_DEPTH = 1000
@@ -69,6 +71,8 @@ encode_envelope = msgspec.json.Encoder().encode
 _decode_entry = msgspec.json.Decoder(_PutEventsEntry).decode
 _decode_keys = msgspec.json.Decoder(dict[str, Raw]).decode
 _from_iso = datetime.fromisoformat
+# Of what `fromisoformat` takes, the part that is RFC 3339.
+_is_rfc3339 = re.compile(r"....-..-..T(?!24)..:..:..(?:\.[0-9]++)?+(?:Z|[+-]..:[0-5].)").fullmatch
 _ENTRY_KEYS = {"Source", "DetailType", "Detail"}
 
 
@@ -122,11 +126,17 @@ class EventReader:
             if envelope.time is None:
                 envelope.time = time
             else:
-                try:
-                    _from_iso(envelope.time)
+                text = envelope.time
+                try:  # The commonest form is known by its punctuation, but for T24:00:00.
+                    is_common = _from_iso(text).hour and len(text) == 20 and text[4::3] == "--T::Z"
+                    is_valid = is_common or _is_rfc3339(text)
                 except ValueError:
-                    if isinstance(problem := _read_time("time", envelope.time), Refused):
-                        events.append(problem)
+                    is_valid = None
+                if not is_valid:
+                    try:
+                        envelope.time = as_rfc3339(text)
+                    except ValueError as error:
+                        events.append(Refused("InvalidEvent", f"time: {error}"))
                         continue
             if envelope.bus is envelope.dedup_key is envelope.deliver_at is None:
                 body = encode_envelope(envelope)
@@ -182,8 +192,8 @@ def bus_name(name_or_arn: str) -> str:
 
 def event_time_ms(body: bytes, default_ms: int) -> int:
     try:
-        return parse_time_ms(decode_envelope(body).time or "")
-    except ValueError:  # A sender's own `time` may lack a zone.
+        return parse_time_ms(as_rfc3339(decode_envelope(body).time or ""))
+    except ValueError:  # A sender's own `time` may be before 1970.
         return default_ms
 
 
@@ -194,6 +204,9 @@ def is_own_event(body: bytes) -> bool:
 def with_replay_name(body: bytes, name: str) -> bytes:
     envelope = decode_envelope(body)
     envelope.replay_name = name
+    if envelope.time and not _is_rfc3339(envelope.time):  # An earlier release kept any ISO time.
+        with suppress(ValueError):
+            envelope.time = as_rfc3339(envelope.time)
     return encode_envelope(envelope)
 
 
@@ -241,9 +254,10 @@ def _from_entry(entry: _PutEventsEntry) -> Envelope | Refused:
     if isinstance(time, float) and not 0 <= time * 1000 <= LAST_MS:
         return Refused("InvalidEvent", "Time must be seconds since 1970, or an RFC 3339 time")
     if time is not None:
-        time_ms = _read_time("Time", time) if isinstance(time, str) else int(time * 1000)
-        if isinstance(time_ms, Refused):
-            return time_ms
+        try:
+            time_ms = parse_time_ms(as_rfc3339(time)) if isinstance(time, str) else int(time * 1000)
+        except ValueError as error:
+            return Refused("InvalidEvent", f"Time: {error}")
         time = format_time(time_ms)
     return Envelope(
         source=entry.source,

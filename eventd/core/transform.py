@@ -16,6 +16,7 @@ import orjson
 
 from eventd.core.jsonpath import JsonPath, PathError
 from eventd.core.rawjson import Document, as_text, compact, without_quotes
+from eventd.core.units import as_rfc3339
 
 MAX_TEMPLATE_CHARS = 65_536  # For a constant input too.
 MAX_PATHS = 100
@@ -264,9 +265,9 @@ def _envelope(document: Document, _: Context) -> bytes:
     }
     if "time" in fields:
         try:
-            moment = datetime.fromisoformat(as_text(fields["time"]).upper())
+            moment = datetime.fromisoformat(as_rfc3339(as_text(fields["time"])))
             fields["time"] = b"%d" % ((moment - _EPOCH) // _MILLISECOND)
-        except (TypeError, ValueError):
+        except ValueError:
             raise RenderError(
                 "input_template: <aws.events.event> needs the event's time in RFC 3339 form"
             ) from None

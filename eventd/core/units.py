@@ -1,6 +1,7 @@
 """Durations, sizes and times as people write them. Each parser raises ValueError with the fix."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 _DURATION_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
@@ -13,6 +14,9 @@ _SIZE_BYTES = {"b": 1} | {
 MAX_DURATION_MS = 100 * 366 * _DURATION_MS["d"]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+# `fromisoformat` takes any character after the date, so it would misread an offset or a timestamp.
+_ISO_DATE = re.compile(r"\d{4}(?:-\d\d-\d\d|\d{4}|-W\d\d-\d|W\d{3})(?:[T _]|$)").match
+_FRACTION = re.compile(r"[.,](\d+)").search
 LAST_MS = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
 
 
@@ -51,18 +55,32 @@ def parse_size(text: str) -> int:
 
 def parse_time_ms(text: str) -> int:
     """An ISO 8601 time with its zone: a time without one would have to be guessed at."""
-    try:
-        moment = datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        raise ValueError(
-            f"{shorten(text)!r} is not an RFC 3339 time; write it as 2027-01-05T09:05:00Z"
-        ) from None
+    moment = _parse_iso(text)
     if moment.tzinfo is None:
         raise ValueError(f"{text!r} has no time zone; for UTC, write {moment.isoformat()}Z")
     ms = (moment - _EPOCH) // _MILLISECOND
     if not 0 <= ms <= LAST_MS:
         raise ValueError(f"{text!r} is outside the years 1970 to 9998")
     return ms
+
+
+def as_rfc3339(text: str) -> str:
+    """An event's ISO 8601 time or date, in UTC. With no zone it is UTC, as AWS's SDKs read it."""
+    moment = _parse_iso(text)
+    try:
+        moment = moment.astimezone(UTC) if moment.tzinfo else moment
+    except OverflowError:
+        raise ValueError(f"{shorten(text)!r} is outside the years 1 to 9999") from None
+    fraction = _FRACTION(text)
+    return moment.isoformat()[:19] + (f".{fraction[1]}Z" if fraction else "Z")
+
+
+def _parse_iso(text: str) -> datetime:
+    spelling = text.strip().upper()
+    if spelling.isascii() and spelling.isprintable() and _ISO_DATE(spelling):
+        with suppress(ValueError):
+            return datetime.fromisoformat(spelling)
+    raise ValueError(f"{shorten(text)!r} is not an RFC 3339 time; write it as 2027-01-05T09:05:00Z")
 
 
 def format_time(ms: int, *, milliseconds: bool = False) -> str:

@@ -79,7 +79,7 @@ def test_a_structure_in_a_json_templates_string_fails_with_the_fix(name, kind):
         render(f'{{"a": "<{name}>"}}')
 
 
-@pytest.mark.parametrize("time", ['"soon"', '"2027-01-01T00:00:00"', "[]"])
+@pytest.mark.parametrize("time", ['"soon"', '"2027-02-30T00:00:00Z"', "[]"])
 def test_an_unreadable_time_fails_only_that_event(time):
     with pytest.raises(RenderError, match="RFC 3339"):
         render("<aws.events.event>", f'{{"time":{time}}}'.encode())
