@@ -143,7 +143,8 @@ def _offline(config: Config) -> Callable[[bytes], Answer]:
 
 
 def _only(rule: str, answer: Answer) -> Answer:
-    kept = {key: [x for x in answer[key] if x["rule"] == rule] for key in ("matched", "missed")}
+    lists = answer.keys() & {"matched", "missed", "warnings"}
+    kept = {key: [x for x in answer[key] if x["rule"] == rule] for key in lists}
     if not any(kept.values()):
         raise Failure(f"there is no rule {rule!r} with a pattern")
     return answer | kept
@@ -167,3 +168,6 @@ def _show(answer: Answer) -> None:
         show(miss["reason"], indent=8)
     if not answer["matched"]:
         show("No rule matches." if answer["missed"] else "There are no rules.")
+    for found in answer.get("warnings", ()):
+        show(("warning ", "yellow"), (found["rule"], "bold"))
+        show(found["warning"], indent=8)

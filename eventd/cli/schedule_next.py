@@ -8,8 +8,9 @@ import typer
 
 from eventd.cli.options import Json, read_time_ms, real_now_ms, text_option
 from eventd.cli.output import Failure, report, warn
-from eventd.core.expression import At, Cron, Expression, ExpressionError, parse_expression
+from eventd.core.expression import At, Cron, Expression, ExpressionError, Rate, parse_expression
 from eventd.core.units import LAST_MS, format_time
+from eventd.core.zones import zone_rules
 
 MAX_TIMES = 10_000_000
 
@@ -39,13 +40,15 @@ def next_times(
         expression = parse_expression(text, timezone)
     except ExpressionError as error:
         raise Failure(str(error)) from None
-    if isinstance(expression, At) and expression.warning:
+    if not isinstance(expression, Rate) and expression.warning:
         warn(f"warning: {expression.warning}")
     time = None
     for time in map(format_time, islice(_times_after(expression, after_ms), count)):
         report(as_json, {"time": time}, time)
     if time is None:
         warn(f"It never fires after {format_time(after_ms)}.")
+    elif timezone != "UTC" and not as_json:
+        warn(f"These are in UTC, by the time zone rules {zone_rules()}.")
 
 
 def _times_after(expression: Expression, after_ms: int) -> Iterator[int]:

@@ -40,7 +40,7 @@ def _targets(cell: str) -> Raw | list[str]:
 
 _COLUMNS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("name", "expression", "group", "timezone", "start", "end", "bus"), str),
-    **dict.fromkeys(("window", "max_late", "source", "detail-type", "next", "owner"), str),
+    **dict.fromkeys(("window", "max_late", "source", "detail-type"), str),
     **dict.fromkeys(("missed", "state"), str.lower),
     **dict.fromkeys(("enabled", "delete_after_completion"), _boolean),
     **dict.fromkeys(("event", "detail", "routes", "aws"), _json),
@@ -48,6 +48,11 @@ _COLUMNS: dict[str, Callable[[str], object]] = {
 }
 _BY_HEADING = {tables.column_key(key): key for key in _COLUMNS} | {"target": "targets"}
 _NOTES = "#"
+_BY_HEADING |= {
+    word + plural: _NOTES
+    for word in ("note", "comment", "remark", "description", "next", "owner", "zonerule")
+    for plural in ("", "s")
+}
 
 
 def _records(file: str, header: tables.Header, lines: Iterator[str]) -> Iterator[Record]:
@@ -76,12 +81,12 @@ def _keys(headings: list[str]) -> list[str]:
             continue
         spelling = tables.column_key(heading[:256])
         if (key := _BY_HEADING.get(spelling)) is None:
-            close = difflib.get_close_matches(spelling, _BY_HEADING, n=1, cutoff=0.75)
-            fix = f"write {_BY_HEADING[close[0]]}" if close else "remove it"
+            close = difflib.get_close_matches(spelling, _COLUMNS, n=1, cutoff=0.75)
+            fix = f"write {close[0]}" if close else "remove it"
             raise ValueError(
                 f"unknown column {shorten(heading)!r}; {fix}, or put {_NOTES} before its heading"
             )
-        if key in keys:
+        if key in keys and key != _NOTES:
             raise ValueError(f"there are two columns for {key}")
         keys.append(key)
     return keys

@@ -67,7 +67,8 @@ def check(
 ) -> None:
     """Validate a configuration, with no daemon.
 
-    Also warns of rules with no target and targets with no rule.
+    Also warns of what is legal but seldom meant, such as a rule with no
+    target or a key that a pattern repeats.
 
     Examples:
     $ eventd check eventd.toml

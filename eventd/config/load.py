@@ -1,6 +1,5 @@
 """Read and check a configuration file, whole: a `Config` that exists is valid."""
 
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import msgspec
 
 from eventd.config.daemon import ApiSettings, DaemonSettings
-from eventd.config.routes import read_routes
-from eventd.config.schedules import ScheduleReader, warning_for
+from eventd.config.invisible import parse_toml, value_cause
+from eventd.config.routes import read_routes, route_warnings
+from eventd.config.schedules import ScheduleReader, warnings_for
 from eventd.config.targets import (
     CONFIGURABLE,
     AwsSettings,
@@ -20,7 +20,7 @@ from eventd.config.targets import (
 )
 from eventd.config.values import ConfigError, Converter, Settings, check_name, suggestion
 from eventd.core.model import DEFAULT_BUS
-from eventd.core.patterns import PatternError, parse_pattern
+from eventd.core.patterns import PatternError, parse_pattern, pattern_warnings
 from eventd.core.resources import Bus, Rule, Schedule
 
 MAX_FILE_BYTES = 256 * 1024**2
@@ -71,9 +71,12 @@ class Config:
             for name, target in self.targets.items()
             if (warning := target.warning())
         ]
+        for name, rule in self.rules.items():
+            assert rule.pattern is not None
+            found += [f"rules.{name}.pattern: {x}" for x in pattern_warnings(rule.pattern)]
+            found += [f"rules.{name}.{x}" for x in route_warnings(rule.routes)]
         for name, schedule in self.schedules.items():
-            if warning := warning_for(schedule, now_ms):
-                found.append(f"schedules.{name}: {warning}")
+            found += [f"schedules.{name}: {x}" for x in warnings_for(schedule, now_ms)]
         return found
 
 
@@ -86,8 +89,11 @@ def load_config(path: Path, *, read_secrets: bool = True) -> Config:
                 data += chunk
         if len(data) > MAX_FILE_BYTES:
             raise ConfigError("the file is larger than the limit of 256MiB")
-        document = tomllib.loads(data.decode("utf-8-sig"))
-        return read_config(document, Converter(path.absolute().parent, read_secrets))
+        document = parse_toml(data.decode("utf-8-sig"))
+        try:
+            return read_config(document, Converter(path.absolute().parent, read_secrets))
+        except ConfigError as error:
+            raise ConfigError(f"{error}{value_cause(document, str(error))}") from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except UnicodeError as error:

@@ -1,13 +1,13 @@
 """The `targets = […]` lists of rules and schedules."""
 
 from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from eventd.config.values import ConfigError, Converter, Settings, suggestion
 from eventd.core.model import Route
-from eventd.core.transform import TransformError, compile_transform
+from eventd.core.transform import TransformError, compile_transform, template_warnings
 
 MAX_ROUTES = 1000
 _INPUT_KEYS = ("input", "input_path", "input_paths", "input_template")
@@ -68,6 +68,15 @@ def read_routes(
             )
         )
     return tuple(_told_apart(routes))
+
+
+def route_warnings(routes: Sequence[Route]) -> list[str]:
+    return [
+        f"targets[{index}]: {warning}"
+        for index, route in enumerate(routes)
+        if route.input_template is not None
+        for warning in template_warnings(route.input_template, route.input_paths or {})
+    ]
 
 
 def entry_of(route: Route) -> dict[str, object]:

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Raw, field
 
 from eventd.config.daemon import DaemonSettings
-from eventd.config.routes import read_routes
-from eventd.config.values import ConfigError, Converter, Duration, Settings, Time, check_name
+from eventd.config.routes import read_routes, route_warnings
+from eventd.config.values import ConfigError, Converter, Duration, Settings, Time, read_name
 from eventd.core.envelope import EventReader, parse_body, too_large
-from eventd.core.expression import At, ExpressionError, parse_expression
+from eventd.core.expression import ExpressionError, Rate, parse_expression
 from eventd.core.model import DEFAULT_BUS, Refused
 from eventd.core.resources import DEFAULT_GROUP, INTERNAL_GROUPS, Missed, Owner, Schedule
 from eventd.core.timetable import first_occurrence
@@ -51,10 +51,10 @@ class ScheduleReader:
     def read(self, table: object, key: str, owner: Owner) -> Schedule:
         given = Converter().convert(table, _ScheduleSettings, key)
         prefix = f"{key}." if key else ""
-        check_name(f"{prefix}name", given.name)
-        check_name(f"{prefix}group", given.group)
-        if given.group in INTERNAL_GROUPS:
-            raise ConfigError(f"{prefix}group: {given.group} is kept for eventd's own use")
+        name = read_name(f"{prefix}name", given.name)
+        group = read_name(f"{prefix}group", given.group)
+        if group in INTERNAL_GROUPS:
+            raise ConfigError(f"{prefix}group: {group} is kept for eventd's own use")
         try:
             parse_expression(given.expression, given.timezone)
         except ExpressionError as error:
@@ -67,21 +67,20 @@ class ScheduleReader:
             raise ConfigError(f"{prefix}event: give an event to publish, or targets to send to")
 
         arn = (
-            f"arn:aws:scheduler:{self.daemon.region}:{self.daemon.account}"
-            f":schedule/{given.group}/{given.name}"
+            f"arn:aws:scheduler:{self.daemon.region}:{self.daemon.account}:schedule/{group}/{name}"
         )
         routes = given.targets and read_routes(
             given.targets,
             f"{prefix}targets",
-            rule=f"schedule:{given.group}/{given.name}",
+            rule=f"schedule:{group}/{name}",
             bus=DEFAULT_BUS,
             rule_arn=arn,
             targets=self.targets,
             bus_targets=self.bus_targets,
         )
         return Schedule(
-            name=given.name,
-            group=given.group,
+            name=name,
+            group=group,
             owner=owner,
             expression=given.expression,
             timezone=given.timezone,
@@ -119,14 +118,15 @@ class ScheduleReader:
         return text
 
 
-def warning_for(schedule: Schedule, now_ms: int) -> str | None:
+def warnings_for(schedule: Schedule, now_ms: int) -> list[str]:
     """What is legal about a schedule but probably not meant."""
+    found = route_warnings(schedule.routes) if schedule.routes else []
     expression = parse_expression(schedule.expression, schedule.timezone)
-    if isinstance(expression, At):
-        return expression.warning
+    if not isinstance(expression, Rate) and expression.warning:
+        found.append(expression.warning)
     if schedule.enabled and first_occurrence(schedule, now_ms) is None:
-        return "it will never fire"
-    return None
+        found.append("it will never fire")
+    return found
 
 
 def _plain(value: int | None) -> int | None:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -82,6 +83,14 @@ def check_name(key: str, name: str) -> None:
         raise ConfigError(
             f"{key}: {shorten(name)!r} is not a name; use 1 to 256 letters, digits, '.', '-' or '_'"
         )
+
+
+def read_name(key: str, name: str) -> str:
+    """A Mac may write an accent apart from its letter. Joined again, they are a letter."""
+    if not _NAME.fullmatch(name):
+        name = unicodedata.normalize("NFC", name)
+        check_name(key, name)
+    return name
 
 
 def suggestion(word: str, known: Any) -> str:

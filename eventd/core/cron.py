@@ -113,6 +113,7 @@ class Cron:
     zone: Zone
     _minutes: int = field(repr=False, compare=False)  # Bit n: n minutes after midnight.
     _calendar: Calendar = field(repr=False, compare=False)
+    warning: str | None = None
 
     def next_after(self, after_ms: int) -> int | None:
         """The first occurrence strictly after `after_ms`, or None if there are no more."""

@@ -79,8 +79,14 @@ _UNIX_WEEKDAY = _Field("day-of-week", 0, 7, _WEEKDAYS)  # Sunday is both ends.
 
 def read_fields(fields: list[str]) -> tuple[int, Calendar]:
     """The minutes of the day, as bits, and the days that six ASCII fields name."""
-    minute, hour, *date = map(str.upper, fields)
-    return _minutes_of_day(minute, hour), _calendar(*date)
+    minute, hour, day, month, weekday, year = map(str.upper, fields)
+    if hour == "?":  # AWS takes this, and then asks for no ? in a day field.
+        hour = "*"
+        if weekday == "*" and day != "?":
+            weekday = "?"
+        elif day == "*" and weekday != "?":
+            day = "?"
+    return _minutes_of_day(minute, hour), _calendar(day, month, weekday, year)
 
 
 # Schedules that differ mostly share one half or the other, so each half is kept.

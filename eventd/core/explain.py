@@ -6,12 +6,13 @@ from typing import Any
 import orjson
 
 from eventd.core.model import Route
-from eventd.core.patterns import first_miss, parse_pattern
+from eventd.core.patterns import first_miss, parse_pattern, pattern_warnings
 from eventd.core.payload import render_payload
 from eventd.core.resources import Rule
 from eventd.core.transform import RenderError
 
 _parsed = lru_cache(maxsize=1024)(parse_pattern)  # A file of events meets the same rules each time.
+_warnings = lru_cache(maxsize=1024)(pattern_warnings)
 
 
 class Explanation:
@@ -20,6 +21,7 @@ class Explanation:
     def __init__(self, body: bytes, bus: str, at_ms: int) -> None:
         self.matched: list[dict[str, Any]] = []
         self.missed: list[dict[str, Any]] = []
+        self.warnings: list[dict[str, Any]] = []
         self._body = body
         self._fields = orjson.loads(body)
         self._bus = bus
@@ -28,6 +30,8 @@ class Explanation:
     def add(self, rule: Rule) -> None:
         if rule.pattern is None:
             return
+        if rule.bus == self._bus:
+            self.warnings += [{"rule": rule.name, "warning": x} for x in _warnings(rule.pattern)]
         if rule.bus != self._bus:
             self._miss(
                 rule, "bus", f"the rule is on the bus {rule.bus}; the event is on {self._bus}"
@@ -42,7 +46,8 @@ class Explanation:
             self.matched.append({"rule": rule.name, "target": None, "payload": None})
 
     def as_json(self) -> dict[str, Any]:
-        return {"id": self._fields["id"], "matched": self.matched, "missed": self.missed}
+        answer = {"id": self._fields["id"], "matched": self.matched, "missed": self.missed}
+        return answer | ({"warnings": self.warnings} if self.warnings else {})
 
     def _miss(self, rule: Rule, path: str | None, reason: str) -> None:
         self.missed.append({"rule": rule.name, "path": path, "reason": reason})

@@ -18,6 +18,7 @@ MAX_RATE_DAYS = 365_000
 
 _UNITS_MS = {"second": 1000, "minute": 60_000, "hour": 3_600_000, "day": 86_400_000}
 _FORMS = "cron(0 9 * * ? *), rate(5 minutes) or at(2030-01-31T09:00:00)"
+_ANY_HOUR = "? in the hour field is read as every hour, which AWS does not document; write *"
 _CALL = re.compile(r"(cron|rate|at)\((.*)\)")
 _LOCAL_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 
@@ -63,7 +64,8 @@ def parse_expression(
     try:
         zone = zone_named(timezone)
         if kind == "cron":
-            return Cron(text, zone, *read_fields(_six_fields(body)))
+            fields = _six_fields(body)
+            return Cron(text, zone, *read_fields(fields), _ANY_HOUR if fields[1] == "?" else None)
     except (FieldError, ZoneError) as error:
         raise ExpressionError(str(error)) from None
     return _parse_rate(body, dialect) if kind == "rate" else _parse_at(body, zone)
@@ -108,7 +110,7 @@ def _unix_advice(fields: list[str]) -> str | None:
 
 
 def _six_fields(body: str) -> list[str]:
-    fields = body.split()
+    fields = [field.removesuffix(",") for field in body.split()]  # AWS takes `0, 9, ?, …`.
     if len(fields) != 6:
         raise ExpressionError(
             "cron: needs six fields (minute hour day-of-month month day-of-week year), "

@@ -64,15 +64,16 @@ def timing_on_save(
         old, timing = earlier
         same_times = (old.expression, old.timezone) == (schedule.expression, schedule.timezone)
         if old.enabled and same_times and old.start_ms == schedule.start_ms:
-            if isinstance(_expression(schedule), At):
-                return timing
-            if timing.occurrence_ms is not None:
+            if isinstance(at := _expression(schedule), At):
+                if timing.occurrence_ms in (None, at.at_ms):  # Or else the zone's rules changed.
+                    return timing
+            elif timing.occurrence_ms is not None:
                 if _within_end(schedule, timing.occurrence_ms) is None:
                     return Timing()
                 if old.window_ms == schedule.window_ms:
                     return timing
                 return _timing(schedule, timing.occurrence_ms, jitter)
-            if old.end_ms == schedule.end_ms:
+            elif old.end_ms == schedule.end_ms:
                 return timing
     timing = _timing(schedule, first_occurrence(schedule, now_ms), jitter)
     if timing.due_ms is not None and timing.due_ms < now_ms:  # Past when saved, so not missed.

@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import orjson
 
+from eventd.core.characters import hidden_cause
 from eventd.core.jsonpath import JsonPath, PathError
 from eventd.core.rawjson import Document, as_text, compact, without_quotes
 from eventd.core.units import as_rfc3339
@@ -24,6 +25,7 @@ MAX_OUTPUT_BYTES = 8 * 1024 * 1024
 
 _NAME = r"[A-Za-z0-9_-]{1,256}"
 _MARKS = re.compile(rf'\\.|"|<({_NAME}|aws\.[A-Za-z0-9_.-]{{1,256}})>')
+_NEVER_ONE_VALUE = {"$", "$.detail", "$.resources", "aws.events.event", "aws.events.event.json"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
@@ -93,6 +95,18 @@ def compile_transform(
     if input_paths is not None:
         raise TransformError("input_paths does nothing alone; add an input_template that uses it")
     return None
+
+
+def template_warnings(template: str, paths: Mapping[str, str]) -> list[str]:
+    """The placeholders of a valid template that will dead-letter most events, or all."""
+    compiled = _compile_template(template, paths)
+    return [
+        f"input_template: <{name}> is an array or object inside a quoted string, so an event is "
+        "dead-lettered if that holds any text; take it out of the quotes, or select one value"
+        for name, quoted in compiled.uses
+        if quoted and not compiled.is_text
+        if "*" in paths.get(name, "") or paths.get(name, name) in _NEVER_ONE_VALUE
+    ]
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,7 +258,8 @@ def _json_fault(text: bytes) -> str | None:
     try:
         orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        return f"{error.msg} at line {error.lineno}, column {error.colno}"
+        cause = hidden_cause(error.doc, error.pos)
+        return f"{error.msg} at line {error.lineno}, column {error.colno}{cause}"
     return None
 
 

@@ -1,12 +1,17 @@
 """IANA time zones, as stretches of constant offset, so that schedules need only integers."""
 
+import re
 import reprlib
+import zoneinfo
+from contextlib import suppress
 from datetime import datetime, timedelta
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
+
+import tzdata  # type: ignore[import-untyped]
 
 DAY_S = 86_400  # No offset from UTC is as large.
 LAST_S = 253_402_300_799  # 9999-12-31T23:59:59Z
@@ -15,6 +20,8 @@ _ERA_BITS = 25  # Changes of offset are found 388 days at a time,
 _PROBE_S = 1 << 18  # by looking every three days: no zone has changed twice within that.
 _MAX_ERAS = 256  # Kept for each zone; every year a cron can name fits.
 _SECOND = timedelta(seconds=1)
+_VERSION_FILES = ("tzdata.zi", "+VERSION")  # On Linux, and on a Mac.
+_VERSION = re.compile(rb"(?:# version )?([0-9]{4}[a-z]+)")
 
 
 class ZoneError(ValueError):
@@ -33,12 +40,22 @@ class Stretch(NamedTuple):
     offset_s: int
 
 
+class Rules(NamedTuple):
+    """A release of the IANA database. Later ones sort later."""
+
+    version: str
+    directory: Path | None  # None is the tzdata package.
+
+    def __str__(self) -> str:
+        return f"{self.version} from {self.directory or 'the tzdata package'}"
+
+
 class Zone:
     __slots__ = ("_eras", "_info", "name")
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._info = ZoneInfo(name)
+        self._info = _read_zone(name)
         self._eras: dict[int, list[Stretch]] = {}
 
     def __repr__(self) -> str:
@@ -100,6 +117,27 @@ def zone_named(name: str) -> Zone:
     if name in _zone_names():
         return Zone(name)
     raise ZoneError(f"timezone: {reprlib.repr(name)} is not an IANA time zone; {_advice(name)}")
+
+
+@cache
+def zone_rules() -> Rules:
+    """The newer of the package's and the host's. zoneinfo would take the host's, however old."""
+    found = [Rules(tzdata.IANA_VERSION, None)]
+    for directory in map(Path, zoneinfo.TZPATH):
+        for name in _VERSION_FILES:
+            with suppress(OSError), (directory / name).open("rb") as file:
+                if version := _VERSION.match(file.readline(100)):
+                    found.append(Rules(version[1].decode(), directory))
+    return max(found, key=lambda rules: rules.version)
+
+
+def _read_zone(name: str) -> zoneinfo.ZoneInfo:
+    if directory := zone_rules().directory:
+        # A host may leave out the older names, such as US/Eastern.
+        with suppress(OSError), (directory / name).open("rb") as file:
+            return zoneinfo.ZoneInfo.from_file(file, name)
+    with files("tzdata.zoneinfo").joinpath(name).open("rb") as file:
+        return zoneinfo.ZoneInfo.from_file(file, name)
 
 
 @cache

@@ -50,7 +50,8 @@ FORMS = {
     "titles and blank rows": saved(["Shifts, 2031", ""], [], HEADER, [""] * 9, *ROWS, [" ", ""]),
     "headings": saved([f" {x.title().replace('_', ' ')}\xa0" for x in HEADER], *ROWS),
     "empty columns": saved(*(["", *row, "", ""] for row in [HEADER, *ROWS])),
-    "notes": saved([*HEADER, "# Notes"], *([*row, "ask Zoë"] for row in ROWS)),
+    "notes": saved([*HEADER, "# Who", "Comments"], *([*row, "me", "soon"] for row in ROWS)),
+    "accents apart": saved().replace("ö", "o\u0308"),
     "German": saved(delimiter=";").replace("TRUE", "WAHR").replace("FALSE", "FALSCH"),
     "two files joined": "".join("\ufeff" + saved(HEADER, row) for row in ROWS),
 }

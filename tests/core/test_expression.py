@@ -48,6 +48,28 @@ def test_each_dialect_takes_its_own_syntax(text, dialects):
     assert [dialect for dialect in Dialect if accepts(text, dialect)] == dialects.split()
 
 
+@pytest.mark.parametrize("dialect", Dialect)
+@pytest.mark.parametrize(
+    ("odd", "usual"),
+    [
+        ("0/10, 7-17, ?, *, MON-FRI, *", "0/10 7-17 ? * MON-FRI *"),
+        ("0,30, 9, L, 1,7, ?, 2031,", "0,30 9 L 1,7 ? 2031"),
+        ("15 ? * * * *", "15 * * * ? *"),
+        ("15 ? * * ? *", "15 * * * ? *"),
+        ("15 ? ? * * *", "15 * * * ? *"),
+        ("15 ? 3 * * *", "15 * 3 * ? *"),
+        ("15 ? * * SAT *", "15 * ? * SAT *"),
+    ],
+)
+def test_undocumented_spellings_fire_with_their_usual_ones(odd, usual, dialect):
+    crons = [parse_expression(f"cron({fields})", dialect=dialect) for fields in (odd, usual)]
+    at_ms = ms("2031-01-01T00:00:00Z")
+    for _ in range(200):
+        (next_ms,) = {cron.next_after(at_ms) for cron in crons}
+        at_ms = next_ms or at_ms
+    assert bool(crons[0].warning) == odd.startswith("15 ?")
+
+
 def test_a_rule_runs_only_in_utc():
     assert "runs in UTC" in refusal("cron(0 9 * * ? *)", "Asia/Tokyo", Dialect.RULE)
 
@@ -88,7 +110,9 @@ def test_a_one_time_schedule_in_the_gap_warns_and_fires_as_it_ends(local, zone, 
         ("cron(*/0 9 * * ? *)", "minute: the step in '*/0' is not 1 to 60"),
         ("cron(*/90 * * * ? *)", "use rate()"),
         ("cron(1,,2 9 * * ? *)", "minute: cannot read ''"),
-        ("cron(0 ? * * ? *)", "hour: cannot read '?'"),
+        ("cron(? 9 * * ? *)", "minute: cannot read '?'"),
+        ("cron(0 ? 1 * MON *)", "one of the two day fields must be ?"),
+        ("cron(0,, 9 * * ? *)", "minute: cannot read ''"),
         ("cron(0 9 0 * ? *)", "day-of-month: '0' is not 1 to 31"),
         ("cron(0 9 L-31 * ? *)", "day-of-month: 'L-31' is before"),
         ("cron(0 9 ? * ? *)", "day-of-month: only one of the two day fields may be ?"),

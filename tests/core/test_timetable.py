@@ -66,3 +66,9 @@ def test_a_window_never_reaches_the_next_occurrence():
 )
 def test_saving_again_keeps_the_phase_unless_the_times_change(old, new, expected):
     assert timing_on_save(new, (old, Timing(70_000, 70_000)), 20_000, jitter=0) == expected
+
+
+def test_saving_again_moves_a_waiting_time_to_where_the_zones_rules_now_put_it():
+    once = schedule("at(1970-01-01T11:00:00)", timezone="Asia/Tokyo")
+    by_old_rules = Timing(60 * MINUTE, 60 * MINUTE)
+    assert timing_on_save(once, (once, by_old_rules), 0, 0) == Timing(120 * MINUTE, 120 * MINUTE)

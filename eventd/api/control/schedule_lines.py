@@ -13,6 +13,7 @@ from eventd.core.envelope import on_one_line
 from eventd.core.resources import Schedule
 from eventd.core.timetable import StoredSchedule, Timing
 from eventd.core.units import format_duration, format_time, time_or_none
+from eventd.core.zones import zone_rules
 from eventd.service.services import Services
 
 _decode_table = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -24,6 +25,7 @@ class _Listed(msgspec.Struct, frozen=True):
     state: Literal["enabled", "disabled", "finished"] | None = None
     next: str | None = None
     owner: str | None = None
+    zone_rules: str | None = None
     routes: list[dict[str, Any]] | None = None
     aws: dict[str, Any] | None = None
 
@@ -119,6 +121,8 @@ def _describe(schedule: Schedule, timing: Timing) -> dict[str, Any]:
         "targets": [route.target for route in schedule.routes],
         "event": Raw(on_one_line(schedule.event).strip()),
     }
+    if schedule.timezone != "UTC":
+        line["zone_rules"] = zone_rules().version
     entries = [entry_of(route) for route in schedule.routes if not route.arn]
     if any(len(entry) > 1 for entry in entries):
         line["routes"] = entries

@@ -4,7 +4,7 @@ from typing import Any
 
 from eventd.api.control.operation import Arguments, Lines
 from eventd.api.control.schedule_lines import LineReader, describe, is_same
-from eventd.config.schedules import warning_for
+from eventd.config.schedules import warnings_for
 from eventd.config.values import ConfigError
 from eventd.core.errors import ReadOnly
 from eventd.core.resources import DEFAULT_GROUP, RULES_GROUP, Schedule
@@ -47,8 +47,7 @@ async def import_lines(services: Services, given: Import) -> Lines:
                 notes.append({"index": index, "refused": str(error)})
                 continue
             page.append(schedule)
-            if warning := warning_for(schedule, now_ms):
-                notes.append({"index": index, "warning": warning})
+            notes += [{"index": index, "warning": x} for x in warnings_for(schedule, now_ms)]
         await services.schedules.save(page)
         yield [*notes, {"saved": len(page) + unchanged}]
 

@@ -3,6 +3,7 @@
 from eventd.core.patterns.explain import Miss, first_miss
 from eventd.core.patterns.model import Pattern, PatternError, uses_wildcard
 from eventd.core.patterns.parse import parse_pattern
+from eventd.core.patterns.repeats import pattern_warnings
 from eventd.core.patterns.ruleset import RuleSet
 from eventd.core.patterns.single import matches
 from eventd.core.patterns.stepped import SteppedRuleSet
@@ -16,5 +17,6 @@ __all__ = [
     "first_miss",
     "matches",
     "parse_pattern",
+    "pattern_warnings",
     "uses_wildcard",
 ]

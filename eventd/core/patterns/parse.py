@@ -6,6 +6,7 @@ from decimal import Decimal, InvalidOperation
 from itertools import chain, product
 from typing import Any, NamedTuple
 
+from eventd.core.characters import hidden_cause
 from eventd.core.patterns.effort import CHUNK_VALUES, Work, finish
 from eventd.core.patterns.model import (
     AnythingBut,
@@ -54,7 +55,7 @@ def parse_in_steps(pattern: PatternSource) -> Work[Pattern]:
     if isinstance(pattern, Pattern):
         return pattern
     if isinstance(pattern, str | bytes):
-        root = _load(pattern)
+        root = load_json(pattern)
         yield len(pattern) // 4
     else:
         root = dict(pattern) if isinstance(pattern, Mapping) else pattern
@@ -65,7 +66,7 @@ def parse_in_steps(pattern: PatternSource) -> Work[Pattern]:
     return Pattern(tuple(expansion.clauses))
 
 
-def _load(source: str | bytes) -> Any:
+def load_json(source: str | bytes) -> Any:
     if len(source) > MAX_PATTERN_BYTES:
         raise PatternError(_TOO_LARGE)
     try:
@@ -76,7 +77,8 @@ def _load(source: str | bytes) -> Any:
     except UnicodeError as error:
         raise PatternError(f"the pattern is not valid UTF-8: {error}") from None
     except json.JSONDecodeError as error:
-        raise PatternError(f"the pattern is not JSON like {_EXAMPLE}: {error}") from None
+        cause = hidden_cause(error.doc, error.pos)
+        raise PatternError(f"the pattern is not JSON like {_EXAMPLE}: {error}{cause}") from None
     except InvalidOperation:
         raise PatternError("a number in the pattern is beyond the range of a double") from None
     except RecursionError:
