@@ -157,6 +157,21 @@ targets = ["bad"]
 """
 
 
+def test_configured_targets_may_go_with_schedulers_settings(cli, start_aws):
+    daemon = start_aws(FAILING.replace("max_retries = 0", "").removeprefix("\n[buses.other]"))
+    policy = {"RetryPolicy": {"MaximumRetryAttempts": 0}}
+    once = {"name": "once", "targets": ["bad"], "aws": {"Target": policy}}
+    both = {"name": "both", "targets": [function("out"), "out"]}
+    both |= {"routes": [{"name": "out", "input": "2"}]}
+    load(cli, daemon, once, both | {"aws": {"Target": {"Arn": function("out"), "Input": "1"}}})
+    text = listing(cli, daemon)
+    load(cli, daemon, text)
+    assert listing(cli, daemon) == text
+    assert sent(cli, daemon, "both") == ["1", "2"]
+    sent(cli, daemon, "once")
+    assert [x["attempts"] for x in daemon.dead_letters()] == [1]
+
+
 def test_put_and_explain_take_a_dead_letter_and_a_trace(cli, start_manual, use):
     old = use(start_manual(FAILING))
     line = '{"source":"test","detail-type":"T","detail":{"n":1.10,"event":{},"rules":1}}'

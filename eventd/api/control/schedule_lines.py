@@ -16,6 +16,7 @@ from eventd.core.units import format_duration, format_time, time_or_none
 from eventd.core.zones import zone_rules
 from eventd.service.services import Services
 
+_AWS_KEYS = ("CreationDate", "LastModificationDate", "Description", "KmsKeyArn", "Target")
 _decode_table = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
@@ -55,24 +56,25 @@ class LineReader:
         table = {key: value for key, value in table.items() if key not in _LISTED_KEYS}
         if listed.state is not None:
             table.setdefault("enabled", listed.state != "disabled")
-        if listed.routes is not None:
-            _check_targets(table, [route.get("name") for route in listed.routes], "routes")
-            table["targets"] = listed.routes
-        if listed.aws is None:
-            return self._reader.read(table, "", "api")
-        return self._read_with_aws(table, listed.aws)
+        if listed.aws is not None:
+            return self._read_with_aws(table, listed, listed.aws)
+        return self._reader.read(_with_routes(table, listed), "", "api")
 
-    def _read_with_aws(self, table: dict[str, Any], aws: dict[str, Any]) -> Schedule:
+    def _read_with_aws(
+        self, table: dict[str, Any], listed: _Listed, aws: dict[str, Any]
+    ) -> Schedule:
         from eventd.api.aws.scheduler import copies  # botocore is slow to import.
 
-        region = copies.own_region(table.get("event"))
+        region, is_schedulers = copies.own_region(table.get("event")), False
         if (arn := copies.target_named(aws)) is not None:
-            _check_targets(table, [arn], "aws.Target.Arn")
-            table.pop("targets", None)
-        is_schedulers = arn is not None and (region is not None or "event" not in table)
+            targets = table.get("targets", [arn])
+            if not isinstance(targets, list) or targets[:1] != [arn]:
+                raise _disagreement("aws.Target.Arn")
+            table["targets"] = targets[1:]
+            is_schedulers = region is not None or "event" not in table
         if is_schedulers:  # Scheduler's event is made anew, since it names the schedule.
             table["event"] = {"source": "-", "detail-type": "-", "detail": {}}
-        schedule = self._reader.read(table, "", "api")
+        schedule = self._reader.read(_with_routes(table, listed), "", "api")
         return copies.restore(self._services, schedule, aws, region, new_event=is_schedulers)
 
 
@@ -95,10 +97,18 @@ def _table_of(line: bytes) -> dict[str, Any]:
         raise ConfigError(f"not valid JSON: {error}") from None
 
 
-def _check_targets(table: dict[str, Any], names: list[Any], key: str) -> None:
-    """A listing names its targets twice, and an edit to only one of the two must not be lost."""
+def _with_routes(table: dict[str, Any], listed: _Listed) -> dict[str, Any]:
+    if listed.routes is None:
+        return table
+    names = [route.get("name") for route in listed.routes]
     if table.get("targets", names) != names:
-        raise ConfigError(f"targets: {key} names other targets; make them agree, or drop one")
+        raise _disagreement("routes")
+    return table | {"targets": listed.routes}
+
+
+def _disagreement(key: str) -> ConfigError:
+    """A listing names its targets twice, and an edit to only one of the two must not be lost."""
+    return ConfigError(f"targets: {key} names other targets; make them agree, or drop one")
 
 
 def _describe(schedule: Schedule, timing: Timing) -> dict[str, Any]:
@@ -133,7 +143,8 @@ def _describe(schedule: Schedule, timing: Timing) -> dict[str, Any]:
 
 def _aws_members(schedule: Schedule) -> dict[str, Any]:
     """What Scheduler was told. The route alone holds the target's `Arn` and `Input`."""
+    members = {key: schedule.aws[key] for key in _AWS_KEYS if key in schedule.aws}
     if not schedule.routes or not (route := schedule.routes[0]).arn:
-        return schedule.aws
+        return members
     target = {"Arn": route.arn} | ({} if route.input is None else {"Input": route.input})
-    return schedule.aws | {"Target": target | schedule.aws.get("Target", {})}
+    return members | {"Target": target | members.get("Target", {})}

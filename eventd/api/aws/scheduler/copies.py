@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from eventd.api.aws.call import Call, Members, pick, present
 from eventd.api.aws.errors import ApiError
+from eventd.api.aws.routes import route_to
 from eventd.api.aws.scheduler import definition
 from eventd.api.aws.shapes import Model
 from eventd.config.values import ConfigError, Converter, Settings
@@ -59,8 +60,13 @@ def restore(
     try:
         given = _model().check("CreateSchedule", aws | _REQUEST | {"Target": _STAND_INS | target})
         given["Target"] = pick(given["Target"], *target)
-        if "Arn" not in target:  # It sends what a command gave it, and the API added only notes.
-            return replace(schedule, aws=aws | pick(given, *aws))
+        if "Arn" not in target:  # Its targets are configured ones, or it has none.
+            policy = route_to(_STAND_INS | given["Target"])
+            routes = tuple(
+                replace(route, max_retries=policy.max_retries, max_age_ms=policy.max_age_ms)
+                for route in schedule.routes
+            )
+            return replace(schedule, routes=routes, aws=aws | pick(given, *aws))
         given["Name"] = schedule.name
         made = definition.read_schedule(call, given, schedule.group, call.now_s)
     except ApiError as error:
@@ -68,7 +74,7 @@ def restore(
     return replace(
         schedule,
         event=made.event if new_event else schedule.event,
-        routes=made.routes,
+        routes=made.routes + schedule.routes,
         aws=made.aws | pick(aws, *_DATES),
     )
 
