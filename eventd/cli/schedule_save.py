@@ -111,7 +111,7 @@ def import_schedules(
 
     Examples:
     $ eventd schedule import reminders.jsonl shifts.csv
-    $ eventd schedule list --json | eventd schedule import --socket new/events.sock
+    $ eventd schedule list --json | eventd schedule import --socket new.sock
     $ echo '{"name": "a", "expression": "rate(1 day)", "targets": ["audit"]}' |
         eventd schedule import
     """

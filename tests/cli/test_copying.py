@@ -125,6 +125,7 @@ def test_an_edit_to_a_listing_is_checked_and_never_ignored(cli, start_aws):
         "state: ": shaped | {"state": "paused"},
         "aws.CreationDate": made | {"aws": made["aws"] | {"CreationDate": 2**70}},
         "aws.Taregt: unknown key": made | {"aws": {"Taregt": target}},
+        "aws.Target.Inptu: unknown key": made | {"aws": {"Target": target | {"Inptu": "1"}}},
         "must be an object": made | {"aws": {"Target": target | {"RetryPolicy": 5}}},
         "not in correct format": made | {"targets": ["out"], "aws": {"Target": {"Arn": "out"}}},
         "takes only JSON": made | {"aws": {"Target": target | {"Input": "text"}}},

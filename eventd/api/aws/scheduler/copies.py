@@ -14,7 +14,7 @@ from eventd.api.aws.scheduler import definition
 from eventd.api.aws.shapes import Model
 from eventd.config.values import ConfigError, Converter, Settings
 from eventd.core.resources import Schedule
-from eventd.core.units import LAST_MS
+from eventd.core.units import LAST_MS, shorten
 from eventd.service.services import Services
 
 _Seconds = Annotated[float, Meta(ge=0, le=LAST_MS // 1000)]
@@ -59,6 +59,8 @@ def restore(
     call = Call(services, region or services.catalog.config.daemon.region, key_id="")
     try:
         given = _model().check("CreateSchedule", aws | _REQUEST | {"Target": _STAND_INS | target})
+        if unknown := target.keys() - given["Target"].keys():  # The model only drops those.
+            raise ConfigError(f"aws.Target.{shorten(min(unknown))}: unknown key")
         given["Target"] = pick(given["Target"], *target)
         if "Arn" not in target:  # Its targets are configured ones, or it has none.
             policy = route_to(_STAND_INS | given["Target"])
