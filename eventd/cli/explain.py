@@ -11,6 +11,7 @@ import typer
 
 from eventd.cli.display import show
 from eventd.cli.event_flags import steered
+from eventd.cli.listings import events_in
 from eventd.cli.options import (
     Json,
     OfflineConfig,
@@ -96,7 +97,7 @@ def _explain_each(
 ) -> Iterator[Answer | None]:
     """None stands for an event that would be refused, which has been reported."""
     for records in RecordReader(files).batches(100):
-        for record in records:
+        for record in events_in(records):
             try:
                 if record.problem:
                     raise Failure(record.problem)
@@ -142,7 +143,8 @@ def _offline(config: Config) -> Callable[[bytes], Answer]:
 
 
 def _only(rule: str, answer: Answer) -> Answer:
-    kept = {key: [x for x in answer[key] if x["rule"] == rule] for key in ("matched", "missed")}
+    lists = answer.keys() & {"matched", "missed", "warnings"}
+    kept = {key: [x for x in answer[key] if x["rule"] == rule] for key in lists}
     if not any(kept.values()):
         raise Failure(f"there is no rule {rule!r} with a pattern")
     return answer | kept
@@ -166,3 +168,6 @@ def _show(answer: Answer) -> None:
         show(miss["reason"], indent=8)
     if not answer["matched"]:
         show("No rule matches." if answer["missed"] else "There are no rules.")
+    for found in answer.get("warnings", ()):
+        show(("warning ", "yellow"), (found["rule"], "bold"))
+        show(found["warning"], indent=8)
