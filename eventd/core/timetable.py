@@ -81,6 +81,27 @@ def timing_on_save(
     return timing
 
 
+def timing_of_copy(schedule: Schedule, listed: Timing, now_ms: int) -> Timing | None:
+    """Where a copy takes up from its original. None means afresh, as it does after an edit."""
+    expression, (occurrence_ms, due_ms) = _expression(schedule), listed
+    if not schedule.enabled:
+        return None
+    if occurrence_ms is None or due_ms is None:
+        return listed if isinstance(expression, At) and expression.at_ms <= now_ms else None
+    first_ms = first_occurrence(schedule, now_ms)
+    if isinstance(expression, Rate) and schedule.start_ms is None and first_ms is not None:
+        ahead_ms = occurrence_ms - first_ms
+        # One that has just fired is a whole period ahead, or a little more by another clock.
+        is_current = 0 <= ahead_ms < 2 * expression.period_ms
+        first_ms += ahead_ms if is_current else ahead_ms % expression.period_ms
+        if _within_end(schedule, first_ms) is None:
+            return Timing()
+        return Timing(first_ms, max(now_ms, first_ms + _delay_ms(schedule, listed)))
+    if first_ms is None or first_ms != occurrence_ms or due_ms < now_ms:
+        return None
+    return Timing(first_ms, first_ms + _delay_ms(schedule, listed))
+
+
 def fire(
     schedule: Schedule,
     occurrence_ms: int,
@@ -104,6 +125,10 @@ def fire(
     if chosen_ms <= too_late_ms or (schedule.missed == "skip" and due_ms < awake_since_ms):
         return Firing(None, skipped + 1, following)
     return Firing(chosen_ms, skipped, following)
+
+
+def _delay_ms(schedule: Schedule, timing: Timing) -> int:
+    return max(0, min((timing.due_ms or 0) - (timing.occurrence_ms or 0), schedule.window_ms))
 
 
 def _expression(schedule: Schedule) -> Expression:

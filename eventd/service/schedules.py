@@ -9,7 +9,7 @@ from eventd.actors.context import Context
 from eventd.config.load import Config
 from eventd.core.errors import Conflict, ControlError, NotFound, ReadOnly
 from eventd.core.resources import INTERNAL_GROUPS, Schedule
-from eventd.core.timetable import ScheduleFilter, StoredSchedule
+from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing
 from eventd.store import catalog
 from eventd.store.catalog import OwnerDiffers, ScheduleEdit, ScheduleKey
 from eventd.store.events import Admission, SchedulesFired
@@ -57,9 +57,13 @@ class ScheduleService:
         if found is not None and found.schedule.owner == "file":
             raise _read_only(name)
 
-    async def save(self, new: Sequence[Schedule]) -> None:
+    async def save(
+        self, new: Sequence[Schedule], timings: dict[ScheduleKey, Timing] | None = None
+    ) -> None:
         """Add or replace a page of checked schedules. Raises ReadOnly or StorageFull."""
-        edit = ScheduleEdit(now_ms=self._context.clock.now_ms(), save=new, needs_room=True)
+        edit = ScheduleEdit(
+            now_ms=self._context.clock.now_ms(), save=new, timings=timings or {}, needs_room=True
+        )
         try:
             await self._store.edit_schedules(edit)
         except OwnerDiffers as error:

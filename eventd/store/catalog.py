@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from eventd.core.errors import WriteRefused
 from eventd.core.resources import Resource, Schedule
+from eventd.core.timetable import Timing
 
 ScheduleKey = tuple[str, str]
 """A group and a name."""
@@ -44,6 +45,7 @@ class ScheduleEdit(Struct, frozen=True, kw_only=True):
 
     now_ms: int
     save: Sequence[Schedule] = ()
+    timings: dict[ScheduleKey, Timing] = {}  # For new ones that are copies: how far they had got.
     delete: Sequence[ScheduleKey] = ()
     needs_room: bool = False  # Refuse it past max_storage, and not only on a full disk.
     hold_file: bool | None = None  # A held schedule keeps its next occurrence, but is never due.

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from eventd.core.units import parse_time_ms
 from tests.aws.support import ROLE, Aws, file_target, function, plain
 from tests.support.daemon import event
 
@@ -110,6 +111,40 @@ def test_a_listing_copies_what_the_scheduler_api_made(cli, start_aws):
     (line,) = (x for x in map(json.loads, text.splitlines()) if x["name"] == filled)
     load(cli, new, line | {"name": "renamed"})
     assert sent(cli, new, "renamed")[0].count("schedule/default/renamed") == 1
+
+
+def test_a_copy_keeps_its_phase_and_does_not_fire_what_has_finished(cli, start_aws):
+    old, new = start_aws(), start_aws()
+    sends = {"targets": ["out"]}
+    load(
+        cli,
+        old,
+        sends | {"name": "daily", "expression": "rate(1 day)"},
+        sends | {"name": "done", "expression": "at(2020-01-01T00:00:00)"},
+        sends | {"name": "spread", "expression": "rate(1 day)", "window": "1h"},
+        sends | {"name": "waiting", "window": "24h"},
+    )
+    for daemon in (old, new):
+        daemon.advance("5h")
+    text = listing(cli, old)
+    load(cli, new, text)
+    assert (listing(cli, new), new.received()) == (text, [])
+
+    later = start_aws()
+    later.advance("77h")
+    daily, done, *_ = map(json.loads, text.splitlines())
+    load(cli, later, daily, done | {"expression": "at(2090-01-01T00:00:00)"})
+    moved, revived = map(json.loads, listing(cli, later).splitlines())
+    assert parse_time_ms(moved["next"]) - parse_time_ms(daily["next"]) == 3 * 86_400_000
+    assert (revived["next"], later.received()) == ("2090-01-01T00:00:00Z", [])
+
+
+def test_a_dead_letter_is_put_back_on_its_own_bus(cli, start_manual, use):
+    daemon = use(start_manual(FAILING + 'bus = "other"'))
+    (event_id,) = daemon.put(event(bus="other"))
+    daemon.wait()
+    cli("put", stdin=cli("dlq", "list", "--json").out)
+    assert [x["bus"] for x in cli("trace", event_id, "--json").json] == ["other", "other"]
 
 
 def test_an_edit_to_a_listing_is_checked_and_never_ignored(cli, start_aws):

@@ -1,7 +1,7 @@
 import pytest
 
 from eventd.core.resources import Schedule
-from eventd.core.timetable import Timing, fire, first_occurrence, timing_on_save
+from eventd.core.timetable import Timing, fire, first_occurrence, timing_of_copy, timing_on_save
 
 MINUTE = 60_000
 
@@ -72,3 +72,9 @@ def test_saving_again_moves_a_waiting_time_to_where_the_zones_rules_now_put_it()
     once = schedule("at(1970-01-01T11:00:00)", timezone="Asia/Tokyo")
     by_old_rules = Timing(60 * MINUTE, 60 * MINUTE)
     assert timing_on_save(once, (once, by_old_rules), 0, 0) == Timing(120 * MINUTE, 120 * MINUTE)
+
+
+@pytest.mark.parametrize(("listed_s", "next_s"), [(5, 125), (100, 100), (150, 150), (9005, 125)])
+def test_a_copy_of_a_rate_keeps_its_phase(listed_s, next_s):
+    listed = Timing(listed_s * 1000, listed_s * 1000)
+    assert timing_of_copy(schedule(), listed, 90_500) == Timing(next_s * 1000, next_s * 1000)

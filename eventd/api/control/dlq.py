@@ -60,6 +60,7 @@ def _describe(services: Services, letter: DeadLetter, with_payload: bool) -> dic
         "reason": letter.reason,
         "code": letter.code,
         "rule": delivery.route.rule,
+        "bus": delivery.route.bus,
         "accepted_at": time_or_none(delivery.accepted_ms),
         "dead_at": time_or_none(letter.dead_ms),
         "event": Raw(delivery.event),

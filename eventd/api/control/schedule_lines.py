@@ -8,10 +8,10 @@ from msgspec import Raw
 from eventd.config.routes import entry_of
 from eventd.config.schedules import ScheduleReader
 from eventd.config.targets import BusTarget
-from eventd.config.values import ConfigError, Converter
+from eventd.config.values import ConfigError, Converter, Time
 from eventd.core.envelope import on_one_line
 from eventd.core.resources import Schedule
-from eventd.core.timetable import StoredSchedule, Timing
+from eventd.core.timetable import StoredSchedule, Timing, timing_of_copy
 from eventd.core.units import format_duration, format_time, time_or_none
 from eventd.core.zones import zone_rules
 from eventd.service.services import Services
@@ -24,7 +24,8 @@ class _Listed(msgspec.Struct, frozen=True):
     """The keys that a listing has, and the configuration has not."""
 
     state: Literal["enabled", "disabled", "finished"] | None = None
-    next: str | None = None
+    next: Time | None = None
+    occurrence: Time | None = None
     owner: str | None = None
     zone_rules: str | None = None
     routes: list[dict[str, Any]] | None = None
@@ -47,18 +48,26 @@ class LineReader:
             config.daemon, services.catalog.buses, config.targets, to_buses
         )
 
-    def read(self, line: bytes) -> Schedule:
-        """Raises ConfigError."""
+    def read(self, line: bytes, now_ms: int) -> tuple[Schedule, Timing | None]:
+        """The schedule, and how far it has got if it is a copy. Raises ConfigError."""
         table = _table_of(line)
         if _LISTED_KEYS.isdisjoint(table):
-            return self._reader.read(table, "", "api")
+            return self._reader.read(table, "", "api"), None
         listed = Converter().convert(table, _Listed, "")
         table = {key: value for key, value in table.items() if key not in _LISTED_KEYS}
         if listed.state is not None:
             table.setdefault("enabled", listed.state != "disabled")
         if listed.aws is not None:
-            return self._read_with_aws(table, listed, listed.aws)
-        return self._reader.read(_with_routes(table, listed), "", "api")
+            schedule = self._read_with_aws(table, listed, listed.aws)
+        else:
+            schedule = self._reader.read(_with_routes(table, listed), "", "api")
+        if listed.next is not None:
+            timing = Timing(int(listed.occurrence or listed.next), int(listed.next))
+        elif listed.state == "finished":
+            timing = Timing()
+        else:
+            return schedule, None
+        return schedule, timing_of_copy(schedule, timing, now_ms)
 
     def _read_with_aws(
         self, table: dict[str, Any], listed: _Listed, aws: dict[str, Any]
@@ -131,6 +140,8 @@ def _describe(schedule: Schedule, timing: Timing) -> dict[str, Any]:
         "targets": [route.target for route in schedule.routes],
         "event": Raw(on_one_line(schedule.event).strip()),
     }
+    if schedule.window_ms and timing.occurrence_ms is not None:
+        line["occurrence"] = time_or_none(timing.occurrence_ms)
     if schedule.timezone != "UTC":
         line["zone_rules"] = zone_rules().version
     entries = [entry_of(route) for route in schedule.routes if not route.arn]

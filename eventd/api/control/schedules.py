@@ -8,7 +8,7 @@ from eventd.config.schedules import warnings_for
 from eventd.config.values import ConfigError
 from eventd.core.errors import ReadOnly
 from eventd.core.resources import DEFAULT_GROUP, RULES_GROUP, Schedule
-from eventd.core.timetable import ScheduleFilter
+from eventd.core.timetable import ScheduleFilter, Timing
 from eventd.service.schedules import PAGE_ROWS
 from eventd.service.services import Services
 
@@ -33,11 +33,12 @@ async def import_lines(services: Services, given: Import) -> Lines:
     from_file = {schedule.key: schedule for schedule in services.catalog.config.schedules.values()}
     for start in range(0, len(given.lines), PAGE_ROWS):
         page: list[Schedule] = []
+        timings: dict[tuple[str, str], Timing] = {}
         notes: list[dict[str, Any]] = []
         now_ms, unchanged = services.clock.now_ms(), 0
         for index, line in enumerate(given.lines[start : start + PAGE_ROWS], start):
             try:
-                schedule = reader.read(line.encode())
+                schedule, timing = reader.read(line.encode(), now_ms)
                 if from_file and schedule.key in from_file:
                     if is_same(schedule, from_file[schedule.key]):
                         unchanged += 1
@@ -47,8 +48,11 @@ async def import_lines(services: Services, given: Import) -> Lines:
                 notes.append({"index": index, "refused": str(error)})
                 continue
             page.append(schedule)
+            timings.pop((schedule.group, schedule.name), None)  # Of an earlier line for it.
+            if timing is not None:
+                timings[schedule.group, schedule.name] = timing
             notes += [{"index": index, "warning": x} for x in warnings_for(schedule, now_ms)]
-        await services.schedules.save(page)
+        await services.schedules.save(page, timings)
         yield [*notes, {"saved": len(page) + unchanged}]
 
 

@@ -31,7 +31,10 @@ def edit(transaction: Transaction, change: ScheduleEdit) -> int:
     existing = _named(transaction, saved)
     for key, schedule in saved.items():
         if (stored := existing.get(key)) is None:
-            new.append((schedule, timing_on_save(schedule, None, change.now_ms, random.random())))
+            timing = change.timings.get(key) or timing_on_save(
+                schedule, None, change.now_ms, random.random()
+            )
+            new.append((schedule, timing))
             continue
         number, old, timing = stored.id, stored.schedule, stored.timing
         if old.owner != schedule.owner:
