@@ -33,6 +33,7 @@ from eventd.daemon.tuning import tune_process
 from eventd.runtime import log as logging
 from eventd.runtime.budgets import Descriptors
 from eventd.service.services import Services
+from eventd.targets.aws import forget_credentials
 
 DRAIN_S = 5.0
 MAX_WARNINGS = 20
@@ -211,6 +212,7 @@ class _Daemon:
                 raise ControlError(f"nothing changed: {error}") from None
             finally:
                 self._systemd.notify("READY=1")
+        forget_credentials()
         if self._renew_certificate is not None:
             self._renew_certificate(config.api)
         warnings = await self._warn(config, services, *warnings)

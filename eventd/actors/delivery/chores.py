@@ -6,12 +6,13 @@ from eventd.actors.delivery.health import TargetHealth
 from eventd.actors.delivery.messages import Settled
 from eventd.actors.delivery.result_buffer import ResultBuffer
 from eventd.actors.delivery.work_buffer import PAGE_DELIVERIES, WorkBuffer
-from eventd.config.targets import Target
+from eventd.config.targets import BY_MESSAGE_GROUP, Target
 from eventd.core.delivery import expire
 from eventd.core.jsonpath import JsonPath
 from eventd.core.retry import expired_through_ms, expires_ms
 from eventd.runtime.budgets import Claim
 from eventd.store.deliveries import Excess, Oldest, Unkeyed, Want, Work
+from eventd.targets.parameters import message_group
 
 PAGE_BYTES = 1024**2
 
@@ -24,6 +25,7 @@ class Chores:
     ) -> None:
         self.is_ordered = settings.order_path is not None
         self._order_by = JsonPath(settings.order_by) if settings.order_by else None
+        self._is_fifo = settings.order_path == BY_MESSAGE_GROUP
         self._max_backlog = settings.max_backlog if settings.when_full == "drop-oldest" else None
         self._health = health
         self._work = work
@@ -82,6 +84,7 @@ class Chores:
                 self._work.has_fresh = work.has_more
             for delivery in work.deliveries:
                 key = self._order_by and self._order_by.select_text(delivery.event)
+                key = message_group(delivery) if self._is_fifo else key
                 digest = hashlib.blake2b(repr(key).encode(), digest_size=12).digest()
                 delivery.order_key = digest if self.is_ordered else None
             if work.deliveries:

@@ -11,6 +11,7 @@ from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 
 # The rest are only echoed. A route is stored with every batch, so it carries none of them.
 _USED_IN_DELIVERY = (
+    "RoleArn",
     "HttpParameters",
     "SqsParameters",
     "KinesisParameters",

@@ -27,7 +27,7 @@ async def get(call: Call, given: Members) -> Members:
 async def update(call: Call, given: Members) -> Members:
     old = await _find(call, given)
     created_s = old.aws.get("CreationDate", call.now_s)
-    return await _save(call, definition.read_schedule(call, given, old.group, created_s))
+    return await _save(call, definition.read_schedule(call, given, old.group, created_s, old))
 
 
 async def delete(call: Call, given: Members) -> Members:
@@ -80,5 +80,6 @@ async def _find(call: Call, given: Members) -> Schedule:
 
 async def _save(call: Call, schedule: Schedule) -> Members:
     await call.services.schedules.save([schedule])
-    call.services.resources.warn_if_unserved(schedule.routes[0].arn)
+    if schedule.routes and schedule.routes[0].arn:
+        call.services.resources.warn_if_unserved(schedule.routes[0].arn)
     return {"ScheduleArn": definition.schedule_arn(call, schedule.group, schedule.name)}
