@@ -88,6 +88,7 @@ class HttpTarget(Target, frozen=True, kw_only=True):
     headers: dict[str, Secret] = field(default_factory=dict)  # In place, it may be a JSON path.
     ca_file: Path | None = None
     signing_secret: Secret | None = None  # Several, during a rotation, are separated by spaces.
+    webhook_id: Literal["event", "event-and-rule"] = "event"
     batch_size: Annotated[int, Meta(ge=1, le=10_000)] | None = None  # Set, a body is a JSON array.
     batch_bytes: Size = Size(1024 * 1024)
 

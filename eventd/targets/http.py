@@ -63,6 +63,8 @@ class HttpSink(Sink):
             (delivery,) = deliveries
             body = delivery.payload
             headers = id_headers(delivery.id)
+            if target.webhook_id == "event-and-rule":
+                headers["webhook-id"] = _id_with_rule(delivery)
             try:
                 for header, path in self._paths.items():
                     if (text := path.select_text(delivery.event)) is not None:
@@ -94,6 +96,13 @@ class HttpSink(Sink):
             signer.update(body)
             signatures.append("v1," + base64.b64encode(signer.digest()).decode())
         headers["webhook-signature"] = " ".join(signatures)
+
+
+def _id_with_rule(delivery: Delivery) -> str:
+    """The same at every retry, redrive and replay."""
+    route = delivery.route
+    names = repr((delivery.id, route.bus, route.rule, route.id)).encode()
+    return "msg_" + hashlib.sha256(names).hexdigest()[:32]
 
 
 def _batch_id(deliveries: Sequence[Delivery], body: bytes) -> str:

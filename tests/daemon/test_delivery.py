@@ -1,6 +1,7 @@
 """Attempts, retries, the breaker and the dead-letter queue."""
 
 import time
+from collections import Counter
 
 import pytest
 
@@ -252,3 +253,17 @@ def test_an_exec_target_is_retried_and_its_error_kept(start_manual):
     daemon.advance("1s")
     assert [line["id"] for line in daemon.written()] == [event_id] * 2
     assert all(part in daemon.dead_letters()[0]["reason"] for part in ("3", "no luck"))
+
+
+def test_a_webhook_id_can_tell_two_rules_apart_and_yet_repeat_at_a_retry(start_manual, webhook):
+    webhook.answer = 503
+    rules = '[rules.again]\npattern.source = ["test"]\n'
+    rules += 'targets = ["hook", { name = "hook", input = "1" }]\n'
+    daemon = start_manual(routed_to(hook=webhook.target(webhook_id="event-and-rule")) + rules)
+    (event_id,) = daemon.put(event())
+    daemon.wait()
+    webhook.answer = 200
+    daemon.advance("1m")
+    headers = [request.headers for request in webhook.requests]
+    assert list(Counter(each["webhook-id"] for each in headers).values()) == [2, 2, 2]
+    assert {each["X-Eventd-Event-Id"] for each in headers} == {event_id}
