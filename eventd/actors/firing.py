@@ -7,6 +7,7 @@ from functools import lru_cache
 from eventd.actors.context import Context
 from eventd.core import timetable
 from eventd.core.model import Event, Origin, Route
+from eventd.core.regions import MARK
 from eventd.core.resources import Schedule
 from eventd.core.timetable import StoredSchedule
 from eventd.core.units import format_time
@@ -51,9 +52,12 @@ def event_of(context: Context, schedule: Schedule, occurrence_ms: int) -> Event:
     if schedule.rule:
         event.routes, event.origin = (), Origin.DIRECT
         if rule := context.catalog.rules.get(schedule.rule):
+            event.bus = rule.bus
             event.routes = rule.routes or (Route(target="", rule=rule.name, bus=rule.bus),)
     elif schedule.routes:
         event.routes, event.origin = schedule.routes, Origin.DIRECT
+        if MARK in schedule.group:
+            event.bus = schedule.routes[0].bus  # So that a trace shows its region.
     return event
 
 

@@ -24,6 +24,7 @@ from eventd.core.arn import split_arn
 from eventd.core.aws_arn import is_callable
 from eventd.core.envelope import bus_name
 from eventd.core.model import DEFAULT_BUS, TO_BUS, Route
+from eventd.core.regions import plain, qualified, region_of
 from eventd.core.resources import (
     DEFAULT_GROUP,
     Archive,
@@ -37,6 +38,12 @@ from eventd.core.resources import (
 )
 
 R = TypeVar("R", bound=Resource)
+
+PUT_EVENTS_ARN = "arn:aws:scheduler:::aws-sdk:eventbridge:putEvents"
+
+
+class PutEventsTarget(BusTarget, frozen=True, kw_only=True):
+    """Scheduler's universal target for PutEvents, whose entries name their own buses."""
 
 
 class Catalog:
@@ -62,11 +69,13 @@ class Catalog:
     def configure(self, config: Config) -> None:
         self.revision += 1
         self.config = config
+        self._repeats = lru_cache(1024)(self._find_repeats)
         self._globs = [(target.arn, name) for name, target in config.targets.items() if target.arn]
         self._claim = lru_cache(65_536)(self._first_claim)
 
     def apply(self, saved: Iterable[Resource], deleted: Iterable[Resource]) -> None:
         self.revision += 1
+        self._repeats.cache_clear()
         for resource in deleted:
             self._count_routes(self.tables[type(resource)].pop(resource.key, None), -1)
         for resource in saved:
@@ -81,6 +90,29 @@ class Catalog:
         found: R | None = self.tables[type(resource)].get(resource.key)
         return found
 
+    def has_bus(self, name: str) -> bool:
+        """Every region has a default bus, though it is stored only once the region is called."""
+        return name in self.buses or plain(name) == DEFAULT_BUS
+
+    def connection_of(self, destination: Destination) -> Connection | None:
+        name = split_arn(destination.connection_arn).path.partition("/")[0]
+        return self.connections.get(qualified(name, region_of(destination.name)))
+
+    def bus_reached(self, route: Route, named: str) -> str:
+        """Where a route to the bus `named` leads.
+
+        One made within a region stays within one, wherever `aws_strict` has since put its rule.
+        """
+        settings = self.config.daemon
+        if settings.aws_strict and route.arn and self.target_for(route.arn) == route.arn:
+            if split_arn(route.arn).region == split_arn(route.rule_arn).region:
+                return settings.name_in(region_of(route.bus), plain(named))
+        return settings.current_name(named)
+
+    def is_repeat(self, route: Route) -> bool:
+        """Whether an older target of its rule is another bus on AWS, but the same one here."""
+        return (route.id, route.arn) in self._repeats(rule_key(route.bus, route.rule))
+
     def resolve(self, route: Route) -> Route:
         """The route with the name of the target that serves its ARN."""
         if route.arn and (target := self.target_for(route.arn)) != route.target:
@@ -89,7 +121,10 @@ class Catalog:
 
     def current_route(self, stored: Route, *, redriven: bool) -> Route | None:
         """Today's version of a route that was stored with an event, if it can be told."""
-        rule, named = self.rules.get(rule_key(stored.bus, stored.rule)), stored.arn or stored.target
+        bus = (
+            stored.bus if stored.bus in self.buses else self.config.daemon.current_name(stored.bus)
+        )
+        rule, named = self.rules.get(rule_key(bus, stored.rule)), stored.arn or stored.target
         routes = [route for route in rule.routes if route.target == named] if rule else []
         # The file's routes to one target differ only by their place, which an edit may shift.
         # So each keeps its transform, unless that has gone and someone has asked for a redrive.
@@ -111,7 +146,7 @@ class Catalog:
         if name in self.config.targets:
             return self.config.targets[name]
         if name.startswith(TO_BUS):
-            return BusTarget(bus=name.removeprefix(TO_BUS))
+            return BusTarget(bus=self.config.daemon.current_name(name.removeprefix(TO_BUS)))
         if not name.startswith("arn:"):
             if self.config.is_absent:
                 reason = "there is no configuration file; start eventd with --config"
@@ -141,6 +176,18 @@ class Catalog:
                 if not self._arn_routes[route.arn]:
                     del self._arn_routes[route.arn]
 
+    def _find_repeats(self, key: str) -> set[tuple[str, str]]:
+        first_arns: dict[str, str] = {}  # By bus.
+        repeats = set()
+        for route in self.rules[key].routes if key in self.rules else ():
+            if route.arn and isinstance(target := self.settings_for(route.arn), BusTarget):
+                if (
+                    first_arns.setdefault(self.bus_reached(route, target.bus), route.arn)
+                    != route.arn
+                ):
+                    repeats.add((route.id, route.arn))
+        return repeats
+
     def _first_claim(self, arn: str) -> str:
         if split_arn(arn).is_a("events", "archive"):  # A catch-all glob must not empty those.
             return arn
@@ -148,17 +195,27 @@ class Catalog:
 
     def _destination(self, arn: str) -> Destination | None:
         parts = split_arn(arn)
-        is_one = parts.is_a("events", "api-destination")
-        return self.destinations.get(parts.path.partition("/")[0]) if is_one else None
+        if not parts.is_a("events", "api-destination"):
+            return None
+        name = parts.path.partition("/")[0]
+        found = self.destinations.get(name)
+        # The id in the path finds one that was made from another region before `aws_strict`.
+        if found is not None and found.arn.endswith(parts.resource):
+            return found
+        return self.destinations.get(self.config.daemon.name_in(parts.region, name))
 
     def _own_resource(self, arn: str) -> Target | None:
-        parts = split_arn(arn)
+        if arn == PUT_EVENTS_ARN:
+            return PutEventsTarget(bus=DEFAULT_BUS)
+        parts, settings = split_arn(arn), self.config.daemon
         kind = parts.resource.partition("/")[0] if parts.service == "events" else ""
         name = parts.path.partition("/")[0]
         if kind == "event-bus":
-            # Accounts share one namespace, but each has a default bus, and this one is not ours.
-            is_foreign = parts.path == DEFAULT_BUS and parts.account != self.config.daemon.account
-            return None if is_foreign else BusTarget(bus=bus_name(arn))
+            # Unless strict, accounts share one namespace; even so, each has its own default bus.
+            if parts.account != settings.account:
+                if settings.aws_strict or parts.path == DEFAULT_BUS:
+                    return None
+            return BusTarget(bus=settings.name_in(parts.region, bus_name(arn)))
         if kind == "archive":
             if name not in self.archives:
                 return MissingTarget(reason=f"the archive {name} was deleted")
@@ -170,8 +227,7 @@ class Catalog:
             return MissingTarget(
                 reason=f"there is no API destination {name}; create it and redrive"
             )
-        connection_name = split_arn(destination.connection_arn).path.partition("/")[0]
-        connection = self.connections.get(connection_name)
+        connection = self.connection_of(destination)
         if connection is None or not connection.authorized:
             return MissingTarget(reason=f"the connection of {name} is deleted or deauthorized")
         return DestinationTarget(

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import force_setattr
 
 from eventd.config.values import Duration, Secret, Settings, Size, parse_address
 from eventd.core.envelope import MAX_EVENT_BYTES
+from eventd.core.regions import plain, qualified, region_of
 
 LARGEST_EVENT_LIMIT = 16 * 1024**2
 
@@ -50,6 +52,20 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
                     parse_address(address)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
+        if self.aws_strict:
+            force_setattr(self, "aws_quotas", True)
+
+    def is_apart(self, region: str) -> bool:
+        """Whether the region's resources are kept apart from the configured one's."""
+        return self.aws_strict and region not in ("", self.region)
+
+    def name_in(self, region: str, name: str) -> str:
+        """What eventd calls that region's resource: see `core/regions.py`."""
+        return qualified(name, region) if self.is_apart(region) else name
+
+    def current_name(self, stored: str) -> str:
+        """A name that was stored with an event, whose region may have been merged since."""
+        return self.name_in(region_of(stored), plain(stored))
 
 
 class ApiKey(Settings, frozen=True, kw_only=True):

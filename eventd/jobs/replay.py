@@ -19,6 +19,7 @@ from eventd.core.envelope import with_replay_name
 from eventd.core.errors import StorageFull
 from eventd.core.model import DEFAULT_BUS, Event, Origin, Route, event_id
 from eventd.core.patterns import matches, parse_pattern
+from eventd.core.regions import plain
 from eventd.core.resources import Replay
 from eventd.core.retry import Pacer
 from eventd.runtime.turns import Slices
@@ -123,15 +124,13 @@ class ReplayJob:
         return sent
 
     def _wanted(self, stored: StoredEvent) -> Event | None:
-        replay = self.replay
-        bus = (replay.bus or DEFAULT_BUS) if replay.archive else stored.bus
-        if (
-            stored.body is None
-            or stored.origin not in self._origins
-            or replay.bus not in (None, bus)
-        ):
+        replay, current = self.replay, self._context.catalog.config.daemon.current_name
+        bus = current((replay.bus or DEFAULT_BUS) if replay.archive else stored.bus)
+        if stored.body is None or stored.origin not in self._origins:
             return None
-        body = with_replay_name(stored.body, replay.name)
+        if replay.bus is not None and current(replay.bus) != bus:
+            return None
+        body = with_replay_name(stored.body, plain(replay.name))
         if self._pattern is not None and not matches(self._pattern, orjson.loads(body)):
             return None
         return Event(event_id(body), body, bus, origin=Origin.REPLAYED, routes=self._direct)
@@ -157,7 +156,9 @@ class ReplayJob:
                         if replay.rules is None or route.rule in replay.rules:
                             kept.append(route)
                     elif may_hop and isinstance(hop := catalog.settings_for(target), BusTarget):
-                        asking.append((event, replace(event, bus=hop.bus), False))
+                        bus = catalog.bus_reached(route, hop.bus)
+                        if not (route.arn and bus == event.bus):  # Those rules have been asked.
+                            asking.append((event, replace(event, bus=bus), False))
                 event.routes = tuple(kept)
                 await slices.pause()
 

@@ -10,6 +10,7 @@ from eventd.core.arn import split_arn
 from eventd.core.errors import Conflict, ControlError, NotFound, ReadOnly
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.patterns import PatternError, parse_pattern
+from eventd.core.regions import plain
 from eventd.core.resources import (
     DEFAULT_GROUP,
     RULES_GROUP,
@@ -29,14 +30,14 @@ def compare_config(catalog: Catalog, config: Config) -> tuple[list[Resource], li
     for new in changed:
         old = catalog.namesake(new)
         if old is not None and old.owner != "file":
-            raise Conflict(f"{_describe(old)} was made through the API; use another name")
+            raise Conflict(f"{describe(old)} was made through the API; use another name")
     keys = {(type(resource), resource.key) for resource in wanted}
     existing: list[Resource] = [*catalog.rules.values(), *catalog.buses.values()]
     gone = [r for r in existing if r.owner == "file" and (type(r), r.key) not in keys]
     buses = {b.name for b in catalog.buses.values() if b.owner != "file"} | config.buses.keys()
     for rule in catalog.rules.values():
         if rule.owner != "file" and rule.bus not in buses:
-            raise Conflict(f"buses.{rule.bus} must stay: {_describe(rule)}, from the API, is on it")
+            raise Conflict(f"buses.{rule.bus} must stay: {describe(rule)}, from the API, is on it")
     return changed, gone
 
 
@@ -44,7 +45,7 @@ def check_change(catalog: Catalog, save: Sequence[Resource], delete: Sequence[Re
     for resource in (*save, *delete):
         old = catalog.namesake(resource)
         if old is not None and old.owner == "file":
-            raise ReadOnly(f"{_describe(old)} comes from the configuration file; change it there")
+            raise ReadOnly(f"{describe(old)} comes from the configuration file; change it there")
     for resource in save:
         if isinstance(resource, Rule | Archive) and resource.bus not in catalog.buses:
             raise NotFound(f"there is no bus {resource.bus!r}")
@@ -55,11 +56,11 @@ def check_change(catalog: Catalog, save: Sequence[Resource], delete: Sequence[Re
                 raise ControlError(str(error)) from None
     for resource in delete:
         if always_exists(resource):
-            raise Conflict(f"{_describe(resource)} always exists")
+            raise Conflict(f"{describe(resource)} always exists")
         if isinstance(resource, Bus):
             for rule in catalog.rules.values():
                 if rule.bus == resource.name and rule not in delete:
-                    raise Conflict(f"{_describe(resource)} still has {_describe(rule)}")
+                    raise Conflict(f"{describe(resource)} still has {describe(rule)}")
 
 
 def always_exists(resource: Resource) -> bool:
@@ -81,6 +82,6 @@ def timing_of(rule: Rule) -> Schedule:
     )
 
 
-def _describe(resource: Resource) -> str:
+def describe(resource: Resource) -> str:
     kind = "schedule group" if isinstance(resource, ScheduleGroup) else type(resource).__name__
-    return f"the {kind.lower()} {resource.name}"
+    return f"the {kind.lower()} {plain(resource.name)}"

@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import anyio.to_thread
+import msgspec
 import structlog
 
 from eventd.actors.context import Context
@@ -12,6 +14,7 @@ from eventd.actors.messages import ApplyChanges, StageChanges, TargetsEdited, Wa
 from eventd.config.load import Config
 from eventd.config.targets import BusTarget, MissingTarget
 from eventd.core.errors import StorageFull
+from eventd.core.regions import region_of
 from eventd.core.resources import (
     RULES_GROUP,
     Archive,
@@ -24,6 +27,7 @@ from eventd.core.resources import (
 from eventd.core.timetable import ScheduleFilter
 from eventd.runtime.mailbox import Mailbox
 from eventd.service import resource_checks
+from eventd.service.region_merge import RegionMerge
 from eventd.service.schedules import ScheduleService
 from eventd.store.catalog import Edit, ScheduleEdit, Snapshot
 from eventd.store.deliveries import RetryNow, Unrouted
@@ -93,7 +97,7 @@ class ResourceService:
         settings = self._catalog.settings_for(self._catalog.target_for(arn))
         if isinstance(settings, MissingTarget):
             why = settings.reason
-        elif isinstance(settings, BusTarget) and settings.bus not in self._catalog.buses:
+        elif isinstance(settings, BusTarget) and not self._catalog.has_bus(settings.bus):
             why = f"there is no bus {settings.bus!r}"
         else:
             return
@@ -102,13 +106,20 @@ class ResourceService:
     async def _apply_config(self, config: Config) -> list[str]:
         context = self._context
         async with self.lock, self._changing:
+            if config.is_absent and any(map(region_of, self._catalog.buses)):
+                config = self._keeping_regions(config)
             saved, deleted = await anyio.to_thread.run_sync(
                 resource_checks.compare_config, self._catalog, config
             )
             edits = await self._schedules.edits_for(config)
+            merge = RegionMerge(context, self._schedules, config)
+            await merge.plan(saved, deleted)
+            saved, deleted = saved + merge.saved, deleted + merge.deleted
             await context.matcher.ask(partial(StageChanges, saved, deleted))
             version = self._version
-            if edits:  # The new version keeps them from firing before the rules have changed.
+            if merge.regions:
+                version = await self._merge(merge, edits[0] if edits else None)
+            elif edits:  # The new version keeps them from firing before the rules have changed.
                 version = await context.store.change_catalog(Edit(schedules=edits[0]), version)
             self._catalog.configure(config)
             configured = context.store.configure(limits_of(config))
@@ -120,6 +131,27 @@ class ResourceService:
             except StorageFull as error:
                 return [f"some schedules are unchanged, since {error}; reload again"]
             return []
+
+    def _keeping_regions(self, config: Config) -> Config:
+        """Merging cannot be undone, so a file that was merely left out must not bring it about."""
+        log.warning("aws_strict stays on, as other regions have resources; start with --config")
+        return replace(config, daemon=msgspec.structs.replace(config.daemon, aws_strict=True))
+
+    async def _merge(self, merge: RegionMerge, schedules: ScheduleEdit | None) -> int:
+        """Returns the new version. The catalog moves last, so the next start can finish the job."""
+        context = self._context
+        # Until the matcher hears of this version, nothing is published and no schedule fires.
+        version = await context.store.change_catalog(Edit(), self._version)
+        try:
+            await merge.move_schedules()
+            edit = Edit(save=merge.saved, delete=merge.deleted, schedules=schedules)
+            version = await context.store.change_catalog(edit, version)
+        except StorageFull:
+            await context.matcher.ask(partial(StageChanges, [], []))
+            await self._take_effect([], [], version)
+            raise
+        log.warning("regions merged into the configured one", regions=merge.regions)
+        return version
 
     async def _change(self, save: Sequence[Resource], delete: Sequence[Resource]) -> None:
         context, catalog = self._context, self._catalog

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import time
 from contextlib import closing, contextmanager
 from functools import cache
 from types import SimpleNamespace
@@ -164,3 +165,8 @@ def schedule_request(expression="rate(1 day)", target=None, **members):
         "FlexibleTimeWindow": OFF,
         "Target": {"Arn": function("out"), "RoleArn": ROLE} | (target or {}),
     } | members
+
+
+def at(seconds):
+    """A one-time expression for that many seconds after 1970."""
+    return time.strftime("at(%Y-%m-%dT%H:%M:%S)", time.gmtime(seconds))

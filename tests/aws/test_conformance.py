@@ -10,7 +10,7 @@ from tests.aws.support import function, refused
 from tests.support.moto_server import unique_name
 from tests.support.shared import cases
 
-DEPARTURES = {"wildcard-complex-exc"}  # eventd has no limit on wildcard complexity.
+DEPARTURES = {"wildcard-complex-exc"}  # Only aws_strict limits wildcards' complexity.
 
 
 def text_of(case, key):

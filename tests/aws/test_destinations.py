@@ -203,6 +203,7 @@ def test_what_could_never_be_called_is_refused_at_once(aws):
     for url in ("file:///etc/passwd", "/bin/sh", "http://*.test/", "http://ann:pw@127.0.0.1/"):
         with refused(INVALID, "InvocationEndpoint"):
             aws.destination(url)
+    for url in ("file:///etc/passwd", "ann:pw@host", "http://*.test/", "http://ann:pw@127.0.0.1/"):
         with refused(INVALID, "AuthorizationEndpoint"):
             aws.connection("OAUTH_CLIENT_CREDENTIALS", oauth(url))
     with refused("ResourceNotFoundException"):

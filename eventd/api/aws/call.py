@@ -4,16 +4,21 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import structlog
 from msgspec.structs import replace
 
+from eventd.api.aws.errors import denied, invalid, not_found
 from eventd.config.catalog import Catalog
 from eventd.config.daemon import DaemonSettings
-from eventd.core.arn import split_arn
-from eventd.core.resources import Resource
+from eventd.core.arn import Arn, split_arn
+from eventd.core.regions import MARK, plain, region_of
+from eventd.core.resources import Resource, Schedule
 from eventd.service.services import Services
 
 R = TypeVar("R", bound=Resource)
 Members = dict[str, Any]  # A request or an answer, as AWS spells it.
+
+log = structlog.get_logger()
 
 
 @dataclass(slots=True)
@@ -38,15 +43,70 @@ class Call:
         return f"arn:aws:{service}:{self.region}:{self.settings.account}:{resource}"
 
     def own(self, arn: str) -> str:
-        """A stored ARN as this caller sees it: every region shows the one namespace."""
+        """A stored ARN as this caller sees it: unless strict, all regions show it."""
         stored = split_arn(arn)
-        return self.arn(stored.resource, stored.service)
+        return self.arn(plain(stored.resource), stored.service)
+
+    def key(self, name: str) -> str:
+        """What the catalog calls the resource that this caller knows by `name`."""
+        if MARK in name:  # From an ARN, and it would reach into another region.
+            raise not_found(name)
+        return self.settings.name_in(self.region, name)
+
+    def sees(self, key: str) -> bool:
+        """Whether what has that key is in this caller's region."""
+        settings = self.settings
+        return not settings.aws_strict or (region_of(key) or settings.region) == self.region
+
+    def visible(self, table: Mapping[str, R]) -> Mapping[str, R]:
+        """The part of one of the catalog's tables that this caller sees, by the caller's names."""
+        if not self.settings.aws_strict:
+            return table
+        return {plain(key): resource for key, resource in table.items() if self.sees(key)}
+
+    def check_reach(self, arn: Arn) -> None:
+        """For the ARN of what a call is about."""
+        if not self.settings.aws_strict:
+            return
+        if arn.region != self.region:
+            raise invalid(
+                f"Cross-region api call is not allowed: {arn} is not in {self.region}, "
+                "which the request was signed for."
+            )
+        if arn.account != self.settings.account:
+            raise denied(f"{arn} is not in the account {self.settings.account}.")
 
     async def save(self, *resources: Resource) -> None:
-        await self.services.resources.change(save=resources)
+        replaced = [old for new in resources if (old := self.catalog.namesake(new))]
+        stamped = [
+            r if _last_region(r) == self.region else amend(r, Region=self.region) for r in resources
+        ]
+        await self.services.resources.change(save=stamped)
+        self.warn_if_shared(*replaced)
 
     async def delete(self, *resources: Resource) -> None:
         await self.services.resources.change(delete=resources)
+        self.warn_if_shared(*resources)
+
+    def warn_if_shared(self, *changed: Resource) -> None:
+        """On AWS, the call would have left another region's resource alone."""
+        for old in () if self.settings.aws_strict else changed:
+            if (region := _last_region(old)) not in ("", self.region):
+                log.warning(
+                    "changed another region's resource; set aws_strict to keep regions apart",
+                    kind=type(old).__name__,
+                    name=old.name,
+                    its_region=region,
+                    caller_region=self.region,
+                )
+
+
+def _last_region(resource: Resource) -> str:
+    """The region that last wrote it, if that is known."""
+    arn = getattr(resource, "arn", "")
+    if isinstance(resource, Schedule) and resource.routes:
+        arn = resource.routes[0].rule_arn
+    return str(resource.aws.get("Region") or split_arn(arn).region)
 
 
 Operation = Callable[[Call, Members], Awaitable[Members]]

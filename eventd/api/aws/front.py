@@ -6,11 +6,11 @@ import time
 import structlog
 from aiohttp import web
 
-from eventd.api.aws import access, errors, sigv4
+from eventd.api.aws import access, client_tokens, errors, regions, sigv4
 from eventd.api.aws.bodies import Bodies
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError
-from eventd.api.aws.wire import EventsWire, SchedulerWire, StsWire, Wire, read_query
+from eventd.api.aws.wire import CborWire, EventsWire, SchedulerWire, StsWire, Wire, read_query
 from eventd.core.errors import (
     ControlError,
     LimitExceeded,
@@ -39,7 +39,9 @@ class Front:
         self._services = services
         self._local = local
         self._events, self._scheduler, self._sts = EventsWire(), SchedulerWire(), StsWire()
+        self._cbor = CborWire()
         self._bodies = Bodies()
+        self._answers = client_tokens.Answers()
         self._new_id = random_ids().__next__
         self._changed_lines = Folder("changed through the API")
         self._refused_lines = Folder("API request refused", logging.WARNING)
@@ -49,11 +51,14 @@ class Front:
         wire: Wire = self._events
         if "X-Amz-Target" not in incoming.headers:
             wire = self._sts if path == "/" else self._scheduler
+            if incoming.headers.get("Smithy-Protocol") == CborWire.PROTOCOL:
+                wire = self._cbor
         request_id = self._new_id()
         headers = {
             "Content-Type": wire.content_type,
             "x-amzn-RequestId": request_id,
             "Server": "eventd",
+            **wire.headers,
         }
         try:
             fields = read_query(query) if query else ()
@@ -89,15 +94,29 @@ class Front:
                 claim.key_id if claim and caller.key else "",
             )
             given = wire.read(operation, request, body)
+            if regions.is_new(call) and wire is not self._sts:
+                async with self._services.resources.lock:
+                    await regions.open_if_new(call)
             if operation.startswith(_CHANGES_NOTHING):
                 members = await wire.operations[operation](call, given)
             else:
                 async with self._services.resources.lock:
-                    members = await wire.operations[operation](call, given)
-                self._note_change(operation, call, given)
+                    members = await self._change(wire, operation, call, given)
             return wire.answer(operation, members, request_id)
         finally:
             self._bodies.release(body)
+
+    async def _change(self, wire: Wire, operation: str, call: Call, given: Members) -> Members:
+        request = client_tokens.fingerprint(call, given)
+        key = f"{operation} {request}"
+        if request and (earlier := self._answers.recall(key, time.monotonic())) is not None:
+            return earlier
+        await regions.open_if_new(call)  # Again, as a reload may have had the lock first.
+        members = await wire.operations[operation](call, given)
+        if request:
+            self._answers.keep(key, members, time.monotonic())
+        self._note_change(operation, call, given)
+        return members
 
     def _note_change(self, operation: str, call: Call, given: Members) -> None:
         if self._changed_lines.has_room(1, operation):

@@ -17,10 +17,12 @@ class Quota(NamedTuple):
         like_aws = call.settings.aws_quotas and self.on_aws is not None
         limit = self.on_aws if like_aws else self.otherwise
         if limit is not None and wanted > limit:
-            why = ", since aws_quotas is on" if like_aws else ""
+            setting = "aws_strict" if call.settings.aws_strict else "aws_quotas"
+            why = f", since {setting} is on" if like_aws else ""
             raise ApiError(self.code, f"The limit is {limit:,} {self.what}{why}.")
 
 
+REGIONS = Quota("regions", None, 100)
 BUSES = Quota("event buses", 100, 100_000)
 RULES = Quota("rules", None, 1_000_000)
 RULES_ON_A_BUS = Quota("rules on one bus", 300, None)

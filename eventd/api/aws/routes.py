@@ -5,7 +5,7 @@ from typing import Any
 from eventd.api.aws.arns import read_arn
 from eventd.api.aws.call import Call, Members, pick
 from eventd.api.aws.errors import bad_parameter, invalid
-from eventd.core.arn import Arn
+from eventd.core.arn import Arn, split_arn
 from eventd.core.model import Route
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 
@@ -47,6 +47,8 @@ def route_to(target: Members, **fields: Any) -> Route:
 
 def shown_arn(call: Call, route: Route) -> str:
     """A configured target has no ARN of its own, but a listing must show one."""
+    if route.arn and split_arn(route.arn).is_a("events", "archive"):
+        return call.own(route.arn)
     return route.arn or call.arn(f"target/{route.target}", "eventd")
 
 

@@ -19,6 +19,8 @@ MAX_ITEMS = 10_000  # In a list or map for which the model has no limit.
 MAX_BREACHES = 20
 _FIRST_S = -62_135_596_800  # The year 1.
 
+_IN_ANY_CASE = ("ConnectionOAuthHttpMethod",)  # Choices that AWS takes in lower case too.
+
 # The parent's place and a member's name or an item's number: spelt out only if there is a breach.
 _Place: TypeAlias = "tuple[_Place, str | int] | None"
 _Check: TypeAlias = Callable[[Any, _Place, list[str]], Any]
@@ -66,6 +68,8 @@ class Model:
                 return _list(shape, self._check_for(shape["member"]["shape"]))
             case "map":
                 return _map(shape, *(self._check_for(shape[x]["shape"]) for x in ("key", "value")))
+            case "string" if name in _IN_ANY_CASE:
+                return _in_upper_case(_string(shape))
             case "string":
                 return _string(shape)
             case "boolean":
@@ -142,6 +146,13 @@ def _string(shape: Members) -> _Check:
             return value
         _note(breaches, place, rule, "" if shape.get("sensitive") else f"'{shorten(value, 300)}' ")
         return value
+
+    return check
+
+
+def _in_upper_case(inner: _Check) -> _Check:
+    def check(value: Any, place: _Place, breaches: list[str]) -> Any:
+        return inner(value.upper() if type(value) is str else value, place, breaches)
 
     return check
 

@@ -2,8 +2,9 @@
 
 import hashlib
 import hmac
+import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -74,17 +75,21 @@ def check_claim(claim: Claim, headers: MultiMapping[str], now_s: float) -> None:
 def check_signature(claim: Claim, secret: str, request: Request, body: bytes) -> None:
     """The body is always hashed here, whatever X-Amz-Content-SHA256 says of it."""
     headers = request.headers
-    query = sorted((_escape(name), _escape(value)) for name, value in request.query)
-    lines = [request.method, _escape(request.path, "/"), "&".join(map("=".join, query))]
+    lines = []
     for name in claim.signed_headers.split(";"):
         values = [" ".join(value.split()) for value in headers.getall(name, ())]
         lines.append(f"{name}:{','.join(values)}")
     lines += ["", claim.signed_headers, hashlib.sha256(body).hexdigest()]
-    canonical = hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()
     scope = f"{claim.day}/{claim.region}/{claim.service}/aws4_request"
-    text = f"{_ALGORITHM}\n{headers['X-Amz-Date']}\n{scope}\n{canonical}"
-    expected = hmac.digest(_signing_key(secret, scope), text.encode(), "sha256").hex()
-    if not hmac.compare_digest(expected, claim.signature):
+
+    def fits(path: str, query: str) -> bool:
+        canonical = "\n".join([request.method, _escape(path, "/"), query, *lines])
+        digest = hashlib.sha256(canonical.encode(errors="surrogateescape")).hexdigest()
+        text = f"{_ALGORITHM}\n{headers['X-Amz-Date']}\n{scope}\n{digest}"
+        expected = hmac.digest(_signing_key(secret, scope), text.encode(), "sha256").hex()
+        return hmac.compare_digest(expected, claim.signature)
+
+    if not any(fits(path, q) for path in _paths(request.path) for q in _queries(request.query)):
         raise wrong_signature(
             "The signature does not match the request. Check the secret access key, "
             "and that no proxy changes the Host header, the path or the body."
@@ -93,6 +98,19 @@ def check_signature(claim: Claim, secret: str, request: Request, body: bytes) ->
 
 def wrong_signature(message: str) -> ApiError:
     return ApiError("InvalidSignatureException", message)
+
+
+def _paths(path: str) -> Iterator[str]:
+    """Some signers sign the path as they send it; botocore drops dot and empty segments first."""
+    yield path
+    tidy = "/" + posixpath.normpath(path).lstrip("/")
+    yield f"{tidy}/" if path.endswith("/") and tidy != "/" else tidy
+
+
+def _queries(fields: Sequence[tuple[str, str]]) -> Iterator[str]:
+    """The specification sorts the fields after escaping them, and Go's SDK before."""
+    yield "&".join(map("=".join, sorted((_escape(name), _escape(text)) for name, text in fields)))
+    yield "&".join(f"{_escape(name)}={_escape(text)}" for name, text in sorted(fields))
 
 
 def _incomplete(message: str) -> ApiError:

@@ -1,4 +1,4 @@
-"""The three wire formats: how each names an operation, and spells its answers and errors."""
+"""The wire formats: how each names an operation, and spells its answers and errors."""
 
 import json
 import re
@@ -40,6 +40,7 @@ class Wire(ABC):
     service: str  # As a signature names it.
     content_type: str
     operations: Mapping[str, Operation]
+    headers: Mapping[str, str] = {}  # Further ones for every answer.
 
     @abstractmethod
     def operation(self, request: Request, body: bytes) -> str:
@@ -180,6 +181,30 @@ class StsWire(Wire):
         return f"<{root} {self._NAMESPACE}>{_xml(content)}</{root}>".encode()
 
 
+class CborWire(Wire):
+    """Smithy's RPC v2, as `eventbridgev2` speaks it. It is served only so far as to refuse it."""
+
+    PROTOCOL = "rpc-v2-cbor"
+    service = ""
+    content_type = "application/cbor"
+    operations = {}
+    headers = {"Smithy-Protocol": PROTOCOL}
+
+    def operation(self, request: Request, body: bytes) -> str:
+        raise _unknown(request.path.partition("/service/")[2].replace("/operation/", "."))
+
+    def read(self, operation: str, request: Request, body: bytes) -> Members:
+        raise AssertionError("it has no operations")
+
+    def answer(self, operation: str, members: Members, request_id: str) -> bytes:
+        raise AssertionError("it has no operations")
+
+    def failure(self, error: ApiError, request_id: str) -> Failure:
+        texts = map(_cbor_text, ("__type", error.code, "message", error.message))
+        body = b"\xa2" + b"".join(texts)  # A map of two pairs.
+        return Failure((_STATUS | _FORBIDDEN).get(error.code, 400), error.code, body)
+
+
 def read_query(text: str) -> list[tuple[str, str]]:
     try:
         return parse_qsl(text, keep_blank_values=True, max_num_fields=MAX_QUERY_FIELDS)
@@ -220,6 +245,11 @@ def _from_query(kind: str, values: list[str]) -> object:
 
 def _error_json(members: Members) -> bytes:
     return json.dumps(members).encode()  # Unlike orjson, it can quote a header that is not UTF-8.
+
+
+def _cbor_text(text: str) -> bytes:
+    data = text.encode(errors="replace")
+    return b"\x7a" + len(data).to_bytes(4) + data  # A text string with a length of four bytes.
 
 
 def _xml(content: Members | str) -> str:

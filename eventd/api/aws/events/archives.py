@@ -12,6 +12,7 @@ from eventd.api.aws.events.patterns import read_pattern
 from eventd.api.aws.events.rules import check_room, rule_arn
 from eventd.api.aws.paging import page
 from eventd.core.model import Route
+from eventd.core.regions import MARK, plain
 from eventd.core.resources import Archive, Rule, rule_key
 
 CATCH_UP_S = 1.0
@@ -23,20 +24,22 @@ _NOT_REPLAYED = '"replay-name":[{"exists":false}]'
 
 async def create(call: Call, given: Members) -> Members:
     name, source_arn = given["ArchiveName"], given["EventSourceArn"]
-    bus = find_bus(call, path_in(source_arn, "event-bus", "EventSourceArn"))
-    if name in call.catalog.archives:
+    bus = find_bus(call, path_in(call, source_arn, "event-bus", "EventSourceArn"))
+    if name in visible(call):
         raise already_exists(f"Archive {name}")
     quotas.ARCHIVES.check(call, len(call.catalog.archives) + 1)
     echoed = {"EventSourceArn": source_arn, "CreationTime": call.now_s}
-    blank = Archive(name=name, arn=call.arn(f"archive/{name}"), bus=bus.name, aws=echoed)
+    key = call.key(name)
+    while key in call.catalog.archives:  # One that has left this region keeps its key.
+        key += MARK
+    blank = Archive(name=key, arn=call.arn(f"archive/{key}"), bus=bus.name, aws=echoed)
     return await _apply(call, blank, given)
 
 
 async def update(call: Call, given: Members) -> Members:
-    archive = _find(call, given["ArchiveName"])
     if len(given) == 1:
         raise invalid("At least one of EventPattern, RetentionDays or Description must be given.")
-    return await _apply(call, archive, given)
+    return await _apply(call, _find(call, given["ArchiveName"]), given)
 
 
 async def describe(call: Call, given: Members) -> Members:
@@ -56,10 +59,12 @@ async def delete(call: Call, given: Members) -> Members:
 async def list_archives(call: Call, given: Members) -> Members:
     bus = None
     if "EventSourceArn" in given:
-        bus = find_bus(call, path_in(given["EventSourceArn"], "event-bus", "EventSourceArn")).name
+        bus = find_bus(
+            call, path_in(call, given["EventSourceArn"], "event-bus", "EventSourceArn")
+        ).name
     named = (
         (name, archive)
-        for name, archive in call.catalog.archives.items()
+        for name, archive in visible(call).items()
         if bus in (None, archive.bus) and given.get("State") in (None, "ENABLED")
     )
     answer = page("Archives", given, named, lambda archive: archive)
@@ -76,10 +81,17 @@ async def catch_up(call: Call, archive: Archive) -> None:
             counts = await call.services.targets.counts(archive.arn)
 
 
+def visible(call: Call) -> dict[str, Archive]:
+    """By the caller's names. An archive is in the region of its bus, whatever its key says."""
+    return {
+        plain(each.name): each for each in call.catalog.archives.values() if call.sees(each.bus)
+    }
+
+
 def _find(call: Call, name: str) -> Archive:
-    if name not in call.catalog.archives:
+    if (archive := visible(call).get(name)) is None:
         raise not_found(f"Archive {name}")
-    return call.catalog.archives[name]
+    return archive
 
 
 async def _apply(call: Call, archive: Archive, given: Members) -> Members:
@@ -98,7 +110,7 @@ async def _apply(call: Call, archive: Archive, given: Members) -> Members:
 
 
 def _rule_name(archive: Archive) -> str:
-    return f"Events-Archive-{archive.name}"
+    return f"Events-Archive-{plain(archive.name)}"
 
 
 def _rule_for(call: Call, archive: Archive) -> Rule:
@@ -118,7 +130,7 @@ def _rule_for(call: Call, archive: Archive) -> Rule:
 async def _summary(call: Call, archive: Archive) -> Members:
     count, size_bytes = await call.services.history.archive_size(archive.name)
     return {
-        "ArchiveName": archive.name,
+        "ArchiveName": plain(archive.name),
         "State": "ENABLED",
         "RetentionDays": (archive.retention_ms or 0) // _DAY_MS,
         "EventCount": count,

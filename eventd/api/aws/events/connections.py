@@ -3,34 +3,39 @@
 import secrets
 import uuid
 
+import structlog
 from msgspec.structs import replace
 
-from eventd.api.aws import quotas
+from eventd.api.aws import quotas, strict
 from eventd.api.aws.call import Call, Members, amend, cleared_if_empty, pick
 from eventd.api.aws.errors import already_exists, not_found, unsupported
 from eventd.api.aws.events import credentials
 from eventd.api.aws.paging import page
+from eventd.core.regions import plain
 from eventd.core.resources import Connection
 
 _SETTINGS = ("Description", "KmsKeyIdentifier")
 _TIMES = ("CreationTime", "LastModifiedTime", "LastAuthorizedTime")
 
+log = structlog.get_logger()
+
 
 def find_connection(call: Call, name: str) -> Connection:
-    if name not in call.catalog.connections:
+    if (connection := call.catalog.connections.get(call.key(name))) is None:
         raise not_found(f"Connection '{name}'")
-    return call.catalog.connections[name]
+    return connection
 
 
 async def create(call: Call, given: Members) -> Members:
     name = given["Name"]
-    if name in call.catalog.connections:
+    connections = call.visible(call.catalog.connections)
+    if name in connections:
         raise already_exists(f"Connection {name}")
-    quotas.CONNECTIONS.check(call, len(call.catalog.connections) + 1)
+    quotas.CONNECTIONS.check(call, len(connections) + 1)
     path = f"connection/{name}/{uuid.uuid4()}"
     secret_arn = call.arn(f"secret:events!{path}-{secrets.token_hex(3)}", "secretsmanager")
     blank = Connection(
-        name=name,
+        name=call.key(name),
         arn=call.arn(path),
         auth_type=given["AuthorizationType"],
         aws={"CreationTime": call.now_s, "SecretArn": secret_arn},
@@ -67,7 +72,7 @@ async def delete(call: Call, given: Members) -> Members:
 async def list_connections(call: Call, given: Members) -> Members:
     named = (
         (name, connection)
-        for name, connection in call.catalog.connections.items()
+        for name, connection in call.visible(call.catalog.connections).items()
         if given.get("ConnectionState") in (None, _state(connection))
     )
     return page("Connections", given, named, lambda connection: _summary(call, connection))
@@ -82,11 +87,26 @@ async def _apply(call: Call, connection: Connection, given: Members) -> Members:
     auth_type = given.get("AuthorizationType", connection.auth_type)
     if "AuthParameters" in given or auth_type != connection.auth_type:
         auth = credentials.updated(auth_type, connection.auth, given.get("AuthParameters", {}))
-        connection = replace(connection, auth_type=auth_type, auth=auth, authorized=True)
-        connection = amend(connection, LastAuthorizedTime=call.now_s)
+        problem = _why_unusable(call, auth)
+        connection = replace(connection, auth_type=auth_type, auth=auth, authorized=not problem)
+        connection = amend(connection, LastAuthorizedTime=call.now_s, StateReason=problem)
+        if problem:
+            log.warning("this connection is deauthorized", name=connection.name, why=problem)
         state = "AUTHORIZING" if "OAuthParameters" in auth else "AUTHORIZED"
     await call.save(connection)
     return _status(call, connection, state)
+
+
+def _why_unusable(call: Call, auth: Members) -> str | None:
+    """AWS takes a token endpoint that is no URL, and then fails to authorize the connection."""
+    endpoint = auth.get("OAuthParameters", {}).get("AuthorizationEndpoint")
+    if endpoint is None:
+        return None
+    if "://" not in endpoint and "@" not in endpoint:
+        return "AuthorizationEndpoint is not a URL; write one like https://example.com/token"
+    credentials.check_endpoint("AuthorizationEndpoint", endpoint)
+    strict.check_https(call, "AuthorizationEndpoint", endpoint)
+    return None
 
 
 def _state(connection: Connection) -> str:
@@ -99,5 +119,9 @@ def _status(call: Call, connection: Connection, state: str) -> Members:
 
 
 def _summary(call: Call, connection: Connection) -> Members:
-    members = {"Name": connection.name, "AuthorizationType": connection.auth_type}
-    return members | _status(call, connection, _state(connection))
+    members = {"Name": plain(connection.name), "AuthorizationType": connection.auth_type}
+    return (
+        members
+        | _status(call, connection, _state(connection))
+        | pick(connection.aws, "StateReason")
+    )

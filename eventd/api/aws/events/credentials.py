@@ -46,8 +46,6 @@ def updated(auth_type: str, old: Members, given: Members) -> Members:
             raise invalid(f"AuthParameters.{member}.{path} is required for the type {auth_type}.")
     if auth_type == "API_KEY" and not is_header_name(auth[member]["ApiKeyName"]):
         raise bad_parameter("ApiKeyName", "it must be the name of an HTTP header")
-    if "AuthorizationEndpoint" in auth[member]:
-        check_endpoint("AuthorizationEndpoint", auth[member]["AuthorizationEndpoint"])
     return auth
 
 

@@ -4,13 +4,15 @@ import uuid
 
 from msgspec.structs import replace
 
-from eventd.api.aws import quotas
+from eventd.api.aws import quotas, strict
 from eventd.api.aws.arns import path_in
 from eventd.api.aws.call import Call, Members, amend, cleared_if_empty, pick
 from eventd.api.aws.errors import already_exists, not_found
 from eventd.api.aws.events.connections import find_connection
 from eventd.api.aws.events.credentials import check_endpoint
 from eventd.api.aws.paging import page
+from eventd.core.arn import split_arn
+from eventd.core.regions import plain
 from eventd.core.resources import Destination
 
 _FIELDS = {
@@ -23,11 +25,12 @@ _FIELDS = {
 
 async def create(call: Call, given: Members) -> Members:
     name = given["Name"]
-    if name in call.catalog.destinations:
+    destinations = call.visible(call.catalog.destinations)
+    if name in destinations:
         raise already_exists(f"An api-destination with name '{name}'")
-    quotas.DESTINATIONS.check(call, len(call.catalog.destinations) + 1)
+    quotas.DESTINATIONS.check(call, len(destinations) + 1)
     blank = Destination(
-        name=name,
+        name=call.key(name),
         arn=call.arn(f"api-destination/{name}/{uuid.uuid4()}"),
         connection_arn="",
         endpoint="",
@@ -52,26 +55,27 @@ async def delete(call: Call, given: Members) -> Members:
 
 
 async def list_destinations(call: Call, given: Members) -> Members:
-    wanted = _connection_name(given["ConnectionArn"]) if "ConnectionArn" in given else None
+    wanted = _connection_name(call, given["ConnectionArn"]) if "ConnectionArn" in given else None
     named = (
         (name, destination)
-        for name, destination in call.catalog.destinations.items()
-        if wanted is None or wanted == _connection_name(destination.connection_arn)
+        for name, destination in call.visible(call.catalog.destinations).items()
+        if wanted is None or wanted == split_arn(destination.connection_arn).path.partition("/")[0]
     )
     return page("ApiDestinations", given, named, lambda destination: _summary(call, destination))
 
 
 def _find(call: Call, name: str) -> Destination:
-    if name not in call.catalog.destinations:
+    if (destination := call.catalog.destinations.get(call.key(name))) is None:
         raise not_found(f"An api-destination '{name}'")
-    return call.catalog.destinations[name]
+    return destination
 
 
 async def _apply(call: Call, destination: Destination, given: Members) -> Members:
     if "ConnectionArn" in given:
-        find_connection(call, _connection_name(given["ConnectionArn"]))
+        find_connection(call, _connection_name(call, given["ConnectionArn"]))
     if "InvocationEndpoint" in given:
         check_endpoint("InvocationEndpoint", given["InvocationEndpoint"])
+        strict.check_https(call, "InvocationEndpoint", given["InvocationEndpoint"])
     quotas.DESTINATION_RATE.check(call, given.get("InvocationRateLimitPerSecond", 0))
     fields = {field: given[member] for member, field in _FIELDS.items() if member in given}
     echoed = cleared_if_empty(pick(given, "Description"))
@@ -80,12 +84,12 @@ async def _apply(call: Call, destination: Destination, given: Members) -> Member
     return _status(call, destination)
 
 
-def _connection_name(arn: str) -> str:
-    return path_in(arn, "connection", "ConnectionArn").partition("/")[0]
+def _connection_name(call: Call, arn: str) -> str:
+    return path_in(call, arn, "connection", "ConnectionArn").partition("/")[0]
 
 
 def _status(call: Call, destination: Destination) -> Members:
-    connection = call.catalog.connections.get(_connection_name(destination.connection_arn))
+    connection = call.catalog.connection_of(destination)
     return {
         "ApiDestinationArn": call.own(destination.arn),
         "ApiDestinationState": "ACTIVE" if connection and connection.authorized else "INACTIVE",
@@ -95,4 +99,4 @@ def _status(call: Call, destination: Destination) -> Members:
 
 def _summary(call: Call, destination: Destination) -> Members:
     fields = {member: getattr(destination, field) for member, field in _FIELDS.items()}
-    return {"Name": destination.name} | _status(call, destination) | fields
+    return {"Name": plain(destination.name)} | _status(call, destination) | fields

@@ -2,7 +2,7 @@
 
 import orjson
 
-from eventd.api.aws import quotas
+from eventd.api.aws import quotas, strict
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError, bad_parameter
 from eventd.core.envelope import MAX_EVENT_BYTES
@@ -14,10 +14,12 @@ _ENVELOPE = ("id", "account", "source", "time", "region", "detail-type")
 def read_pattern(call: Call, text: str) -> Pattern:
     quotas.PATTERN_CHARS.check(call, len(text))
     try:
-        return parse_pattern(text)
+        pattern = parse_pattern(text)
+        strict.check_wildcards(call, pattern)
     except PatternError as error:
         message = f"Event pattern is not valid. Reason: {error}"
         raise ApiError("InvalidEventPatternException", message) from None
+    return pattern
 
 
 async def try_pattern(call: Call, given: Members) -> Members:

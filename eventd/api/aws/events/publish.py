@@ -1,17 +1,12 @@
 """PutEvents: the one operation that runs for every event, so it makes few calls."""
 
-from msgspec import Raw
-
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import invalid, try_later, unsupported
-from eventd.config.daemon import DaemonSettings
-from eventd.core.envelope import Envelope, bus_name, too_large
+from eventd.api.aws.events.buses import check_bus_reach
 from eventd.core.model import Accepted, Event, Refused, Reply
-from eventd.core.rawjson import compact, skim, why_malformed
-from eventd.core.units import format_time
+from eventd.runtime.entries import entry_bytes, read_entry
 
 MAX_CALL_BYTES = 1024 * 1024
-_TIME_BYTES = 14  # What AWS counts for an entry's Time.
 
 _ENTRY_CODES = {
     "MalformedJson": "MalformedDetail",
@@ -19,29 +14,30 @@ _ENTRY_CODES = {
     "EventTooLarge": "InvalidArgument",
     "StorageFull": "ThrottlingException",
 }
-_AWS_SOURCE = Refused(
-    "NotAuthorizedForSourceException",
-    "Not authorized for the source. Set allow_aws_sources to publish aws.* events.",
-)
 
 
 async def put_events(call: Call, given: Members) -> Members:
     if "EndpointId" in given:
         raise unsupported("A global endpoint")
     entries, settings, services = given["Entries"], call.settings, call.services
-    sizes = [_size(entry) for entry in entries]
+    if settings.aws_strict:
+        for entry in entries:
+            check_bus_reach(call, entry.get("EventBusName"))
+    sizes = [entry_bytes(entry) for entry in entries]
     if sum(sizes) > MAX_CALL_BYTES:
         raise invalid(
             f"Total size of the entries in the request is over the limit: {sum(sizes):,} bytes, "
             f"where {MAX_CALL_BYTES:,} are allowed."
         )
     envelopes = [
-        _envelope(entry, size, call.region, settings)
+        read_entry(entry, size, call.region, settings)
         for entry, size in zip(entries, sizes, strict=True)
     ]
     read = services.envelopes.complete(envelopes)
     events = [event for event in read if isinstance(event, Event)]
     replies = await services.publisher.put(events) if events else []
+    if settings.aws_strict and call.settings is not settings:
+        await _follow_merged_buses(call, events, replies)
     if Accepted not in map(type, replies):
         _fail_if_full(replies)
 
@@ -61,44 +57,13 @@ async def put_events(call: Call, given: Members) -> Members:
     return {"FailedEntryCount": failed, "Entries": results}
 
 
-def _size(entry: Members) -> int:
-    text = entry.get("Detail", "") + entry.get("Source", "") + entry.get("DetailType", "")
-    if "Resources" in entry:
-        text += "".join(entry["Resources"])
-    size = len(text) if text.isascii() else len(text.encode())
-    return size + _TIME_BYTES if "Time" in entry else size
-
-
-def _envelope(
-    entry: Members, size: int, region: str, settings: DaemonSettings
-) -> Envelope | Refused:
-    source, detail_type, text = entry.get("Source"), entry.get("DetailType"), entry.get("Detail")
-    if not (source and detail_type and text):
-        name = next(name for name in ("Source", "DetailType", "Detail") if not entry.get(name))
-        message = f"Parameter {name} is not valid. Reason: {name} is a required argument."
-        return Refused("InvalidArgument", message)
-    if source.startswith("aws.") and not settings.allow_aws_sources:
-        return _AWS_SOURCE
-    if size > settings.max_event_bytes:
-        return too_large(settings.max_event_bytes)
-    try:
-        # It is spliced into the envelope, where `{},"source":"x"` would forge a field.
-        detail = skim(text)
-        if "\n" in text or "\r" in text:
-            detail = Raw(compact(bytes(detail)))
-    except ValueError as error:
-        return Refused("MalformedJson", why_malformed(error, text.encode()))
-    except RecursionError:
-        return Refused("InvalidEvent", "it is nested too deeply")
-    return Envelope(
-        source=source,
-        detail_type=detail_type,
-        detail=detail,
-        region=region,
-        resources=entry.get("Resources"),
-        time=format_time(int(entry["Time"] // 1) * 1000) if "Time" in entry else None,
-        bus=bus_name(entry["EventBusName"]) if "EventBusName" in entry else None,
-    )
+async def _follow_merged_buses(call: Call, events: list[Event], replies: list[Reply]) -> None:
+    """A reload has renamed the region's buses while these events were on their way."""
+    for place, (event, reply) in enumerate(zip(events, replies, strict=True)):
+        bus = call.settings.current_name(event.bus)
+        if bus != event.bus and isinstance(reply, Refused) and reply.error == "UnknownBus":
+            event.bus = bus
+            (replies[place],) = await call.services.publisher.put([event])
 
 
 def _fail_if_full(replies: list[Reply]) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from eventd.api.aws import quotas
+from eventd.api.aws import quotas, strict
 from eventd.api.aws.call import Call, Members, amend, pick, present
 from eventd.api.aws.errors import ApiError, bad_parameter, invalid
 from eventd.api.aws.events.buses import FILE_OWNER, find_bus
@@ -12,6 +12,7 @@ from eventd.api.aws.tags import tagged
 from eventd.core.expression import Dialect, ExpressionError, parse_expression
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.patterns import parse_pattern, uses_wildcard
+from eventd.core.regions import plain
 from eventd.core.resources import Rule, rule_key
 
 _WITH_CLOUDTRAIL = "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS"
@@ -22,12 +23,13 @@ def find_rule(call: Call, bus_name: str | None, name: str) -> Rule:
     rule = call.catalog.rules.get(rule_key(bus, name))
     if rule is None:
         raise ApiError(
-            "ResourceNotFoundException", f"Rule {name} does not exist on EventBus {bus}."
+            "ResourceNotFoundException", f"Rule {name} does not exist on EventBus {plain(bus)}."
         )
     return rule
 
 
 def rule_arn(call: Call, bus: str, name: str) -> str:
+    bus = plain(bus)
     return call.arn(f"rule/{name}" if bus == DEFAULT_BUS else f"rule/{bus}/{name}")
 
 
@@ -68,6 +70,7 @@ async def put(call: Call, given: Members) -> Members:
         raise invalid("Parameter(s) EventPattern or ScheduleExpression must be specified.")
     if schedule is not None:
         _check_schedule(bus, schedule)
+        strict.check_steps(call, schedule)
     if pattern is not None:
         read_pattern(call, pattern)
     rule = call.catalog.rules.get(rule_key(bus, name))
@@ -111,7 +114,7 @@ async def list_rules(call: Call, given: Members) -> Members:
 
 
 def _check_schedule(bus: str, expression: str) -> None:
-    if bus != DEFAULT_BUS:
+    if plain(bus) != DEFAULT_BUS:
         raise invalid("ScheduleExpression is supported only on the default event bus.")
     try:
         parse_expression(expression, "UTC", Dialect.RULE)
@@ -139,7 +142,7 @@ def _summary(call: Call, rule: Rule) -> Members:
     members = {
         "Name": rule.name,
         "Arn": rule_arn(call, rule.bus, rule.name),
-        "EventBusName": rule.bus,
+        "EventBusName": plain(rule.bus),
         "EventPattern": rule.pattern,
         "ScheduleExpression": rule.schedule,
         "State": "ENABLED" if rule.enabled else "DISABLED",

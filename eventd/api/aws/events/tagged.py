@@ -10,6 +10,7 @@ from eventd.core.resources import Resource
 
 async def find(call: Call, given: Members) -> Resource:
     arn = read_arn(given["ResourceARN"], "ResourceARN")
+    call.check_reach(arn)
     if arn.is_a("events", "event-bus") and arn.path:
         return find_bus(call, arn.path)
     if arn.is_a("events", "rule"):

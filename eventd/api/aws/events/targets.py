@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from eventd.api.aws import quotas
+from eventd.api.aws import quotas, strict
 from eventd.api.aws.call import Call, Members, amend, present
 from eventd.api.aws.errors import invalid
-from eventd.api.aws.events.buses import find_bus
-from eventd.api.aws.events.rules import check_editable, find_rule
+from eventd.api.aws.events.buses import bus_arn, find_bus
+from eventd.api.aws.events.rules import check_editable, find_rule, rule_arn
 from eventd.api.aws.paging import page
 from eventd.api.aws.routes import route_to, shown_arn, target_arn
 from eventd.core.model import Route
@@ -23,8 +23,9 @@ async def put(call: Call, given: Members) -> Members:
     rule = find_rule(call, given.get("EventBusName"), given["Rule"])
     check_editable(rule)
     targets = {target["Id"]: target for target in given["Targets"]}
-    routes = {route.id: route for route in rule.routes}
-    routes |= {name: _route(rule, target) for name, target in targets.items()}
+    # A target whose ARN changes goes last, since `Catalog.is_repeat` counts on their order of age.
+    routes = {r.id: r for r in rule.routes if r.id not in targets or targets[r.id]["Arn"] == r.arn}
+    routes |= {name: _route(call, rule, target) for name, target in targets.items()}
     quotas.TARGETS.check(call, len(routes))
     rule = amend(rule, Targets=rule.aws.get("Targets", {}) | targets)
     await call.save(replace(rule, routes=tuple(routes.values())))
@@ -60,7 +61,7 @@ async def list_rule_names(call: Call, given: Members) -> Members:
     return page("RuleNames", given, named, lambda name: name)
 
 
-def _route(rule: Rule, target: Members) -> Route:
+def _route(call: Call, rule: Rule, target: Members) -> Route:
     name, arn, transformer = target["Id"], target_arn(target), target.get("InputTransformer", {})
     inputs = {
         "input": target.get("Input") or None,
@@ -85,7 +86,11 @@ def _route(rule: Rule, target: Members) -> Route:
         raise invalid(f"Modifying the input for target {name} is not supported: it is a bus.")
     if (to_bus or arn.service == "states") and "RoleArn" not in target:
         raise invalid(f"RoleArn is required for target {target['Arn']}.")
-    return route_to(target, id=name, rule=rule.name, bus=rule.bus, rule_arn=rule.arn, **inputs)
+    # The rule may have been made from another region, before `aws_strict` put it in this one.
+    own_arn = rule_arn(call, rule.bus, rule.name) if call.settings.aws_strict else rule.arn
+    route = route_to(target, id=name, rule=rule.name, bus=rule.bus, rule_arn=own_arn, **inputs)
+    strict.check_target(call, target, bus_arn(call, rule.bus))
+    return route
 
 
 def _as_target(call: Call, route: Route) -> Members:

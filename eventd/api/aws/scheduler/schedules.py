@@ -3,21 +3,29 @@
 from collections.abc import AsyncIterator
 
 import anyio.lowlevel
+from msgspec.structs import replace
 
+from eventd.api.aws import client_tokens, strict
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import already_exists, not_found
 from eventd.api.aws.paging import page_of, page_size, resume_after
 from eventd.api.aws.scheduler import definition
-from eventd.api.aws.scheduler.groups import find_group
+from eventd.api.aws.scheduler.groups import check_name, find_group
+from eventd.core.model import DEFAULT_BUS
+from eventd.core.regions import plain
 from eventd.core.resources import DEFAULT_GROUP, INTERNAL_GROUPS, Schedule
 
 
 async def create(call: Call, given: Members) -> Members:
+    check_name(given["Name"])
     group = (await find_group(call, given.get("GroupName", DEFAULT_GROUP))).name
-    schedule = definition.read_schedule(call, given, group, call.now_s)
-    if await call.services.schedules.find(group, schedule.name) is not None:
+    namesake = await call.services.schedules.find(group, given["Name"])
+    if namesake is not None and client_tokens.was_made_by(call, namesake.schedule, given):
+        return {"ScheduleArn": definition.schedule_arn(call, plain(group), given["Name"])}
+    schedule = definition.read_schedule(call, given, plain(group), call.now_s)
+    if namesake is not None:
         raise already_exists(f"Schedule {schedule.name}")
-    return await _save(call, schedule)
+    return await _save(call, client_tokens.marked(call, schedule, given))
 
 
 async def get(call: Call, given: Members) -> Members:
@@ -27,12 +35,15 @@ async def get(call: Call, given: Members) -> Members:
 async def update(call: Call, given: Members) -> Members:
     old = await _find(call, given)
     created_s = old.aws.get("CreationDate", call.now_s)
-    return await _save(call, definition.read_schedule(call, given, old.group, created_s))
+    answer = await _save(call, definition.read_schedule(call, given, old.group, created_s))
+    call.warn_if_shared(old)
+    return answer
 
 
 async def delete(call: Call, given: Members) -> Members:
     schedule = await _find(call, given)
-    await call.services.schedules.delete(schedule.group, schedule.name)
+    await call.services.schedules.delete(call.key(schedule.group), schedule.name)
+    call.warn_if_shared(schedule)
     return {}
 
 
@@ -44,7 +55,7 @@ async def list_schedules(call: Call, given: Members) -> Members:
         if len(found) > page_size(given):
             break
         await anyio.lowlevel.checkpoint()
-    return page_of("Schedules", given, found, lambda schedule: definition.summary(call, schedule))
+    return page_of("Schedules", given, found, lambda each: definition.summary(call, _as_seen(each)))
 
 
 async def _pages(call: Call, given: Members) -> AsyncIterator[list[Schedule]]:
@@ -64,10 +75,11 @@ async def _groups(call: Call, given: Members, unfinished: str) -> AsyncIterator[
     if "GroupName" in given:
         yield (await find_group(call, given["GroupName"])).name
         return
-    if unfinished not in INTERNAL_GROUPS:
+    if unfinished not in INTERNAL_GROUPS and call.sees(unfinished):
         yield unfinished
     async for group in call.services.schedules.groups_in_use(unfinished):
-        yield group
+        if call.sees(group):
+            yield group
 
 
 async def _find(call: Call, given: Members) -> Schedule:
@@ -75,10 +87,20 @@ async def _find(call: Call, given: Members) -> Schedule:
     stored = await call.services.schedules.find(group, given["Name"])
     if stored is None:
         raise not_found(f"Schedule {given['Name']}")
-    return stored.schedule
+    return _as_seen(stored.schedule)
+
+
+def _as_seen(schedule: Schedule) -> Schedule:
+    """With its group named as the caller names it, which `_save` undoes."""
+    return replace(schedule, group=plain(schedule.group))
 
 
 async def _save(call: Call, schedule: Schedule) -> Members:
-    await call.services.schedules.save([schedule])
+    strict.check_steps(call, schedule.expression)
+    # A route's bus tells a delivery which region its schedule is in.
+    routes = tuple(replace(route, bus=call.key(DEFAULT_BUS)) for route in schedule.routes)
+    await call.services.schedules.save(
+        [replace(schedule, group=call.key(schedule.group), routes=routes)]
+    )
     call.services.resources.warn_if_unserved(schedule.routes[0].arn)
     return {"ScheduleArn": definition.schedule_arn(call, schedule.group, schedule.name)}
