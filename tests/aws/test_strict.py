@@ -7,7 +7,16 @@ import pytest
 
 from eventd.core.patterns import PatternError, parse_pattern
 from eventd.core.wildcard_complexity import score
-from tests.aws.support import ROLE, Aws, entry, events_arn, file_target, function, refused
+from tests.aws.support import (
+    ROLE,
+    Aws,
+    entry,
+    events_arn,
+    file_target,
+    function,
+    refused,
+    schedule_request,
+)
 from tests.support.moto_server import ACCOUNT, REGION, unique_name
 from tests.support.shared import cases
 
@@ -75,6 +84,20 @@ def test_a_cron_step_of_a_whole_hour_or_day(aws, strict, fields):
         make(strict, "cron(0/60 */23 * * ? *)")
         with refused(INVALID, "the step in"):
             make(strict, f"cron({fields} * * ? *)")
+
+
+def test_an_update_may_keep_such_a_step_but_not_bring_one(strict):
+    name, request = unique_name(), schedule_request("cron(*/60 * * * ? *)", State="DISABLED")
+    line = {
+        "name": name,
+        "expression": "cron(*/60 * * * ? *)",
+        "targets": ["out"],
+        "enabled": False,
+    }
+    assert strict.cli("schedule", "import", stdin=json.dumps(line)).returncode == 0
+    strict.scheduler.update_schedule(**request | {"Name": name})
+    with refused(INVALID, "the step in"):
+        strict.scheduler.update_schedule(**request | {"Name": strict.schedule(State="DISABLED")})
 
 
 def test_a_call_cannot_cross_regions_or_accounts(aws, strict):

@@ -18,6 +18,7 @@ from eventd.core.resources import DEFAULT_GROUP, INTERNAL_GROUPS, Schedule
 
 async def create(call: Call, given: Members) -> Members:
     check_name(given["Name"])
+    strict.check_steps(call, given["ScheduleExpression"])
     group = (await find_group(call, given.get("GroupName", DEFAULT_GROUP))).name
     namesake = await call.services.schedules.find(group, given["Name"])
     if namesake is not None and client_tokens.was_made_by(call, namesake.schedule, given):
@@ -34,6 +35,8 @@ async def get(call: Call, given: Members) -> Members:
 
 async def update(call: Call, given: Members) -> Members:
     old = await _find(call, given)
+    if given["ScheduleExpression"] != old.expression:
+        strict.check_steps(call, given["ScheduleExpression"])
     created_s = old.aws.get("CreationDate", call.now_s)
     answer = await _save(call, definition.read_schedule(call, given, old.group, created_s))
     call.warn_if_shared(old)
@@ -96,7 +99,6 @@ def _as_seen(schedule: Schedule) -> Schedule:
 
 
 async def _save(call: Call, schedule: Schedule) -> Members:
-    strict.check_steps(call, schedule.expression)
     # A route's bus tells a delivery which region its schedule is in.
     routes = tuple(replace(route, bus=call.key(DEFAULT_BUS)) for route in schedule.routes)
     await call.services.schedules.save(
