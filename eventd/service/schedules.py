@@ -1,6 +1,7 @@
 """Changes to schedules, and paging through them."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 
 import anyio.lowlevel
 
@@ -21,6 +22,7 @@ class ScheduleService:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._store = context.store
+        self._reserved: Collection[ScheduleKey] = ()
 
     async def find(self, group: str, name: str) -> StoredSchedule | None:
         found = await self._store.schedules(catalog.Named([(group, name)]))
@@ -61,6 +63,9 @@ class ScheduleService:
         self, new: Sequence[Schedule], timings: dict[ScheduleKey, Timing] | None = None
     ) -> None:
         """Add or replace a page of checked schedules. Raises ReadOnly or StorageFull."""
+        for schedule in new if self._reserved else ():
+            if _key(schedule) in self._reserved:
+                raise _read_only(schedule.name)
         edit = ScheduleEdit(
             now_ms=self._context.clock.now_ms(), save=new, timings=timings or {}, needs_room=True
         )
@@ -100,6 +105,17 @@ class ScheduleService:
     async def hold_those_from_file(self, is_held: bool) -> None:
         now_ms = self._context.clock.now_ms()
         await self._store.edit_schedules(ScheduleEdit(now_ms=now_ms, hold_file=is_held))
+
+    @asynccontextmanager
+    async def reserving(self, config: Config) -> AsyncIterator[None]:
+        """Keep the file's names from everyone else while its pages are stored."""
+        self._reserved = set(map(_key, config.schedules.values()))
+        try:
+            if self._reserved:
+                await self._store.flush()  # So that `edits_for` sees saves that came just before.
+            yield
+        finally:
+            self._reserved = ()
 
     async def edits_for(self, config: Config) -> list[ScheduleEdit]:
         """The pages of changes that bring the file's schedules up to date. Raises Conflict."""

@@ -23,6 +23,8 @@ class TargetService:
             return name
         if name in routed:
             return name
+        if destination := catalog.destinations.get(name):
+            return catalog.target_for(destination.arn)
         raise NotFound(f"there is no target {name!r}{suggestion(name, catalog.config.targets)}")
 
     async def counts(self, name: str) -> TargetCounts:

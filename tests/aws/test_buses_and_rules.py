@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.aws.support import ROLE, events_arn, function, plain, refused
+from tests.support.daemon import eventually
 from tests.support.moto_server import unique_name
 
 PATTERN = '{ "source": ["shop"] }'
@@ -281,3 +282,10 @@ def test_what_the_file_defines_is_listed_but_read_only(start_aws):
     aws.reload(aws.config_path.read_text().replace('["shop"]', '["other"]'))
     aws.publish(mine, **orders)
     assert len(aws.received(mine)) == 1
+
+
+def test_a_repeated_pattern_key_is_logged(aws):
+    name = unique_name()
+    aws.events.put_rule(Name=name, EventPattern='{"detail": {"tags": ["a"], "tags": ["b"]}}')
+    logged = eventually(lambda: aws.log("a rule's pattern repeats a key"))
+    assert [(line["rule"], "detail.tags" in line["why"]) for line in logged] == [(name, True)]

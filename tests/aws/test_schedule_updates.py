@@ -61,6 +61,7 @@ def imported(daemon, keys):
 
 def listed(daemon, name):
     (found,) = daemon.control.stream("schedule/list", prefix=name)
+    found.pop("aws", None)  # What Scheduler was told, which any update changes.
     return found
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from eventd.core.units import parse_time_ms
-from tests.aws.support import ROLE, Aws, file_target, function, plain
+from tests.aws.support import ROLE, Aws, file_target, function, plain, schedule_request
 from tests.support.daemon import event
 
 CONFIG = file_target() + "[buses.other]\n"
@@ -237,3 +237,20 @@ def test_put_takes_what_tail_prints(cli, start_aws, use):
     assert result.err == "standard input, line 2: warning: tail missed 3 events here\n"
     assert daemon.trace("r")["bus"] == "other"
     assert 'unknown key "name"' in cli("put", stdin=listing(cli, daemon), status=1).err
+
+
+def test_a_listing_imports_unchanged_into_other_regions():
+    with Aws("[daemon]\naws_strict = true\n", "--clock", "manual") as aws:
+        west = aws.client("scheduler", region="eu-west-1")
+        request = schedule_request(
+            "rate(1 day)", {"Arn": function("f").replace("us-east-1", "eu-west-1")}
+        )
+        west.create_schedule(**request)
+        before = aws.cli("schedule", "list", "--json").stdout
+        west.delete_schedule(Name=request["Name"])
+        assert "default@eu-west-1" in before
+        assert aws.cli("schedule", "import", stdin=before).returncode == 0
+        assert aws.cli("schedule", "list", "--json").stdout == before
+        assert west.get_schedule(Name=request["Name"])["Target"] == request["Target"]
+        unknown = aws.cli("schedule", "import", stdin=before.replace("@eu-west-1", "@sa-east-1"))
+        assert "there is no default in sa-east-1" in unknown.stderr

@@ -5,7 +5,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 
 from scripts.bench.daemon import rule, toml
-from tests.aws.support import Aws
+from tests.aws.support import BASIC, Aws
 from tests.support.daemon import event
 
 
@@ -23,6 +23,12 @@ def paged(start_manual, webhook):
         return start_manual(toml(daemon=settings, targets=targets, rules=rules))
 
     return start_daemon
+
+
+@pytest.fixture
+def aws():
+    with Aws('[daemon]\nmetrics = "127.0.0.1:0"\n') as daemon:
+        yield daemon
 
 
 def send(daemon, count=1):
@@ -104,9 +110,26 @@ def test_a_target_that_is_down_is_tried_at_once(paged, webhook, mend, keys):
     assert hook["delivered"] == (23 if mend == "redrive" else 20)
 
 
-def test_every_kind_of_refusal_reaches_the_metrics():
+def test_every_kind_of_refusal_reaches_the_metrics(aws):
     entry = {"Source": "aws.ec2", "DetailType": "T", "Detail": "{}"}
-    with Aws('[daemon]\nmetrics = "127.0.0.1:0"\n') as aws:
-        aws.events.put_events(Entries=[entry])
-        refusal = 'eventd_refused_total{error="NotAuthorizedForSourceException"} 1.0'
-        assert refusal in metrics(aws)
+    aws.events.put_events(Entries=[entry])
+    assert 'eventd_refused_total{error="NotAuthorizedForSourceException"} 1.0' in metrics(aws)
+
+
+def test_commands_take_an_api_destinations_name(aws, webhook):
+    webhook.answer = 404
+    connection = aws.events.create_connection(
+        Name="c", AuthorizationType="BASIC", AuthParameters=BASIC
+    )
+    arn = aws.events.create_api_destination(
+        Name="billing",
+        ConnectionArn=connection["ConnectionArn"],
+        InvocationEndpoint=webhook.url,
+        HttpMethod="POST",
+    )["ApiDestinationArn"]
+    aws.events.put_rule(Name="r", EventPattern='{"source": ["test"]}')
+    aws.events.put_targets(Rule="r", Targets=[{"Id": "1", "Arn": arn}])
+    send(aws)
+    assert [letter["target"] for letter in aws.dead_letters(target="billing")] == [arn]
+    assert aws.cli("target", "pause", "billing").returncode == 0
+    assert aws.target(arn)["state"] == "paused"

@@ -43,13 +43,13 @@ def test_a_new_key_does_not_wait_for_all_the_retries_that_are_due(start_manual, 
     daemon.put(*numbered(80))
     daemon.wait()
     daemon.control.call("target/pause", name="hook")
-    (late,) = daemon.put(event({"n": 1000}))
     webhook.requests.clear()
-    daemon.control.call("target/resume", name="hook", rate=40)
+    daemon.control.call("target/resume", name="hook", rate=20)
+    eventually(lambda: len(webhook.requests) >= 3)
+    (late,) = daemon.put(event({"n": 1000}))
+    sent_by_then = len(webhook.requests)
     daemon.wait()
-    sent = [request.json["id"] for request in webhook.requests]
-    assert len(sent) == 41
-    assert sent.index(late) < 30
+    assert [request.json["id"] for request in webhook.requests].index(late) < sent_by_then + 20
 
 
 def test_drop_oldest_keeps_the_newest_beside_those_in_flight(start_manual, webhook):

@@ -1,9 +1,11 @@
 """A reload applies whole, and to all that is under way."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+from eventd.client.control import CommandFailed
 from scripts.bench.daemon import rule, toml
-from tests.support.daemon import event
+from tests.support.daemon import event, eventually
 from tests.support.sender import Sender
 from tests.support.steady_load import steady_load
 
@@ -69,3 +71,24 @@ def test_a_higher_max_event_size_applies_to_an_open_connection(start):
         assert sender.send(large)["error"] == "EventTooLarge"
         daemon.reload(limited_to("1MiB"))
         assert "id" in sender.send(large)
+
+
+def test_a_name_that_a_reload_is_about_to_store_cannot_be_taken_meanwhile(start_manual):
+    daemon, last = start_manual(""), "s9999"
+    daily = {"expression": "rate(1 day)", "start": "2040-01-01T00:00:00Z", "event": event()}
+    config = toml(schedules={f"s{n}": daily for n in range(10_000)})
+
+    def import_line(line):
+        try:
+            return str(list(daemon.control.stream("schedule/import", lines=[json.dumps(line)])))
+        except CommandFailed as error:
+            return str(error)
+
+    with ThreadPoolExecutor(1) as pool:
+        reload = pool.submit(daemon.reload, config)
+        eventually(lambda: daemon.status()["schedules"]["next_due"])  # Its first page is in.
+        imported = import_line(daily | {"name": last, "expression": "rate(2 days)"})
+        reload.result()
+    assert "comes from the configuration file" in imported
+    (stored,) = daemon.control.stream("schedule/list", prefix=last)
+    assert stored["owner"] == "file"

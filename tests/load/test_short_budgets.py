@@ -28,7 +28,7 @@ def sending(source, names, keys):
 
 
 def test_targets_that_are_short_of_two_budgets_all_deliver(start_manual, webhook):
-    webhook.answer, webhook.delay_s = answering(200), 0.3
+    webhook.answer, webhook.delay_s = answering(200), 1
     targets = hooks(webhook, 100, timeout="1m")
     daemon = start_manual(toml(targets=targets, rules={"r": sending("test", targets, RENDERED)}))
     daemon.put(LARGE)
@@ -36,11 +36,11 @@ def test_targets_that_are_short_of_two_budgets_all_deliver(start_manual, webhook
 
 
 def test_down_targets_that_are_short_of_a_budget_are_all_probed(start_manual, webhook):
-    webhook.answer, webhook.delay_s = answering(503), 0.1
+    webhook.answer, webhook.delay_s = answering(503), 1
     targets = hooks(webhook, 40, timeout="1m", backoff_first="1s", backoff_max="1s")
     daemon = start_manual(toml(targets=targets, rules={"r": sending("test", targets, RENDERED)}))
     daemon.put(LARGE)
-    daemon.advance("6s")
+    daemon.advance("5s")
     assert {target["state"] for target in daemon.status()["targets"].values()} == {"down"}
     webhook.answer = answering(200)
     daemon.advance("2s")

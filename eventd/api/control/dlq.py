@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from eventd.api.control.operation import Lines, Rate
 from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
@@ -46,9 +47,11 @@ async def purge(services: Services, given: Selection) -> Lines:
 
 
 async def _checked(services: Services, given: Selection) -> Selection:
-    if given.target is not None:
-        await services.targets.known(given.target)
-    return given
+    if given.target is None:
+        return given
+    known = await services.targets.known(given.target)
+    # An ARN keeps its letters, even once a configured target serves it.
+    return given if given.target.startswith("arn:") else replace(given, target=known)
 
 
 def _describe(services: Services, letter: DeadLetter, with_payload: bool) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from eventd.config.schedules import ScheduleReader
 from eventd.config.targets import BusTarget
 from eventd.config.values import ConfigError, Converter, Time
 from eventd.core.envelope import on_one_line
+from eventd.core.regions import plain, region_of
 from eventd.core.resources import Schedule
 from eventd.core.timetable import StoredSchedule, Timing, timing_of_copy
 from eventd.core.units import format_duration, format_time, time_or_none
@@ -75,6 +76,9 @@ class LineReader:
         from eventd.api.aws.scheduler import copies  # botocore is slow to import.
 
         region, is_schedulers = copies.own_region(table.get("event")), False
+        group = str(table.get("group", ""))
+        if elsewhere := region_of(group):
+            table["group"] = plain(group)
         if (arn := copies.target_named(aws)) is not None:
             targets = table.get("targets", [arn])
             if not isinstance(targets, list) or targets[:1] != [arn]:
@@ -84,7 +88,9 @@ class LineReader:
         if is_schedulers:  # Scheduler's event is made anew, since it names the schedule.
             table["event"] = {"source": "-", "detail-type": "-", "detail": {}}
         schedule = self._reader.read(_with_routes(table, listed), "", "api")
-        return copies.restore(self._services, schedule, aws, region, new_event=is_schedulers)
+        region = elsewhere or region
+        schedule = copies.restore(self._services, schedule, aws, region, new_event=is_schedulers)
+        return copies.in_region(self._services, schedule, elsewhere) if elsewhere else schedule
 
 
 def is_same(one: Schedule, other: Schedule) -> bool:

@@ -49,8 +49,9 @@ class Driver:
 
     def crash(self):
         """Every task is cancelled where it stands, and only a commit under way still lands."""
-        self._chores = []
-        self._life.cancel()
+        chores, self._chores = self._chores, []
+        for task in (*chores, self._life):
+            task.cancel()
         self._loop.run_until_complete(asyncio.wait([self._life]))
         if tasks := asyncio.all_tasks(self._loop):
             for task in tasks:

@@ -81,6 +81,19 @@ def restore(
     )
 
 
+def in_region(services: Services, schedule: Schedule, region: str) -> Schedule:
+    """For one that was listed in another region's group. Raises ConfigError."""
+    call = Call(services, region, key_id="")
+    if not call.settings.aws_strict:
+        raise ConfigError(f"group: only aws_strict keeps {shorten(region)} apart; drop the @ part")
+    if call.key(schedule.group) not in call.catalog.groups:
+        raise ConfigError(
+            f"group: there is no {schedule.group} in {shorten(region)}; "
+            "create it, or anything else there for `default`, through the AWS API"
+        )
+    return call.placed(schedule)
+
+
 @cache
 def _model() -> Model:
     return Model("scheduler")
