@@ -214,7 +214,9 @@ def _text(line: bytes) -> str:
 
 def _read(name: str, descriptor: int) -> bytes:
     try:
-        select.select([descriptor], [], [])  # An inherited pipe may be non-blocking.
+        # An inherited pipe may be non-blocking. A Ctrl-C just before a wait is seen after it.
+        while not select.select([descriptor], [], [], 0.5)[0]:
+            pass
         return os.read(descriptor, READ_BYTES)
     except OSError as error:
         raise Failure(f"{name}: {error.strerror}") from None

@@ -247,10 +247,11 @@ def test_a_listing_imports_unchanged_into_other_regions():
         )
         west.create_schedule(**request)
         before = aws.cli("schedule", "list", "--json").stdout
+        made = plain(west.get_schedule(Name=request["Name"]))
         west.delete_schedule(Name=request["Name"])
         assert "default@eu-west-1" in before
         assert aws.cli("schedule", "import", stdin=before).returncode == 0
         assert aws.cli("schedule", "list", "--json").stdout == before
-        assert west.get_schedule(Name=request["Name"])["Target"] == request["Target"]
+        assert plain(west.get_schedule(Name=request["Name"])) == made
         unknown = aws.cli("schedule", "import", stdin=before.replace("@eu-west-1", "@sa-east-1"))
         assert "there is no default in sa-east-1" in unknown.stderr

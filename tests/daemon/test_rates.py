@@ -38,7 +38,7 @@ def test_one_failure_does_not_end_an_ordered_targets_catch_up_rate(start_manual,
 
 def test_a_new_key_does_not_wait_for_all_the_retries_that_are_due(start_manual, webhook):
     webhook.answer = lambda request: 500 if request.json["detail"]["n"] % 2 else 200
-    keys = {"order_by": "$.detail.n", "concurrency": 1}
+    keys = {"order_by": "$.detail.n"}
     daemon = start_manual(routed_to(hook=webhook.target(**keys)))
     daemon.put(*numbered(80))
     daemon.wait()

@@ -35,16 +35,16 @@ def test_targets_that_are_short_of_two_budgets_all_deliver(start_manual, webhook
     eventually(lambda: len(webhook.delivered()) == 100)
 
 
-def test_down_targets_that_are_short_of_a_budget_are_all_probed(start_manual, webhook):
-    webhook.answer, webhook.delay_s = answering(503), 1
-    targets = hooks(webhook, 40, timeout="1m", backoff_first="1s", backoff_max="1s")
-    daemon = start_manual(toml(targets=targets, rules={"r": sending("test", targets, RENDERED)}))
+def test_down_targets_that_are_short_of_a_budget_are_all_probed(start, webhook):
+    webhook.answer, webhook.delay_s = answering(503), 0.5
+    targets = hooks(webhook, 40, timeout="1m", backoff_first="100ms", backoff_max="200ms")
+    daemon = start(toml(targets=targets, rules={"r": sending("test", targets, RENDERED)}))
     daemon.put(LARGE)
-    daemon.advance("5s")
-    assert {target["state"] for target in daemon.status()["targets"].values()} == {"down"}
+    eventually(lambda: {each["state"] for each in daemon.status()["targets"].values()} == {"down"})
+    sent = len(webhook.requests)
+    eventually(lambda: len(webhook.requests) > sent + 80)
     webhook.answer = answering(200)
-    daemon.advance("2s")
-    assert len(webhook.delivered()) == 40
+    eventually(lambda: len(webhook.delivered()) == 40)
 
 
 @pytest.mark.parametrize("settings", [{}, {"ordered": True}], ids=["unordered", "ordered"])
