@@ -40,6 +40,7 @@ from eventd.core.resources import (
 R = TypeVar("R", bound=Resource)
 
 PUT_EVENTS_ARN = "arn:aws:scheduler:::aws-sdk:eventbridge:putEvents"
+MERGED_THROUGH = "MergedThrough"  # Kept with the default bus: the last event before a merge.
 
 
 class PutEventsTarget(BusTarget, frozen=True, kw_only=True):
@@ -108,6 +109,10 @@ class Catalog:
             if split_arn(route.arn).region == split_arn(route.rule_arn).region:
                 return settings.name_in(region_of(route.bus), plain(named))
         return settings.current_name(named)
+
+    def was_before_merge(self, batch: int) -> bool:
+        """Whether the batch was matched while regions that are now one were still apart."""
+        return bool(batch <= self.buses[DEFAULT_BUS].aws.get(MERGED_THROUGH, -1))
 
     def is_repeat(self, route: Route) -> bool:
         """Whether an older target of its rule is another bus on AWS, but the same one here."""

@@ -11,14 +11,17 @@ import anyio.to_thread
 from msgspec.structs import replace
 
 from eventd.actors.context import Context
+from eventd.config.catalog import MERGED_THROUGH
 from eventd.config.load import Config
 from eventd.core.errors import Conflict
+from eventd.core.model import DEFAULT_BUS
 from eventd.core.regions import plain, region_of
-from eventd.core.resources import RULES_GROUP, Archive, Resource, Rule, Schedule
+from eventd.core.resources import RULES_GROUP, Archive, Bus, Resource, Rule, Schedule
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
 from eventd.service.resource_checks import always_exists, describe
 from eventd.service.schedules import PAGE_ROWS, ScheduleService
 from eventd.store.catalog import Named, ScheduleEdit
+from eventd.store.events import EventQuery
 
 _BOOKKEEPING = ("CreationTime", "LastModifiedTime", "Region")
 
@@ -40,6 +43,17 @@ class RegionMerge:
         if self.regions:
             await anyio.to_thread.run_sync(self._plan_resources, added, removed)
             await self._check_schedules()
+
+    async def note_last_event(self) -> None:
+        """Nothing may be published meanwhile. This tells forwards which rules have run."""
+        # An archive's extent ends at the newest event, and an empty one takes no scan of history.
+        last_seq = (await self._context.store.extent(EventQuery(archive=""))).last_seq
+        self.saved = [
+            replace(each, aws=each.aws | {MERGED_THROUGH: last_seq})
+            if _identity(each) == (Bus, DEFAULT_BUS)
+            else each
+            for each in self.saved
+        ]
 
     async def move_schedules(self) -> None:
         """Nothing may fire meanwhile. Each moves in one transaction, so this can be run again."""

@@ -114,8 +114,8 @@ class ResourceService:
             edits = await self._schedules.edits_for(config)
             merge = RegionMerge(context, self._schedules, config)
             await merge.plan(saved, deleted)
-            saved, deleted = saved + merge.saved, deleted + merge.deleted
-            await context.matcher.ask(partial(StageChanges, saved, deleted))
+            deleted += merge.deleted
+            await context.matcher.ask(partial(StageChanges, saved + merge.saved, deleted))
             version = self._version
             if merge.regions:
                 version = await self._merge(merge, edits[0] if edits else None)
@@ -123,7 +123,7 @@ class ResourceService:
                 version = await context.store.change_catalog(Edit(schedules=edits[0]), version)
             self._catalog.configure(config)
             configured = context.store.configure(limits_of(config))
-            await self._take_effect(saved, deleted, version, is_reload=True)
+            await self._take_effect(saved + merge.saved, deleted, version, is_reload=True)
             await configured
             try:
                 for edit in edits[1:]:
@@ -143,6 +143,7 @@ class ResourceService:
         # Until the matcher hears of this version, nothing is published and no schedule fires.
         version = await context.store.change_catalog(Edit(), self._version)
         try:
+            await merge.note_last_event()
             await merge.move_schedules()
             edit = Edit(save=merge.saved, delete=merge.deleted, schedules=schedules)
             version = await context.store.change_catalog(edit, version)

@@ -342,6 +342,40 @@ def test_merging_regions_keeps_everything_working(start_aws, webhook, how):
     ]
 
 
+@pytest.mark.parametrize("merged", [config(False), config(True, WEST)], ids=["off", "new region"])
+def test_a_forward_that_waits_while_its_two_buses_merge_is_not_lost(start_aws, merged):
+    aws = start_aws(config(True))
+    there = events_arn("event-bus/default", WEST)
+    add_rule(aws.events, "forward", there)
+    add_rule(aws.client("events", region=WEST), "audit", fn("a", WEST))
+    aws.control.call("target/pause", name=there)
+    waiting = put(aws.events)
+    aws.reload(merged)
+    aws.crash_and_restart()
+    (later,) = aws.put(event(source="shop"))
+    aws.control.call("target/resume", name=there)
+
+    assert ids(aws, "a") == [later]
+    (letter,) = aws.dead_letters()
+    assert "regions were merged" in letter["reason"]
+    aws.redrive()
+    assert ids(aws, "a") == [later, waiting]
+
+
+def test_a_forward_that_waits_while_its_bus_merges_with_its_siblings_is_not_lost(start_aws):
+    aws = start_aws(config(True))
+    buses = [events_arn("event-bus/default", region) for region in (WEST, SOUTH)]
+    add_rule(aws.events, "forward", *buses, bus=(bus := aws.bus()))
+    add_rule(aws.client("events", region=SOUTH), "audit", fn("a", SOUTH))
+    aws.control.call("target/pause", name=buses[1])
+    waiting = put(aws.events, EventBusName=bus)
+    aws.wait()
+    aws.reload(config(False))
+    aws.control.call("target/resume", name=buses[1])
+    aws.wait()
+    assert (aws.redrive(), ids(aws, "a")) == (1, [waiting])
+
+
 def test_turning_it_off_is_refused_while_names_collide(start_aws):
     aws = start_aws(config(True))
 

@@ -15,6 +15,12 @@ _SECOND_HOP = Outcome(
     "the event already came from another bus, and only one hop is allowed",
     "THIRD_ACCOUNT_HOP_DETECTED",
 )
+_MERGED = Outcome(
+    Verdict.REFUSED,
+    "regions were merged while it waited; a redrive runs all of the merged bus's rules, "
+    "though some have had the event",
+    "NO_RESOURCE",
+)
 
 
 def forward(context: Context, named: str, delivery: Delivery) -> list[Event] | Outcome:
@@ -40,12 +46,12 @@ def _event_on(context: Context, bus: str, delivery: Delivery) -> Event | Outcome
         return _SECOND_HOP
     source = settings.current_name(route.bus)
     if bus == source and route.arn and delivery.origin != Origin.DIRECT:
-        if outcome := _back_to_its_own_bus(delivery, settings.account):
+        if outcome := _back_to_its_own_bus(context, delivery):
             return outcome
     if route.arn and context.catalog.is_repeat(route):
         # A redrive or a replay may have been for this target alone.
         if not delivery.was_redriven and delivery.origin != Origin.REPLAYED:
-            return DELIVERED
+            return _MERGED if context.catalog.was_before_merge(delivery.batch) else DELIVERED
     if region_of(bus) == region_of(source):
         return Event(delivery.id, delivery.event, bus, origin=Origin.FORWARDED)
     envelope = decode_envelope(delivery.event)
@@ -56,14 +62,16 @@ def _event_on(context: Context, bus: str, delivery: Delivery) -> Event | Outcome
     return event
 
 
-def _back_to_its_own_bus(delivery: Delivery, account: str) -> Outcome | None:
+def _back_to_its_own_bus(context: Context, delivery: Delivery) -> Outcome | None:
     """For an ARN that is another bus on AWS, but here names the one whose rules have just run."""
     arn, rule = split_arn(delivery.route.arn), split_arn(delivery.route.rule_arn)
-    if arn.account != account:
+    if arn.account != context.catalog.config.daemon.account:
         hint = f'add a target with arn = "{arn}", then redrive'
         return Outcome(Verdict.REFUSED, f"that bus is another account's; {hint}", "NO_RESOURCE")
     if arn.region != rule.region or arn.region != decode_envelope(delivery.event).region:
-        return DELIVERED  # That region's rules are on this bus too, and have had the event.
+        if not context.catalog.was_before_merge(delivery.batch):
+            return DELIVERED  # That region's rules are on this bus too, and have had the event.
+        return None if delivery.was_redriven else _MERGED
     return None
 
 
