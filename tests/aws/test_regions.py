@@ -276,6 +276,32 @@ def test_turning_it_on_puts_what_exists_in_the_configured_region(start_aws, webh
         assert events.describe_archive(ArchiveName="kept")["EventCount"] == 1
 
 
+def test_after_turning_it_on_what_is_described_can_be_given_back(start_aws, webhook):
+    aws = start_aws(config(False))
+    west = aws.client("events", region=WEST)
+    bus = west.create_event_bus(Name="orders")["EventBusArn"]
+    west.create_archive(ArchiveName="kept", EventSourceArn=bus)
+    add_destination(west, webhook.url)
+    aws.reload(config(True))
+
+    source = aws.events.describe_archive(ArchiveName="kept")["EventSourceArn"]
+    assert source == events_arn("event-bus/orders")
+    connection = aws.events.describe_api_destination(Name="d")["ConnectionArn"]
+    assert connection == aws.events.describe_connection(Name="c")["ConnectionArn"]
+    aws.events.update_api_destination(Name="d", ConnectionArn=connection)
+
+
+def test_after_turning_it_on_an_update_leaves_a_schedules_target_where_it_was(start_aws):
+    aws = start_aws(config(False))
+    add_rule(aws.events, "audit", fn("a", EAST), bus=(bus := aws.bus()), source="aws.scheduler")
+    request = schedule_request(at(4_000_000_000), {"Arn": events_arn(f"event-bus/{bus}", WEST)})
+    aws.client("scheduler", region=WEST).create_schedule(**request)
+    aws.reload(config(True))
+
+    aws.scheduler.update_schedule(**request | {"ScheduleExpression": PAST})
+    assert ([each["region"] for each in aws.received(name="a")], aws.dead_letters()) == ([WEST], [])
+
+
 @pytest.mark.parametrize("how", ["reload", "start", "new region"])
 def test_merging_regions_keeps_everything_working(start_aws, webhook, how):
     aws = start_aws(config(True))

@@ -48,6 +48,10 @@ class Call:
         stored = split_arn(arn)
         return self.arn(plain(stored.resource), stored.service)
 
+    def echoed(self, arn: str) -> str:
+        """An ARN that a caller gave, whose resource `aws_strict` may have moved to this region."""
+        return self.own(arn) if self.settings.aws_strict else arn
+
     def key(self, name: str) -> str:
         """What the catalog calls the resource that this caller knows by `name`."""
         if MARK in name:  # From an ARN, and it would reach into another region.

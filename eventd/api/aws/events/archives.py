@@ -135,5 +135,6 @@ async def _summary(call: Call, archive: Archive) -> Members:
         "RetentionDays": (archive.retention_ms or 0) // _DAY_MS,
         "EventCount": count,
         "SizeBytes": size_bytes,
-        **pick(archive.aws, "EventSourceArn", "CreationTime"),
+        "EventSourceArn": call.echoed(archive.aws["EventSourceArn"]),
+        **pick(archive.aws, "CreationTime"),
     }

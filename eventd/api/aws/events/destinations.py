@@ -99,4 +99,5 @@ def _status(call: Call, destination: Destination) -> Members:
 
 def _summary(call: Call, destination: Destination) -> Members:
     fields = {member: getattr(destination, field) for member, field in _FIELDS.items()}
+    fields["ConnectionArn"] = call.echoed(destination.connection_arn)
     return {"Name": plain(destination.name)} | _status(call, destination) | fields

@@ -40,10 +40,12 @@ def read_schedule(
         event, routes = sender.event, sender.routes
         shown_apart = ["Arn", "Input", *([] if routes else ["EventBridgeParameters"])]
     else:
-        arn = schedule_arn(call, group, name)
+        # Its ARN tells in which region its target is found, and `aws_strict` may have moved it.
+        stays = call.settings.aws_strict and old is not None and _calls(old, target["Arn"])
+        arn = old.routes[0].rule_arn if old and stays else schedule_arn(call, group, name)
         route = _route(call, target, f"schedule:{group}/{name}", arn)
         event, routes = _scheduled_event(call, arn), (route,)
-        if old is not None and old.routes and not _has_scheduled_event(old):
+        if old is not None and old.routes and (stays or not _has_scheduled_event(old)):
             event, routes = old.event, (route, *old.routes[1:])
         shown_apart = ["Arn", "Input"]
     schedule = Schedule(
@@ -121,6 +123,10 @@ def _scheduled_event(call: Call, arn: str) -> bytes:
             "detail": "{}",  # Text, not an object: AWS's own oddity.
         }
     )
+
+
+def _calls(schedule: Schedule, arn: str) -> bool:
+    return not own_target.is_own(schedule) and schedule.routes[0].arn == arn
 
 
 def _has_scheduled_event(schedule: Schedule) -> bool:
