@@ -45,6 +45,8 @@ class Universal(Service):
             raise Unsendable(f"botocore has no service {service}; use its SDK id, such as sfn")
         if action not in actions_of(self.client_name):
             raise Unsendable(f"{service} has no action {action}; spell it like sendMessage")
+        if self._action == ("machinelearning", "predict"):  # botocore goes to its PredictEndpoint.
+            raise Unsendable("predict is not called, since Input would choose the host")
         try:
             request = {} if delivery.route.input is None else orjson.loads(delivery.payload)
         except orjson.JSONDecodeError as error:

@@ -155,6 +155,13 @@ async def test_a_bad_request_is_final_and_says_where(universal, refusing_url, ac
     assert "hush" not in outcome.error
 
 
+async def test_a_request_cannot_choose_the_host_that_it_is_sent_to(universal, serve, refusing_url):
+    elsewhere = await serve(answer(200))
+    request = {"MLModelId": "m", "Record": {}, "PredictEndpoint": elsewhere.url}
+    outcome = await send_one(universal("machinelearning:predict", refusing_url), firing(request))
+    assert (outcome.verdict, elsewhere.requests) == (Verdict.REFUSED, [])
+
+
 async def test_a_rule_cannot_make_an_event_into_a_request(universal, refusing_url):
     outcome = await send_one(universal("sqs:purgeQueue", refusing_url), delivery(input="{}"))
     assert outcome.error == "only a schedule can have a universal target"
