@@ -3,10 +3,16 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from eventd.actors.delivery.forwards import forward
 from eventd.client.control import CommandFailed
+from eventd.config.catalog import Catalog
+from eventd.config.daemon import DaemonSettings
+from eventd.config.load import Config
+from eventd.core.model import Delivery, Route
 from tests.aws.support import (
     BASIC,
     ROLE,
@@ -190,6 +196,17 @@ def test_a_forward_gets_a_new_id_only_across_regions(start_aws):
     assert near["id"] == event_id != far["id"]
     assert far | {"id": event_id} == near
     assert aws.dead_letters() == []
+
+
+def test_a_forward_across_regions_does_not_check_a_stored_event_again():
+    catalog = Catalog()
+    catalog.configure(Config(daemon=DaemonSettings(aws_strict=True)))
+    stored = {"version": "0", "id": "old", "time": "2026-03-04x05:30:00,5"} | event()
+    route = Route(target=(arn := events_arn("event-bus/default", WEST)), arn=arn, bus="default")
+    delivery = Delivery(1, 0, json.dumps(stored).encode(), route, accepted_ms=0, age_start_ms=0)
+    (sent,) = forward(SimpleNamespace(catalog=catalog), f"default@{WEST}", delivery)
+    assert sent.id != "old"
+    assert json.loads(sent.body) == stored | {"id": sent.id}
 
 
 def test_in_one_namespace_a_forward_to_another_region_runs_no_rule_twice(start_aws):

@@ -1,5 +1,7 @@
 """What a delivery to a bus comes to: an event on that bus, or the reason why there is none."""
 
+import uuid
+
 import orjson
 from msgspec import Raw
 
@@ -55,11 +57,8 @@ def _event_on(context: Context, bus: str, delivery: Delivery) -> Event | Outcome
     if region_of(bus) == region_of(source):
         return Event(delivery.id, delivery.event, bus, origin=Origin.FORWARDED)
     envelope = decode_envelope(delivery.event)
-    envelope.id = None  # As on AWS, it gets a new one in the other region.
-    (event,) = context.envelopes.complete([envelope])
-    assert isinstance(event, Event)
-    event.bus, event.origin = bus, Origin.FORWARDED
-    return event
+    envelope.id = str(uuid.uuid4())  # As on AWS, it gets a new one in the other region.
+    return Event(envelope.id, encode_envelope(envelope), bus, origin=Origin.FORWARDED)
 
 
 def _back_to_its_own_bus(context: Context, delivery: Delivery) -> Outcome | None:
