@@ -3,10 +3,16 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from eventd.actors.delivery.forwards import forward
 from eventd.client.control import CommandFailed
+from eventd.config.catalog import Catalog
+from eventd.config.daemon import DaemonSettings
+from eventd.config.load import Config
+from eventd.core.model import Delivery, Route
 from tests.aws.support import (
     BASIC,
     ROLE,
@@ -192,6 +198,17 @@ def test_a_forward_gets_a_new_id_only_across_regions(start_aws):
     assert aws.dead_letters() == []
 
 
+def test_a_forward_across_regions_does_not_check_a_stored_event_again():
+    catalog = Catalog()
+    catalog.configure(Config(daemon=DaemonSettings(aws_strict=True)))
+    stored = {"version": "0", "id": "old", "time": "2026-03-04x05:30:00,5"} | event()
+    route = Route(target=(arn := events_arn("event-bus/default", WEST)), arn=arn, bus="default")
+    delivery = Delivery(1, 0, json.dumps(stored).encode(), route, accepted_ms=0, age_start_ms=0)
+    (sent,) = forward(SimpleNamespace(catalog=catalog), f"default@{WEST}", delivery)
+    assert sent.id != "old"
+    assert json.loads(sent.body) == stored | {"id": sent.id}
+
+
 def test_in_one_namespace_a_forward_to_another_region_runs_no_rule_twice(start_aws):
     aws = start_aws(config(False))
     far = {"Id": "far", "Arn": events_arn("event-bus/default", WEST), "RoleArn": ROLE}
@@ -276,6 +293,32 @@ def test_turning_it_on_puts_what_exists_in_the_configured_region(start_aws, webh
         assert events.describe_archive(ArchiveName="kept")["EventCount"] == 1
 
 
+def test_after_turning_it_on_what_is_described_can_be_given_back(start_aws, webhook):
+    aws = start_aws(config(False))
+    west = aws.client("events", region=WEST)
+    bus = west.create_event_bus(Name="orders")["EventBusArn"]
+    west.create_archive(ArchiveName="kept", EventSourceArn=bus)
+    add_destination(west, webhook.url)
+    aws.reload(config(True))
+
+    source = aws.events.describe_archive(ArchiveName="kept")["EventSourceArn"]
+    assert source == events_arn("event-bus/orders")
+    connection = aws.events.describe_api_destination(Name="d")["ConnectionArn"]
+    assert connection == aws.events.describe_connection(Name="c")["ConnectionArn"]
+    aws.events.update_api_destination(Name="d", ConnectionArn=connection)
+
+
+def test_after_turning_it_on_an_update_leaves_a_schedules_target_where_it_was(start_aws):
+    aws = start_aws(config(False))
+    add_rule(aws.events, "audit", fn("a", EAST), bus=(bus := aws.bus()), source="aws.scheduler")
+    request = schedule_request(at(4_000_000_000), {"Arn": events_arn(f"event-bus/{bus}", WEST)})
+    aws.client("scheduler", region=WEST).create_schedule(**request)
+    aws.reload(config(True))
+
+    aws.scheduler.update_schedule(**request | {"ScheduleExpression": PAST})
+    assert ([each["region"] for each in aws.received(name="a")], aws.dead_letters()) == ([WEST], [])
+
+
 @pytest.mark.parametrize("how", ["reload", "start", "new region"])
 def test_merging_regions_keeps_everything_working(start_aws, webhook, how):
     aws = start_aws(config(True))
@@ -340,6 +383,40 @@ def test_merging_regions_keeps_everything_working(start_aws, webhook, how):
     assert names(aws.client("events", region=SOUTH).list_archives(), "Archives", "EventCount") == [
         2
     ]
+
+
+@pytest.mark.parametrize("merged", [config(False), config(True, WEST)], ids=["off", "new region"])
+def test_a_forward_that_waits_while_its_two_buses_merge_is_not_lost(start_aws, merged):
+    aws = start_aws(config(True))
+    there = events_arn("event-bus/default", WEST)
+    add_rule(aws.events, "forward", there)
+    add_rule(aws.client("events", region=WEST), "audit", fn("a", WEST))
+    aws.control.call("target/pause", name=there)
+    waiting = put(aws.events)
+    aws.reload(merged)
+    aws.crash_and_restart()
+    (later,) = aws.put(event(source="shop"))
+    aws.control.call("target/resume", name=there)
+
+    assert ids(aws, "a") == [later]
+    (letter,) = aws.dead_letters()
+    assert "regions were merged" in letter["reason"]
+    aws.redrive()
+    assert ids(aws, "a") == [later, waiting]
+
+
+def test_a_forward_that_waits_while_its_bus_merges_with_its_siblings_is_not_lost(start_aws):
+    aws = start_aws(config(True))
+    buses = [events_arn("event-bus/default", region) for region in (WEST, SOUTH)]
+    add_rule(aws.events, "forward", *buses, bus=(bus := aws.bus()))
+    add_rule(aws.client("events", region=SOUTH), "audit", fn("a", SOUTH))
+    aws.control.call("target/pause", name=buses[1])
+    waiting = put(aws.events, EventBusName=bus)
+    aws.wait()
+    aws.reload(config(False))
+    aws.control.call("target/resume", name=buses[1])
+    aws.wait()
+    assert (aws.redrive(), ids(aws, "a")) == (1, [waiting])
 
 
 def test_turning_it_off_is_refused_while_names_collide(start_aws):
