@@ -60,3 +60,19 @@ def test_first_attempts_that_hang_leave_room_for_an_untried_target(
     eventually(lambda: webhook.in_flight >= (22 if keys else 57))
     daemon.put(*[event({"n": n}, "small") for n in range(3)])
     eventually(lambda: len(daemon.written()) == 3)
+
+
+@pytest.mark.parametrize("keys", [AS_IT_IS, RENDERED], ids=["as it is", "rendered"])
+def test_first_attempts_that_hang_leave_room_to_try_a_small_event_again(start, webhook, keys):
+    answers = iter([503] * 7)
+    webhook.answer = lambda request: (
+        next(answers, 200) if request.path == "/flaky" else answering(HANG)(request)
+    )
+    targets = hooks(webhook, 70, timeout="1h")
+    flaky = webhook.target("/flaky", backoff_first="10ms", backoff_max="10ms")
+    rules = {"large": sending("test", targets, keys), "small": sending("small", ["flaky"], keys)}
+    daemon = start(toml(targets=targets | {"flaky": flaky}, rules=rules))
+    daemon.put(LARGE)
+    eventually(lambda: webhook.in_flight >= (22 if keys else 57))
+    daemon.put(*[event({"n": n}, "small") for n in range(3)])
+    eventually(lambda: len(webhook.delivered("/flaky")) == 3, 15)

@@ -41,10 +41,12 @@ class Preparer:
         self._revision = catalog.revision
         # Stored routes that are current and send the event as it is, by their identity.
         self._plain: dict[int, Route] = {}
+        self._is_next_large = False  # Remembered, so that it is rendered in vain only once.
 
     def is_out_of_room(self, claim: Claim) -> bool:
         """Whether it is still waiting to render, so that loading more would be in vain."""
-        return self._rendered.is_waiting and not self._rendered.admit(claim)
+        rendered = self._rendered
+        return rendered.is_waiting and not (rendered.admit(claim) or self._may_pass(claim))
 
     def prepare(
         self, queue: deque[Delivery], count: int, sink: Sink, claim: Claim, now_ms: int
@@ -77,15 +79,15 @@ class Preparer:
             rendered_bytes = 0
             if _has_transform(d.route):
                 claim = min(claim, Claim.MORE_WHEN_HEALTHY) if ready else claim
-                may_try = not self._rendered.is_waiting  # So a large one is rendered in vain once.
+                self._is_next_large &= self._rendered.is_waiting
                 must_be_small = not self._rendered.admit(claim)
-                if must_be_small and not (may_try and self._rendered.has_small_room(claim)):
+                if must_be_small and not self._may_pass(claim):
                     queue.appendleft(d)
                     break
                 if not self._render(d):
                     continue
                 if must_be_small and len(d.payload) > SMALL_BYTES:
-                    d.payload = b""
+                    d.payload, self._is_next_large = b"", True
                     queue.appendleft(d)
                     break
                 rendered_bytes = len(d.payload)
@@ -102,6 +104,9 @@ class Preparer:
                 attempt.rendered_bytes += rendered_bytes
                 self._rendered.charge(rendered_bytes)
         return attempt
+
+    def _may_pass(self, claim: Claim) -> bool:
+        return not self._is_next_large and self._rendered.has_small_room(claim)
 
     def _may_be_sent(self, d: Delivery, now_ms: int) -> bool:
         stored = d.route
