@@ -133,3 +133,29 @@ def test_commands_take_an_api_destinations_name(aws, webhook):
     assert [letter["target"] for letter in aws.dead_letters(target="billing")] == [arn]
     assert aws.cli("target", "pause", "billing").returncode == 0
     assert aws.target(arn)["state"] == "paused"
+
+
+@pytest.mark.parametrize("kind", ["http", "file"])
+def test_a_transform_that_fails_every_event_makes_its_target_failing(start_manual, webhook, kind):
+    hook = webhook.target() if kind == "http" else {"type": "file", "path": "hook.jsonl"}
+    shaped = {"name": "hook", "input_paths": {"n": "$.detail.n"}, "input_template": '{"t":"<n>"}'}
+    targets = {"hook": hook, "page": {"type": "file", "path": "out.jsonl"}}
+    rules = {
+        "work": rule({"source": ["test"]}, shaped),
+        "trouble": rule({"source": ["eventd"]}, "page"),
+    }
+    daemon, good, bad = (
+        start_manual(toml(targets=targets, rules=rules)),
+        event(),
+        event({"n": [""]}),
+    )
+    daemon.put(*[bad, good] * 20)
+    daemon.wait()
+    assert (daemon.target("hook")["state"], announced(daemon, "Target Failing")) == ("ok", [])
+    daemon.put(*[bad] * 5)
+    daemon.wait()
+    assert daemon.target("hook")["state"] == "failing"
+    (failing,) = announced(daemon, "Target Failing")
+    assert failing["error"].startswith("input_template: <n>")
+    send(daemon)
+    assert daemon.target("hook")["state"] == "ok"

@@ -10,7 +10,8 @@ from eventd.actors.delivery.messages import Attempt
 from eventd.actors.delivery.result_buffer import ResultBuffer
 from eventd.config.catalog import Catalog
 from eventd.config.targets import MissingTarget, Target
-from eventd.core.delivery import expire
+from eventd.core.delivery import Inconclusive, expire
+from eventd.core.envelope import is_own_event
 from eventd.core.model import Delivery, Failure, Outcome, Route, Verdict
 from eventd.core.payload import render_payload
 from eventd.core.transform import RenderError
@@ -61,6 +62,7 @@ class Preparer:
         ready, left_bytes = attempt.deliveries, sink.batch_bytes
         young_ms = now_ms - self._health.policy.max_age_ms
         ends_s = perf_counter() + SLICE_S
+        unrendered: list[Inconclusive] = []
         for _ in range(min(count, len(queue))):
             d = queue.popleft()
             if id(d.route) in plain and d.age_start_ms > young_ms and not d.has_own_row:
@@ -84,7 +86,8 @@ class Preparer:
                 if must_be_small and not self._may_pass(claim):
                     queue.appendleft(d)
                     break
-                if not self._render(d):
+                if error := self._render(d):
+                    unrendered.append(Inconclusive(error, is_own_event=is_own_event(d.event)))
                     continue
                 if must_be_small and len(d.payload) > SMALL_BYTES:
                     d.payload, self._is_next_large = b"", True
@@ -103,6 +106,10 @@ class Preparer:
             if rendered_bytes:
                 attempt.rendered_bytes += rendered_bytes
                 self._rendered.charge(rendered_bytes)
+        # They count as final answers, unless an attempt beside them may yet break the run.
+        if unrendered and not ready and claim >= Claim.FIRST:
+            for report in unrendered:
+                self._health.step(report, now_ms)
         return attempt
 
     def _may_pass(self, claim: Claim) -> bool:
@@ -134,13 +141,14 @@ class Preparer:
             self._plain[id(stored)] = stored
         return True
 
-    def _render(self, d: Delivery) -> bool:
+    def _render(self, d: Delivery) -> str | None:
+        """Returns why it was dead-lettered instead."""
         try:
             d.payload = render_payload(d.route, d.event, d.accepted_ms, d.attempts + 1)
         except RenderError as error:
             self._results.dead(Failure(d, d.attempts, "INVALID_JSON", str(error)))
-            return False
-        return True
+            return str(error)
+        return None
 
 
 def _has_transform(route: Route) -> bool:
