@@ -88,7 +88,8 @@ def timing_of_copy(schedule: Schedule, listed: Timing, now_ms: int) -> Timing | 
         return None
     if occurrence_ms is None or due_ms is None:
         return listed if isinstance(expression, At) and expression.at_ms <= now_ms else None
-    first_ms = first_occurrence(schedule, now_ms)
+    is_in_window = occurrence_ms <= now_ms < occurrence_ms + _delay_ms(schedule, listed)
+    first_ms = first_occurrence(schedule, occurrence_ms - 1 if is_in_window else now_ms)
     if isinstance(expression, Rate) and schedule.start_ms is None and first_ms is not None:
         ahead_ms = occurrence_ms - first_ms
         # One that has just fired is a whole period ahead, or a little more by another clock.

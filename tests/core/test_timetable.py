@@ -78,3 +78,12 @@ def test_saving_again_moves_a_waiting_time_to_where_the_zones_rules_now_put_it()
 def test_a_copy_of_a_rate_keeps_its_phase(listed_s, next_s):
     listed = Timing(listed_s * 1000, listed_s * 1000)
     assert timing_of_copy(schedule(), listed, 90_500) == Timing(next_s * 1000, next_s * 1000)
+
+
+@pytest.mark.parametrize(
+    "keys", [{}, {"start_ms": 0}, {"expression": "cron(* * * * ? *)"}, {"end_ms": 70_000}]
+)
+def test_a_copy_keeps_an_occurrence_that_is_waiting_out_its_window(keys):
+    copy, listed = schedule(window_ms=50_000, **keys), Timing(60_000, 100_000)
+    assert timing_of_copy(copy, listed, 90_500) == listed
+    assert timing_of_copy(copy, listed, 100_500) != listed
