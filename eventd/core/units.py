@@ -14,9 +14,13 @@ _SIZE_BYTES = {"b": 1} | {
 MAX_DURATION_MS = 100 * 366 * _DURATION_MS["d"]
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-# `fromisoformat` takes any character after the date, so it would misread an offset or a timestamp.
-_ISO_DATE = re.compile(r"\d{4}(?:-\d\d-\d\d|\d{4}|-W\d\d-\d|W\d{3})(?:[T _]|$)").match
-_FRACTION = re.compile(r"[.,](\d+)").search
+# `fromisoformat` skips characters that it does not know, and reads 05:30.5 as half a second past.
+_iso_parts = re.compile(
+    r"\d{4}(?:-\d\d-\d\d|\d{4}|-W\d\d-\d|W\d{3})"
+    r"(?:[T _]\d\d(?::?\d\d(?::?\d\d[.,:]?(?P<fraction>\d*+))?)?"
+    r" ?(?:Z|[+-]\d\d(?::?[0-5]\d){0,2})?)?",
+    re.ASCII,
+).fullmatch
 LAST_MS = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
 
 
@@ -55,7 +59,7 @@ def parse_size(text: str) -> int:
 
 def parse_time_ms(text: str) -> int:
     """An ISO 8601 time with its zone: a time without one would have to be guessed at."""
-    moment = _parse_iso(text)
+    moment, _ = _parse_iso(text)
     if moment.tzinfo is None:
         raise ValueError(f"{text!r} has no time zone; for UTC, write {moment.isoformat()}Z")
     ms = (moment - _EPOCH) // _MILLISECOND
@@ -66,20 +70,20 @@ def parse_time_ms(text: str) -> int:
 
 def as_rfc3339(text: str) -> str:
     """An event's ISO 8601 time or date, in UTC. With no zone it is UTC, as AWS's SDKs read it."""
-    moment = _parse_iso(text)
+    moment, fraction = _parse_iso(text)
     try:
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
     except OverflowError:
         raise ValueError(f"{shorten(text)!r} is outside the years 1 to 9999") from None
-    fraction = _FRACTION(text)
-    return moment.isoformat()[:19] + (f".{fraction[1]}Z" if fraction else "Z")
+    return moment.isoformat()[:19] + (f".{fraction}Z" if fraction else "Z")
 
 
-def _parse_iso(text: str) -> datetime:
+def _parse_iso(text: str) -> tuple[datetime, str | None]:
+    """The moment, and all the digits of its fraction of a second."""
     spelling = text.strip().upper()
-    if spelling.isascii() and spelling.isprintable() and _ISO_DATE(spelling):
+    if parts := _iso_parts(spelling):
         with suppress(ValueError):
-            return datetime.fromisoformat(spelling)
+            return datetime.fromisoformat(spelling), parts["fraction"]
     raise ValueError(f"{shorten(text)!r} is not an RFC 3339 time; write it as 2027-01-05T09:05:00Z")
 
 
