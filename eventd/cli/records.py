@@ -32,6 +32,7 @@ NOT_UTF8 = "not valid UTF-8; save the file as UTF-8"
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _LIST_START = re.compile(rb'\s*(?:\[|\{\s*"Entries"\s*:)')
+_starts_objects = re.compile(rb"\s*(?:\{|\[\s*(?:\{|$))").match  # Not a title like "[Draft]".
 _decode_list = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -196,7 +197,7 @@ def _find_header(
     for more in reads:
         lines += more
         for line in more:
-            if _starts_json(line.removeprefix(codecs.BOM_UTF8)) or len(texts) == MAX_HEADER_LINE:
+            if _starts_objects(line.removeprefix(codecs.BOM_UTF8)) or len(texts) == MAX_HEADER_LINE:
                 return None, lines
             texts.append(_text(line))
             if header := tables.header_ending(texts, required):

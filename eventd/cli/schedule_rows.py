@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterator
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 import msgspec
@@ -18,6 +18,7 @@ from eventd.core.units import shorten
 _TRUE = "true yes y 1 wahr vrai verdadero verdadeiro vero waar sant sann sand prawda"
 _FALSE = "false no n 0 falsch faux falso onwaar falskt usann falsk fałsz"
 _BOOLEANS = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
+_REQUIRED = ("name", "expression")
 _EVENT_PARTS = ("source", "detail-type", "detail")
 
 
@@ -56,12 +57,16 @@ _BY_HEADING |= {
 
 
 def _records(file: str, header: tables.Header, lines: Iterator[str]) -> Iterator[Record]:
-    try:
-        keys = _keys(header.cells)
-    except ValueError as error:
-        yield Record(file, header.line, b"", f"{error}; no row was read", header.row)
-        return
-    for row in tables.rows(header, lines):
+    keys: list[str] = []
+    first = tables.Row(header.line, header.row, header.cells)
+    for row in chain([first], tables.rows(header, lines)):
+        if tables.is_header(row.cells, _REQUIRED):  # Files may be joined, each with its own.
+            try:
+                keys = _keys(row.cells)
+            except ValueError as error:
+                yield Record(file, row.line, b"", f"{error}; no row below was read", row.number)
+                return
+            continue
         text, problem = b"", row.problem
         try:
             text = b"" if problem else _line(keys, row.cells)
@@ -115,4 +120,4 @@ def _line(keys: list[str], cells: list[str]) -> bytes:
     return msgspec.json.encode(table)
 
 
-SCHEDULE_TABLE = TableFormat(("name", "expression"), _records)
+SCHEDULE_TABLE = TableFormat(_REQUIRED, _records)

@@ -39,6 +39,10 @@ def looks_like_a_row(line: str) -> bool:
     return any(mark in line.strip() for mark in _DELIMITERS) or line.lower().startswith("sep=")
 
 
+def is_header(cells: list[str], required: Collection[str]) -> bool:
+    return set(required) <= set(map(column_key, cells))
+
+
 def header_ending(lines: list[str], required: Collection[str]) -> Header | None:
     """The last of a file's first lines, if it names the required columns."""
     declared = _SEPARATOR_LINE.fullmatch(lines[0])
@@ -47,7 +51,7 @@ def header_ending(lines: list[str], required: Collection[str]) -> Header | None:
             cells = _cells(lines[-1:], delimiter)
         except (csv.Error, ValueError):  # Later Pythons refuse a space or a quote as a delimiter.
             continue
-        if set(required) <= set(map(column_key, cells)):
+        if is_header(cells, required):
             return Header(delimiter, cells, len(lines), len(lines) - bool(declared))
     return None
 
@@ -75,7 +79,7 @@ def rows(header: Header, lines: Iterator[str]) -> Iterator[Row]:
             del taken[1:]
         if not taken:
             return
-        if row.problem or (any(row.cells) and row.cells != header.cells):  # Files may be joined.
+        if row.problem or any(row.cells):
             yield row
         line, number = line + len(taken), number + 1
         taken.clear()

@@ -54,6 +54,8 @@ FORMS = {
     "accents apart": saved().replace("ö", "o\u0308"),
     "German": saved(delimiter=";").replace("TRUE", "WAHR").replace("FALSE", "FALSCH"),
     "two files joined": "".join("\ufeff" + saved(HEADER, row) for row in ROWS),
+    "joined, in another order": saved(HEADER, ROWS[0], HEADER[::-1], ROWS[1][::-1]),
+    "a title in brackets": saved(["[Draft] Shifts"], HEADER, *ROWS),
 }
 
 
