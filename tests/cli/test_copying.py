@@ -246,11 +246,12 @@ def test_a_listing_imports_unchanged_into_other_regions():
             "rate(1 day)", {"Arn": function("f").replace("us-east-1", "eu-west-1")}
         )
         west.create_schedule(**request)
+        target = west.get_schedule(Name=request["Name"])["Target"]
         before = aws.cli("schedule", "list", "--json").stdout
         west.delete_schedule(Name=request["Name"])
         assert "default@eu-west-1" in before
         assert aws.cli("schedule", "import", stdin=before).returncode == 0
         assert aws.cli("schedule", "list", "--json").stdout == before
-        assert west.get_schedule(Name=request["Name"])["Target"] == request["Target"]
+        assert west.get_schedule(Name=request["Name"])["Target"] == target
         unknown = aws.cli("schedule", "import", stdin=before.replace("@eu-west-1", "@sa-east-1"))
         assert "there is no default in sa-east-1" in unknown.stderr

@@ -36,15 +36,16 @@ def test_targets_that_are_short_of_two_budgets_all_deliver(start_manual, webhook
 
 
 def test_down_targets_that_are_short_of_a_budget_are_all_probed(start_manual, webhook):
-    webhook.answer, webhook.delay_s = answering(503), 1
+    webhook.answer = answering(503)
     targets = hooks(webhook, 40, timeout="1m", backoff_first="1s", backoff_max="1s")
     daemon = start_manual(toml(targets=targets, rules={"r": sending("test", targets, RENDERED)}))
     daemon.put(LARGE)
     daemon.advance("5s")
     assert {target["state"] for target in daemon.status()["targets"].values()} == {"down"}
-    webhook.answer = answering(200)
-    daemon.advance("2s")
-    assert len(webhook.delivered()) == 40
+    daemon.stop()  # So that all are probed at once, and not each at its own random time.
+    webhook.answer, webhook.delay_s = answering(200), 1
+    daemon.start()
+    eventually(lambda: len(webhook.delivered()) == 40)
 
 
 @pytest.mark.parametrize("settings", [{}, {"ordered": True}], ids=["unordered", "ordered"])
