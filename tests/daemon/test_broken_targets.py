@@ -110,6 +110,19 @@ def test_a_target_that_is_down_is_tried_at_once(paged, webhook, mend, keys):
     assert hook["delivered"] == (23 if mend == "redrive" else 20)
 
 
+@pytest.mark.parametrize("keys", [{}, {"ordered": True}], ids=["unordered", "ordered"])
+def test_a_redrive_tries_a_target_that_has_had_nothing_waiting_since_a_start(paged, webhook, keys):
+    daemon, webhook.answer = paged(max_age="1m", **keys), 503
+    send(daemon, 6)
+    daemon.advance("5m")
+    daemon.stop()
+    assert daemon.start().target("hook")["state"] == "down"
+    webhook.answer = 200
+    daemon.redrive()
+    daemon.wait()
+    assert daemon.target("hook")["delivered"] == 6
+
+
 def test_every_kind_of_refusal_reaches_the_metrics(aws):
     entry = {"Source": "aws.ec2", "DetailType": "T", "Detail": "{}"}
     aws.events.put_events(Entries=[entry])

@@ -91,7 +91,9 @@ class DeliveryActor:
         )
         self._catch_up_rate: float | None = None
         self._follow_catch_up_rate(lease.record.catch_up_rate)
-        self._has_redriven = False  # A probe cannot see redriven rows until they have keys.
+        # A probe cannot see redriven rows until they have keys, and a redrive may be why this
+        # actor is starting. An ordered target sends nothing until then anyway.
+        self._has_redriven = not self._chores.is_ordered
         self._stop: messages.Stop | None = None
         self._worked_s = monotonic()
         self._retirement: asyncio.TimerHandle | None = None
