@@ -24,7 +24,7 @@ from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
 from eventd.targets.http_requests import basic_credentials
 
 RENEW_WITHIN_S = 60  # Or half the lifetime, if that is less.
-_REFUSED = (400, 401, 403)
+_REFUSED = (400, 401, 403, 422)  # Some frameworks answer 422 to a form that lacks a field.
 KEPT_TOKENS = 4096  # Past this, the target that has been idle longest fetches a new one.
 
 

@@ -230,6 +230,13 @@ async def test_a_basic_header_of_ones_own_keeps_the_secret_out_of_the_body(serve
     assert request.body == b"grant_type=client_credentials"
 
 
+async def test_a_server_that_wants_the_body_besides_a_basic_header_gets_it(serve, destination):
+    issuer, server = await serve(answer(422, b"client_id is required"), grant("a")), await serve()
+    auth = oauth(issuer.url, HeaderParameters=listed({"Authorization": "Basic bWU6cHc="}))
+    assert await send_one(destination(server.url, auth)) == DELIVERED
+    assert b"client_id=" in issuer.requests[1].body
+
+
 async def test_credentials_refused_both_ways_give_the_first_refusal(serve, destination):
     issuer = await serve(answer(400, b"invalid_scope"), answer(401, b"no"))
     outcome = await send_one(destination((await serve()).url, oauth(issuer.url)))
