@@ -40,7 +40,8 @@ def looks_like_a_row(line: str) -> bool:
 
 
 def is_header(cells: list[str], required: Collection[str]) -> bool:
-    return set(required) <= set(map(column_key, cells))
+    text = "".join(cells).casefold()  # Every row is asked, so the cheap test comes first.
+    return all(key in text for key in required) and set(required) <= set(map(column_key, cells))
 
 
 def header_ending(lines: list[str], required: Collection[str]) -> Header | None:
