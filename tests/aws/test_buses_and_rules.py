@@ -287,5 +287,16 @@ def test_what_the_file_defines_is_listed_but_read_only(start_aws):
 def test_a_repeated_pattern_key_is_logged(aws):
     name = unique_name()
     aws.events.put_rule(Name=name, EventPattern='{"detail": {"tags": ["a"], "tags": ["b"]}}')
-    logged = eventually(lambda: aws.log("a rule's pattern repeats a key"))
+    logged = eventually(lambda: aws.log("a pattern repeats a key"))
     assert [(line["rule"], "detail.tags" in line["why"]) for line in logged] == [(name, True)]
+
+
+def test_a_cron_whose_meaning_on_aws_is_unconfirmed_is_logged(aws):
+    crons = ["cron(15 ? * * * *)", "cron(16 ? * * * *)"]
+    aws.events.put_rule(Name=unique_name(), ScheduleExpression=crons[0], State="DISABLED")
+    aws.schedule(crons[1], State="DISABLED")
+
+    def logged():
+        return {line["expression"] for line in aws.log("a schedule may not fire as meant")}
+
+    assert eventually(lambda: logged() >= set(crons))

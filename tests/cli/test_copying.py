@@ -246,7 +246,6 @@ def test_a_listing_imports_unchanged_into_other_regions():
             "rate(1 day)", {"Arn": function("f").replace("us-east-1", "eu-west-1")}
         )
         west.create_schedule(**request)
-        target = west.get_schedule(Name=request["Name"])["Target"]
         before = aws.cli("schedule", "list", "--json").stdout
         made = plain(west.get_schedule(Name=request["Name"]))
         west.delete_schedule(Name=request["Name"])

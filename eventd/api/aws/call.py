@@ -11,6 +11,7 @@ from eventd.api.aws.errors import denied, invalid, not_found
 from eventd.config.catalog import Catalog
 from eventd.config.daemon import DaemonSettings
 from eventd.core.arn import Arn, split_arn
+from eventd.core.expression import Expression, Rate
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.regions import MARK, plain, region_of
 from eventd.core.resources import Resource, Schedule
@@ -120,6 +121,11 @@ def _last_region(resource: Resource) -> str:
 
 
 Operation = Callable[[Call, Members], Awaitable[Members]]
+
+
+def warn_if_doubtful(expression: Expression, text: str) -> None:
+    if not isinstance(expression, Rate) and expression.warning:
+        log.warning("a schedule may not fire as meant", expression=text, why=expression.warning)
 
 
 def present(members: Mapping[str, Any]) -> Members:

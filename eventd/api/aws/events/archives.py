@@ -96,7 +96,7 @@ def _find(call: Call, name: str) -> Archive:
 
 async def _apply(call: Call, archive: Archive, given: Members) -> Members:
     if given.get("EventPattern"):
-        read_pattern(call, given["EventPattern"])
+        read_pattern(call, given["EventPattern"], archive=given["ArchiveName"])
     archive = amend(archive, **cleared_if_empty(pick(given, *_SETTINGS)))
     if "RetentionDays" in given:
         archive = replace(archive, retention_ms=given["RetentionDays"] * _DAY_MS or None)

@@ -1,17 +1,21 @@
 """Event patterns as the API takes them, and TestEventPattern."""
 
 import orjson
+import structlog
 
 from eventd.api.aws import quotas, strict
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError, bad_parameter
 from eventd.core.envelope import MAX_EVENT_BYTES
-from eventd.core.patterns import Pattern, PatternError, RuleSet, parse_pattern
+from eventd.core.patterns import Pattern, PatternError, RuleSet, parse_pattern, pattern_warnings
 
 _ENVELOPE = ("id", "account", "source", "time", "region", "detail-type")
 
+log = structlog.get_logger()
 
-def read_pattern(call: Call, text: str) -> Pattern:
+
+def read_pattern(call: Call, text: str, **owner: str) -> Pattern:
+    """`owner` names, for the log, what it is to be saved with."""
     quotas.PATTERN_CHARS.check(call, len(text))
     try:
         pattern = parse_pattern(text)
@@ -19,6 +23,8 @@ def read_pattern(call: Call, text: str) -> Pattern:
     except PatternError as error:
         message = f"Event pattern is not valid. Reason: {error}"
         raise ApiError("InvalidEventPatternException", message) from None
+    for warning in pattern_warnings(text) if owner else ():
+        log.warning("a pattern repeats a key", **owner, why=warning)
     return pattern
 
 

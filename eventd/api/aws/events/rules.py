@@ -1,10 +1,9 @@
 """Rules, scheduled ones included."""
 
-import structlog
 from msgspec.structs import replace
 
 from eventd.api.aws import quotas, strict
-from eventd.api.aws.call import Call, Members, amend, pick, present
+from eventd.api.aws.call import Call, Members, amend, pick, present, warn_if_doubtful
 from eventd.api.aws.errors import ApiError, bad_parameter, invalid
 from eventd.api.aws.events.buses import FILE_OWNER, find_bus
 from eventd.api.aws.events.patterns import read_pattern
@@ -12,13 +11,11 @@ from eventd.api.aws.paging import page
 from eventd.api.aws.tags import tagged
 from eventd.core.expression import Dialect, ExpressionError, parse_expression
 from eventd.core.model import DEFAULT_BUS
-from eventd.core.patterns import parse_pattern, pattern_warnings, uses_wildcard
+from eventd.core.patterns import parse_pattern, uses_wildcard
 from eventd.core.regions import plain
 from eventd.core.resources import Rule, rule_key
 
 _WITH_CLOUDTRAIL = "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS"
-
-log = structlog.get_logger()
 
 
 def find_rule(call: Call, bus_name: str | None, name: str) -> Rule:
@@ -75,7 +72,7 @@ async def put(call: Call, given: Members) -> Members:
         _check_schedule(bus, schedule)
         strict.check_steps(call, schedule)
     if pattern is not None:
-        read_pattern(call, pattern)
+        read_pattern(call, pattern, rule=name, bus=bus)
     rule = call.catalog.rules.get(rule_key(bus, name))
     if rule is None:  # Only a new rule takes the request's tags.
         rule = tagged(call, Rule(name=name, bus=bus, arn=rule_arn(call, bus, name)), given)
@@ -84,8 +81,6 @@ async def put(call: Call, given: Members) -> Members:
     rule = _in_state(replace(rule, pattern=pattern, schedule=schedule), given.get("State"))
     check_room(call, rule)
     await call.save(rule)
-    for warning in pattern_warnings(pattern) if pattern else ():
-        log.warning("a rule's pattern repeats a key", rule=name, bus=bus, why=warning)
     return {"RuleArn": rule_arn(call, bus, name)}
 
 
@@ -122,7 +117,7 @@ def _check_schedule(bus: str, expression: str) -> None:
     if plain(bus) != DEFAULT_BUS:
         raise invalid("ScheduleExpression is supported only on the default event bus.")
     try:
-        parse_expression(expression, "UTC", Dialect.RULE)
+        warn_if_doubtful(parse_expression(expression, "UTC", Dialect.RULE), expression)
     except ExpressionError as error:
         raise bad_parameter("ScheduleExpression", error) from None
 

@@ -5,7 +5,7 @@ import re
 import orjson
 from msgspec.structs import replace
 
-from eventd.api.aws.call import Call, Members, pick, present
+from eventd.api.aws.call import Call, Members, pick, present, warn_if_doubtful
 from eventd.api.aws.errors import bad_parameter, invalid
 from eventd.api.aws.routes import route_to, target_arn
 from eventd.api.aws.scheduler import own_target, strict_checks
@@ -189,6 +189,7 @@ def _check_times(call: Call, schedule: Schedule, old: Schedule | None) -> None:
         raise invalid(
             f"Invalid Schedule Expression {schedule.expression}. Reason: {reason}"
         ) from None
+    warn_if_doubtful(expression, schedule.expression)
     start_ms = schedule.start_ms
     if start_ms is None and not isinstance(expression, At):
         start_ms = now_ms
