@@ -94,9 +94,15 @@ class _ScriptedSink(Sink):
             assert json.loads(d.payload) == auditor.events[this], "3: a repeat differs"
             if self._settings.order_path is not None:
                 assert not self._same_key(this, flying), f"{this} shares its key in flight"
-                # One that was redriven may have come back just after this was chosen.
-                ahead = [x for x in waiting if x < this and x not in auditor.ever_dead]
-                assert not self._same_key(this, ahead), f"{this} jumped the queue: {ahead}"
+                if self._ahead(this):
+                    auditor.audit()  # A commit can be read a moment before it has been audited.
+                assert not self._ahead(this), f"{this} jumped the queue: {self._ahead(this)}"
+
+    def _ahead(self, this):
+        """One that was redriven may have come back just after this was chosen."""
+        auditor = self._world.auditor
+        earlier = [x for x in auditor.waiting(self._name) if x < this]
+        return self._same_key(this, [x for x in earlier if x not in auditor.ever_dead])
 
     def _same_key(self, this, others):
         events = self._world.auditor.events
