@@ -89,7 +89,8 @@ def test_every_service_is_found_by_its_sdk_id():
     def sdk_id(name):
         newest = max(Path(Loader.BUILTIN_DATA_PATH, name).glob("*/service-2.json.gz"))
         with gzip.open(newest) as model:  # Parsing them all would take many seconds.
-            found = re.search(rb'"serviceId": *"([^"]+)"', model.read(4096))
+            start, find = model.read(4096), re.compile(rb'"serviceId" *: *"([^"]+)"').search
+            found = find(start) or find(start + model.read())
         return re.sub("[ -]", "", found[1].decode().lower())
 
     ids = {name: sdk_id(name) for name in Loader().list_available_services("service-2")}
