@@ -48,7 +48,7 @@ def read_entry(
     except RecursionError:
         return Refused("InvalidEvent", "it is nested too deeply")
     bus = bus_name(entry["EventBusName"]) if "EventBusName" in entry else None
-    if settings.aws_strict and region != settings.region:
+    if settings.is_apart(region):
         bus = settings.name_in(region, bus or DEFAULT_BUS)
     return Envelope(
         source=source,

@@ -69,7 +69,9 @@ def check_wildcards(call: Call, pattern: Pattern) -> None:
 
 def check_https(call: Call, parameter: str, endpoint: str) -> None:
     """Loopback is let through: it can only be a test's stand-in for the real endpoint."""
+    if not call.settings.aws_strict:
+        return
     url = parse_url(endpoint)
     is_local = url.host == "localhost" or is_loopback(url.host or "")
-    if call.settings.aws_strict and url.scheme != "https" and not is_local:
+    if url.scheme != "https" and not is_local:
         raise bad_parameter(parameter, "it must start with https://")

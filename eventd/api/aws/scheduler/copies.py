@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from eventd.api.aws.call import Call, Members, pick, present
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.routes import route_to
-from eventd.api.aws.scheduler import definition
+from eventd.api.aws.scheduler import definition, own_target
 from eventd.api.aws.shapes import Model
 from eventd.config.values import ConfigError, Converter, Settings
 from eventd.core.resources import Schedule
@@ -63,12 +63,8 @@ def restore(
             raise ConfigError(f"aws.Target.{shorten(min(unknown))}: unknown key")
         given["Target"] = pick(given["Target"], *target)
         if "Arn" not in target:  # Its targets are configured ones, or it has none.
-            policy = route_to(_STAND_INS | given["Target"])
-            routes = tuple(
-                replace(route, max_retries=policy.max_retries, max_age_ms=policy.max_age_ms)
-                for route in schedule.routes
-            )
-            return replace(schedule, routes=routes, aws=aws | pick(given, *aws))
+            schedule = own_target.with_retries_of(route_to(_STAND_INS | given["Target"]), schedule)
+            return replace(schedule, aws=aws | pick(given, *aws))
         given["Name"] = schedule.name
         made = definition.read_schedule(call, given, schedule.group, call.now_s)
     except ApiError as error:

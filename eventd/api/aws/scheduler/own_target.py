@@ -14,7 +14,7 @@ from eventd.api.aws.errors import bad_parameter
 from eventd.api.aws.routes import route_to, shown_arn
 from eventd.core.arn import split_arn
 from eventd.core.envelope import decode_envelope, encode_envelope, parse_body, too_large
-from eventd.core.model import Event, Refused
+from eventd.core.model import Event, Refused, Route
 from eventd.core.resources import Schedule
 
 # What Scheduler's model takes. To show more would have the update refused.
@@ -73,11 +73,16 @@ def amend(call: Call, old: Schedule, target: Members) -> Schedule:
             next(iter(changed), "DeadLetterConfig"),
             "the target is a configured one; change it with `eventd schedule import`",
         )
+    return with_retries_of(policy, old)
+
+
+def with_retries_of(policy: Route, schedule: Schedule) -> Schedule:
+    """Its configured targets all take the one `RetryPolicy`."""
     routes = (
         replace(route, max_retries=policy.max_retries, max_age_ms=policy.max_age_ms)
-        for route in old.routes
+        for route in schedule.routes
     )
-    return replace(old, routes=tuple(routes))
+    return replace(schedule, routes=tuple(routes))
 
 
 def _edited_event(call: Call, old: Schedule, changed: Members) -> bytes:
