@@ -100,6 +100,26 @@ class Schedule(Resource, frozen=True, kw_only=True):
         return f"{self.group}/{self.name}"
 
 
+class SharedTarget(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What every node must know of a target, to store events for it."""
+
+    arn: str | None = None
+    max_backlog: int | None = None  # Only if it refuses events when full.
+    shards: int = 1
+    order_path: str | None = None
+
+
+class SharedFile(Resource, frozen=True, kw_only=True):
+    """A cluster's configuration file, but for its buses, rules and schedules, which stand alone."""
+
+    name: str = "file"
+    digest: str
+    earlier_digests: tuple[str, ...] = ()
+    daemon: dict[str, Any] = {}  # The `[daemon]` settings on which nodes must agree.
+    targets: dict[str, SharedTarget] = {}
+    has_aws: bool = False
+
+
 class Replay(Resource, frozen=True, kw_only=True):
     """A replay's request and how far it has got."""
 

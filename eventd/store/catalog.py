@@ -1,10 +1,12 @@
 """The values for storing what is defined: the API's resources, and schedules."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
+from eventd.core import resources
 from eventd.core.errors import WriteRefused
 from eventd.core.resources import Resource, Schedule
 from eventd.core.timetable import Timing
@@ -17,6 +19,25 @@ Due = tuple[int, int]
 
 BEFORE_ALL: Due = (-(2**63), 0)
 AFTER_ALL_NAMES = "\U0010ffff"
+
+KINDS: dict[type[Resource], str] = {
+    resources.Bus: "bus",
+    resources.Rule: "rule",
+    resources.Connection: "connection",
+    resources.Destination: "destination",
+    resources.Archive: "archive",
+    resources.ScheduleGroup: "schedule-group",
+    resources.Replay: "replay",
+    resources.SharedFile: "file",
+}
+"""What each kind of resource is stored as."""
+
+_DECODERS = {name: msgspec.json.Decoder(kind).decode for kind, name in KINDS.items()}
+
+
+def decode_resources(rows: Iterable[Sequence[Any]]) -> list[Resource]:
+    """From each one's kind and JSON."""
+    return [_DECODERS[kind](text) for kind, text in rows if kind in _DECODERS]
 
 
 class CatalogChanged(WriteRefused):
@@ -35,9 +56,21 @@ class OwnerDiffers(WriteRefused):
         self.schedule = schedule
 
 
+class NotDrained(WriteRefused):
+    def __init__(self, target: str) -> None:
+        super().__init__(f"{target} has a backlog")
+        self.target = target
+
+
 class Snapshot(NamedTuple):
     version: int
     resources: list[Resource]
+
+
+class Changes(NamedTuple):
+    version: int
+    saved: list[Resource]
+    deleted: list[tuple[type[Resource], str]]  # Each is a kind and a key.
 
 
 class ScheduleEdit(Struct, frozen=True, kw_only=True):
@@ -55,6 +88,7 @@ class Edit(Struct, frozen=True, kw_only=True):
     save: Sequence[Resource] = ()
     delete: Sequence[Resource] = ()
     schedules: ScheduleEdit | None = None
+    if_drained: Sequence[str] = ()  # Targets whose events are to be sharded in another way.
 
 
 class Named(Struct, frozen=True):

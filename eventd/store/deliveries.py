@@ -5,7 +5,7 @@ One that has failed, been redriven or been given an order key is a *row*, found 
 Among rows with one order key only the earliest has a due time; settling it unblocks the next.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from eventd.core.model import Delivery, Position, Retry
 from eventd.core.retry import Pauses
 
 DELIVERY_BYTES = 256  # What a delivery takes in memory besides its event.
+
+Shard = tuple[str, int]
+"""A target's name and a number. Only in a cluster has a target more shards than its 0."""
 
 
 class LeaseLost(WriteRefused):
@@ -42,6 +45,7 @@ class Lease(NamedTuple):
     target: str
     number: int
     record: TargetRecord  # As it was when the lease was granted.
+    shard: int = 0
 
 
 class Lane(IntEnum):
@@ -107,7 +111,8 @@ class Letters(Struct, frozen=True):
     after_number: int
 
 
-Want = Fresh | DueRows | Unkeyed | ForProbe | Oldest | Excess | Letters
+FromBacklog = Fresh | DueRows | Unkeyed | ForProbe | Oldest | Excess
+Want = FromBacklog | Letters
 
 
 class Work(Struct, frozen=True):
@@ -157,7 +162,9 @@ class Resume(Struct, frozen=True):
 
 
 class CaughtUp(Struct, frozen=True):
-    pass
+    """Ends the rate of a `Resume`, unless another shard has a backlog."""
+
+    shard: int = 0
 
 
 class RetryNow(Struct, frozen=True):
@@ -171,6 +178,7 @@ class Rekey(Struct, frozen=True):
     """The target's ordering has changed, so all its rows become unkeyed."""
 
     order_path: str | None
+    shard: int = 0
 
 
 class Removed(Struct, frozen=True):
@@ -199,6 +207,7 @@ class TargetStatus(Struct, frozen=True):
     was_leased: bool = False  # Since the start.
     oldest_ms: int | None = None  # The earliest start of an age in the backlog.
     has_letters_to_take: bool = False  # The name is a dead-letter queue's ARN.
+    shards: Sequence[int] = (0,)  # Those that have the backlog, if there is one.
 
 
 class LetterCursor(NamedTuple):

@@ -24,6 +24,7 @@ import msgspec
 import structlog
 
 from eventd.core.errors import StorageFull, StoreError, WriteRefused
+from eventd.store.deliveries import Shard
 from eventd.store.notices import Notice, RoomFreed
 from eventd.store.sqlite import schema, wal
 from eventd.store.sqlite.counts import Counts
@@ -46,7 +47,7 @@ class Transaction:
         self.execute = connection.execute
         self.executemany = connection.executemany
         self.counts = counts
-        self.new_pending: list[tuple[str, int, int, bytes]] = []
+        self.new_pending: list[tuple[Shard, int, list[int]]] = []
         self.notices: list[Notice] = []  # For watchers, once this has committed.
 
 

@@ -3,25 +3,17 @@
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
 from eventd.core.model import Failure
-from eventd.store.deliveries import (
-    DELIVERY_BYTES,
-    LetterCursor,
-    LetterResult,
-    Letters,
-    PageLimit,
-    Work,
-)
+from eventd.store.batches import BatchCache
+from eventd.store.deliveries import LetterCursor, LetterResult, Letters, PageLimit, Work
+from eventd.store.letters import listed, to_offer
 from eventd.store.notices import LettersAdded, WorkAdded
 from eventd.store.sqlite import settle
-from eventd.store.sqlite.batches import READ_BYTES, BatchCache
 from eventd.store.sqlite.database import Database, Transaction
 from eventd.store.sqlite.sweep import mark_for_pruning
 
-PAGE_BYTES = 1024**2
 _LONGEST_ID = 40
 _SELECT = "SELECT number, target, attempts, code, reason, exhausted, dead_ms, batch, item FROM dead"
 
@@ -99,7 +91,7 @@ def record_offers(
             )
 
 
-def page(
+async def page(
     database: Database,
     cache: BatchCache,
     wanted: DeadLetterFilter,
@@ -118,30 +110,17 @@ def page(
             f"{_SELECT} WHERE {where} number > ? AND number <= ? ORDER BY number LIMIT ?",
             (*values, *cursor, limit),
         )
-        matching = [
-            row
-            for row in rows
-            if wanted.target in (None, row[1])
-            and (wanted.since_ms is None or row[6] >= wanted.since_ms)
-            and (wanted.until_ms is None or row[6] <= wanted.until_ms)
-        ]
-        letters = _load(cache, matching, PAGE_BYTES)
-    if len(letters) < len(matching):
-        return letters, cursor._replace(after=letters[-1].number)
-    has_more = len(rows) == limit and rows[-1][0] < cursor.last
-    return letters, cursor._replace(after=rows[-1][0]) if has_more else None
+        return await listed(cache, rows, wanted, cursor, limit)
 
 
-def to_offer(database: Database, cache: BatchCache, want: Letters, limit: PageLimit) -> Work:
+async def for_queue(database: Database, cache: BatchCache, want: Letters, limit: PageLimit) -> Work:
     with database.snapshot():
         rows = database.read(
             f"{_SELECT} INDEXED BY dead_to_forward WHERE forward_arn = ? AND number > ? "
             "ORDER BY number LIMIT ?",
             (want.queue_arn, want.after_number, limit.deliveries + 1),
         )
-        letters = _load(cache, rows[: limit.deliveries], limit.size_bytes)
-    size_bytes = sum([len(letter.delivery.event) + DELIVERY_BYTES for letter in letters])
-    return Work(size_bytes=size_bytes, has_more=len(letters) < len(rows), letters=letters)
+        return await to_offer(cache, rows, limit)
 
 
 def queues_with_letters(database: Database, among: Sequence[str] | None) -> list[str]:
@@ -154,20 +133,6 @@ def queues_with_letters(database: Database, among: Sequence[str] | None) -> list
     while (arn := database.read(sql, (arns[-1],))[0][0]) is not None:
         arns.append(arn)
     return arns[1:]
-
-
-def _load(cache: BatchCache, rows: Sequence[Any], left_bytes: int) -> list[DeadLetter]:
-    letters: list[DeadLetter] = []
-    last_read_bytes = cache.read_bytes + READ_BYTES
-    for *fields, batch, item in rows:
-        (delivery,) = cache.deliveries(batch, (item,))
-        left_bytes -= len(delivery.event)
-        if left_bytes < 0 and letters:
-            break
-        letters.append(DeadLetter._make((*fields, delivery)))
-        if cache.read_bytes > last_read_bytes:
-            break
-    return letters
 
 
 def _indexed_id(event_id: str) -> str:

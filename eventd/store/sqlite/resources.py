@@ -2,33 +2,22 @@
 
 import msgspec
 
-from eventd.core import resources
 from eventd.core.resources import Resource
-from eventd.store.catalog import Snapshot
+from eventd.store.catalog import KINDS, Snapshot, decode_resources
 from eventd.store.sqlite.counts import Counters
 from eventd.store.sqlite.database import Database, Transaction
-
-_KINDS: dict[type[Resource], str] = {
-    resources.Bus: "bus",
-    resources.Rule: "rule",
-    resources.Connection: "connection",
-    resources.Destination: "destination",
-    resources.Archive: "archive",
-    resources.ScheduleGroup: "schedule-group",
-    resources.Replay: "replay",
-}
 
 
 def save(transaction: Transaction, resource: Resource) -> None:
     transaction.execute(
         "REPLACE INTO resource VALUES (?, ?, ?)",
-        (_KINDS[type(resource)], resource.key, msgspec.json.encode(resource)),
+        (KINDS[type(resource)], resource.key, msgspec.json.encode(resource)),
     )
 
 
 def delete(transaction: Transaction, resource: Resource) -> None:
     transaction.execute(
-        "DELETE FROM resource WHERE kind = ? AND key = ?", (_KINDS[type(resource)], resource.key)
+        "DELETE FROM resource WHERE kind = ? AND key = ?", (KINDS[type(resource)], resource.key)
     )
 
 
@@ -38,5 +27,4 @@ def load(database: Database) -> Snapshot:
         rows = database.read("SELECT kind, document FROM resource")
     with database.decoding():
         version = msgspec.json.decode(meta[0][0] if meta else b"{}", type=Counters).catalog_version
-        decoders = {name: msgspec.json.Decoder(kind) for kind, name in _KINDS.items()}
-        return Snapshot(version, [decoders[k].decode(text) for k, text in rows if k in decoders])
+        return Snapshot(version, decode_resources(rows))

@@ -1,6 +1,5 @@
 """Schedules on disk. The index on the due time is the timing wheel's outermost level."""
 
-import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,39 +8,26 @@ import msgspec
 
 from eventd.core.model import Event
 from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
-from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing, timing_on_save
-from eventd.store import catalog
-from eventd.store.catalog import AFTER_ALL_NAMES, Due, OwnerDiffers, ScheduleEdit
+from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing
+from eventd.store import catalog, schedule_rows
+from eventd.store.catalog import AFTER_ALL_NAMES, Due, ScheduleEdit
 from eventd.store.events import ScheduleChanged, SchedulesFired
 from eventd.store.notices import SchedulesChanged
+from eventd.store.schedule_rows import encode, stored
 from eventd.store.sqlite.database import Database, Transaction
 
 _COLUMNS = "id, document, occurrence_ms, due_ms, version"
 _BY_NAME = "WHERE group_name = ? AND name = ?"
 _IN_LIST = "WHERE id IN (SELECT value FROM json_each(?))"
 _END_OF_TIME_MS = 2**62
-_encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Schedule).decode
 
 
 def edit(transaction: Transaction, change: ScheduleEdit) -> int:
     """Returns the bytes written."""
-    new, updates, due = [], [], []
-    saved = {(s.group, s.name): s for s in change.save}
-    existing = _named(transaction, saved)
-    for key, schedule in saved.items():
-        if (stored := existing.get(key)) is None:
-            timing = change.timings.get(key) or timing_on_save(
-                schedule, None, change.now_ms, random.random()
-            )
-            new.append((schedule, timing))
-            continue
-        number, old, timing = stored.id, stored.schedule, stored.timing
-        if old.owner != schedule.owner:
-            raise OwnerDiffers(schedule)
-        timing = timing_on_save(schedule, (old, timing), change.now_ms, random.random())
-        updates.append((_encode(schedule), *timing, number))
-        due.append((number, timing.due_ms))
+    existing = _named(transaction, [(s.group, s.name) for s in change.save])
+    new, updated = schedule_rows.to_save(change, existing)
+    updates = [(encode(row.schedule), *row.timing, row.id) for row in updated]
+    due = [(row.id, row.timing.due_ms) for row in updated]
     transaction.executemany(
         "UPDATE schedule SET document = ?, occurrence_ms = ?, due_ms = ?, version = version + 1 "
         "WHERE id = ?",
@@ -60,17 +46,8 @@ def edit(transaction: Transaction, change: ScheduleEdit) -> int:
 
 
 def delay(transaction: Transaction, events: Sequence[Event]) -> int:
-    """Keep events until their `deliver-at`. Ids may repeat, so a number joins each name."""
-    counters, delayed = transaction.counts.counters, []
-    for seq, event in enumerate(events, start=counters.next_seq):
-        schedule = Schedule(
-            name=f"{event.id} {seq}",
-            group=DELAYED_GROUP,
-            expression="",
-            event=event.body,
-            delayed_bus=event.bus,
-        )
-        delayed.append((schedule, Timing(event.deliver_at_ms, event.deliver_at_ms)))
+    counters = transaction.counts.counters
+    delayed = schedule_rows.delayed(events, counters.next_seq)
     counters.next_seq += len(events)
     return _insert(transaction, delayed)
 
@@ -85,21 +62,14 @@ def record_firings(transaction: Transaction, firings: SchedulesFired) -> None:
     ).fetchone()
     if totals != (len(fired), sum([each.version for each in fired])):
         raise ScheduleChanged
-    by_timing: defaultdict[Timing, list[int]] = defaultdict(list)  # Few, for those due together.
-    for each in fired:
-        if each.following is not None:
-            by_timing[each.following].append(each.id)
-    transaction.executemany(
-        f"UPDATE schedule SET occurrence_ms = ?, due_ms = ?, version = version + 1 {_IN_LIST}",
-        [(*timing, _json(ids)) for timing, ids in by_timing.items()],
-    )
-    transaction.executemany(
-        "DELETE FROM schedule WHERE id = ?",
-        [(each.id,) for each in fired if each.following is None],
-    )
+    for timing, ids in schedule_rows.by_following(fired).items():
+        if timing is None:
+            transaction.execute(f"DELETE FROM schedule {_IN_LIST}", (_json(ids),))
+        else:
+            sql = "UPDATE schedule SET occurrence_ms = ?, due_ms = ?, version = version + 1"
+            transaction.execute(f"{sql} {_IN_LIST}", (*timing, _json(ids)))
     transaction.counts.counters.skipped += sum([each.skipped for each in fired])
-    due = [(each.id, each.following.due_ms if each.following else None) for each in fired]
-    transaction.notices.append(SchedulesChanged(due))
+    transaction.notices.append(SchedulesChanged(schedule_rows.due_after(fired)))
 
 
 def select(database: Database, query: catalog.ScheduleQuery) -> list[StoredSchedule]:
@@ -176,7 +146,7 @@ async def delayed_with_id(database: Database, event_id: str, limit: int) -> list
 def _insert(transaction: Transaction, new: Sequence[tuple[Schedule, Timing]]) -> int:
     if not new:
         return 0
-    rows = [(s.group, s.name, s.owner == "file", *timing, _encode(s)) for s, timing in new]
+    rows = [(s.group, s.name, s.owner == "file", *timing, encode(s)) for s, timing in new]
     transaction.executemany("INSERT INTO schedule VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", rows)
     # AUTOINCREMENT numbers them one after another.
     first_id = transaction.execute("SELECT last_insert_rowid()").fetchone()[0] - len(new) + 1
@@ -207,7 +177,7 @@ def _named(
     sql = f"SELECT group_name, name, {_COLUMNS} FROM schedule "
     sql += "WHERE group_name = ? AND name IN (SELECT value FROM json_each(?))"
     return {
-        row[:2]: _stored(row[2:])
+        row[:2]: stored(row[2:])
         for group, names in by_group.items()
         for row in transaction.execute(sql, (group, _json(names)))
     }
@@ -237,12 +207,8 @@ def _fitting(database: Database, ids: Sequence[int], left_bytes: int) -> list[in
 def _select(database: Database, clauses: str, *values: Any) -> list[StoredSchedule]:
     rows = database.read(f"SELECT {_COLUMNS} FROM schedule {clauses}", values)
     with database.decoding():
-        return list(map(_stored, rows))
+        return list(map(stored, rows))
 
 
 def _json(values: Sequence[int] | Sequence[str]) -> str:
     return msgspec.json.encode(values).decode()
-
-
-def _stored(row: Any) -> StoredSchedule:
-    return StoredSchedule(row[0], _decode(row[1]), Timing(row[2], row[3]), row[4])

@@ -1,11 +1,9 @@
 """Reading history and archives by time."""
 
 from eventd.store.events import Cursor, EventPage, EventQuery, Extent, StoredEvent
+from eventd.store.history import PAGE_BYTES, PAGE_EVENTS, events_in
 from eventd.store.sqlite import batches
 from eventd.store.sqlite.database import Database
-
-PAGE_EVENTS = 250
-PAGE_BYTES = 1024**2
 
 
 def search(database: Database, query: EventQuery, after: Cursor) -> EventPage:
@@ -44,13 +42,7 @@ def _history_page(database: Database, query: EventQuery, after_seq: int) -> Even
         (after_seq, database.counts.counters.history_from_seq, query.last_seq, PAGE_EVENTS),
     ):
         batch = batches.load(database, first_seq)
-        is_wanted = query.since_ms <= batch.at_ms <= query.until_ms
-        events = zip(batch.bodies, batch.buses, batch.origins, strict=True)
-        page += [
-            StoredEvent((batch.at_ms, seq), body if is_wanted and body else None, bus, origin)
-            for seq, (body, bus, origin) in enumerate(events, start=first_seq)
-            if after_seq < seq <= query.last_seq
-        ]
+        page += events_in(batch, query, after_seq)
         size_bytes += batch.size_bytes
         if len(page) >= PAGE_EVENTS or size_bytes > PAGE_BYTES:
             break

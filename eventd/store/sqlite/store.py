@@ -1,7 +1,7 @@
 """`Store` over SQLite. The interface documents each operation; the other modules have the SQL."""
 
 from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -12,8 +12,10 @@ from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
 from eventd.runtime.turns import Slices
 from eventd.store import catalog, deliveries, events, notices, storage
+from eventd.store.arrivals import Arrivals
 from eventd.store.deliveries import Lease, LetterCursor, PageLimit, Taken, TargetStatus, Work
 from eventd.store.events import Admission
+from eventd.store.pages import PageReader
 from eventd.store.sqlite import (
     archives,
     backup,
@@ -25,23 +27,24 @@ from eventd.store.sqlite import (
     settle,
     trace,
 )
-from eventd.store.sqlite.arrivals import Arrivals
-from eventd.store.sqlite.batches import BatchCache
+from eventd.store.sqlite.backlog import SqliteBacklog
+from eventd.store.sqlite.batches import cache_over
 from eventd.store.sqlite.database import Database, Transaction, WhenFull
 from eventd.store.sqlite.prune import Pruner
 from eventd.store.sqlite.room import Room
 from eventd.store.sqlite.space import Space
-from eventd.store.sqlite.take import PageReader
 from eventd.store.sqlite.targets import Targets
 
 
 class SqliteStore:
+    cluster = None
+
     def __init__(self, directory: Path, limits: storage.Limits) -> None:
         """Raises StoreError. The caller has locked the directory."""
         self._watchers = notices.Watchers()
         self._space = Space(directory / DATABASE_NAME, limits.max_bytes)
         self._database = Database(directory / DATABASE_NAME, self._space, self._after_commit)
-        self._cache = BatchCache(self._database)
+        self._cache = cache_over(self._database)
         self._arrivals = Arrivals()
         self._announced_seq = self._database.counts.counters.next_seq - 1
         self._room = Room(self._database, self._space, limits)
@@ -70,35 +73,31 @@ class SqliteStore:
     async def prune(self, what: storage.Expired | storage.WholeArchive) -> storage.Pruned:
         return await self._pruner.prune(what)
 
-    async def lease(self, target: str) -> Lease | None:
+    async def lease(self, target: str, shard: int = 0) -> Lease | None:
+        assert shard == 0, "one process has no use for shards"
         return await self._targets.lease(target)
 
     def release(self, lease: Lease) -> Awaitable[None]:
-        self._arrivals.pop(lease.target)
+        self._arrivals.forget((lease.target, 0))
         return self._targets.release(lease)
 
     async def take(
         self, lease: Lease, want: deliveries.Want, taken: Taken, limit: PageLimit
     ) -> Work:
         self._targets.check(lease)
-        reader = PageReader(self._database, self._cache, lease.target, taken, limit)
+        database, cache, target = self._database, self._cache, lease.target
+        shard = (target, 0)
         if isinstance(want, deliveries.Fresh):
-            return reader.to_send(self._arrivals, self._announced_seq)
-        self._arrivals.pop(lease.target)  # This read may take some of them.
-        match want:
-            case deliveries.DueRows():
-                return reader.due_rows(want)
-            case deliveries.Unkeyed():
-                with self._database.snapshot():
-                    return reader.unkeyed(want)
-            case deliveries.ForProbe():
-                return reader.for_probe(want)
-            case deliveries.Oldest():
-                return reader.oldest(want)
-            case deliveries.Excess():
-                return reader.excess(want)
-            case deliveries.Letters():
-                return dead_letters.to_offer(self._database, self._cache, want, limit)
+            # A batch is visible just before it is announced and cached, but costs more to read.
+            reader = PageReader(
+                SqliteBacklog(database, target, self._announced_seq), cache, taken, limit
+            )
+            return await reader.read(want, shard, self._arrivals)
+        if isinstance(want, deliveries.Letters):
+            return await dead_letters.for_queue(database, cache, want, limit)
+        reader = PageReader(SqliteBacklog(database, target), cache, taken, limit)
+        with database.snapshot() if isinstance(want, deliveries.Unkeyed) else nullcontext():
+            return await reader.read(want, shard, self._arrivals)
 
     def settle(self, lease: Lease, results: deliveries.Results) -> Awaitable[None]:
         def record_health() -> None:
@@ -139,8 +138,10 @@ class SqliteStore:
                 continue
             counts, oldest_ms = replace(counts or deliveries.TargetCounts()), None
             if with_ages and counts.backlog:
-                reader = PageReader(database, self._cache, name, Taken(), PageLimit(1, 0))
-                oldest_ms = reader.oldest_age_start_ms()
+                reader = PageReader(
+                    SqliteBacklog(database, name), self._cache, Taken(), PageLimit(1, 0)
+                )
+                oldest_ms = await reader.oldest_age_start_ms()
             record = targets.record(name)
             found[name] = TargetStatus(counts, record, was_leased, oldest_ms, name in queues)
             await slices.pause()
@@ -156,7 +157,7 @@ class SqliteStore:
     async def list_dead(
         self, wanted: DeadLetterFilter, cursor: LetterCursor | None, limit: int
     ) -> tuple[list[DeadLetter], LetterCursor | None]:
-        return dead_letters.page(self._database, self._cache, wanted, cursor, limit)
+        return await dead_letters.page(self._database, self._cache, wanted, cursor, limit)
 
     def redrive(
         self, letters: Sequence[DeadLetter], targets: Mapping[str, str], now_ms: int
@@ -274,7 +275,7 @@ class SqliteStore:
         self._arrivals.add(transaction.new_pending)
         tell = self._watchers.tell
         for notice in transaction.notices:
-            if type(notice) is notices.EventsAdded and notice.batch.routes:
+            if type(notice) is notices.EventsAdded:
                 self._cache.add_new(notice.batch)
             tell(notice)
         if self._room.review(transaction.connection):
