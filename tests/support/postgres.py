@@ -27,6 +27,8 @@ DEFAULTS = {
     "unix_socket_directories": "",
     "lc_messages": "C",
     "max_connections": 200,
+    # A copied or crashed server starts with one sync, not one for each file.
+    "recovery_init_sync_method": "syncfs",
     # A standby that was cut off can catch up, and looks for its primary again at once.
     "wal_keep_size": "512MB",
     "wal_retrieve_retry_interval": "50ms",
