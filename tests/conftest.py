@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.daemon import Daemon
 from tests.support.moto_server import ENVIRONMENT
+from tests.support.postgres import shared_server
 from tests.support.webhook import Webhook
 
 
@@ -26,6 +27,14 @@ def _ordinary_signals():
     for number in (signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+@pytest.fixture
+def database():
+    """The URL of an empty PostgreSQL database."""
+    url = shared_server().create_database()
+    yield url
+    shared_server().drop_database(url)
 
 
 @pytest.fixture

@@ -64,6 +64,11 @@ class Context:
             retention=Mailbox(1, idle),
         )
 
+    @property
+    def is_leader(self) -> bool:
+        """Whether schedules, replays and pruning are this node's job."""
+        return self.store.cluster is None or self.store.cluster.is_leader
+
     def announce(self, detail_type: str, **detail: Any) -> None:
         self.announcements.offer(Announce(detail_type, detail))
 

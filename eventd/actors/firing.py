@@ -1,6 +1,8 @@
 """What a page of due schedules comes to: their events, and the change to their rows."""
 
+import hashlib
 import random
+import uuid
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -11,6 +13,7 @@ from eventd.core.regions import MARK
 from eventd.core.resources import Schedule
 from eventd.core.timetable import StoredSchedule
 from eventd.core.units import format_time
+from eventd.store.cluster import TAKEOVER_MS
 from eventd.store.events import Fired
 
 _format_time = lru_cache(64)(format_time)  # A page's schedules mostly share their time.
@@ -19,7 +22,8 @@ _format_time = lru_cache(64)(format_time)  # A page's schedules mostly share the
 def fire(
     context: Context, rows: Sequence[StoredSchedule], now_ms: int, awake_since_ms: int
 ) -> tuple[list[Event], list[Fired]]:
-    events, fired = [], []
+    events, fired, cluster = [], [], context.store.cluster
+    grace_ms = -1 if cluster is None else TAKEOVER_MS
     for row in rows:
         number, schedule, version = row.id, row.schedule, row.version
         occurrence_ms, due_ms = row.timing
@@ -33,10 +37,12 @@ def fire(
         assert occurrence_ms is not None
         assert due_ms is not None
         chosen_ms, skipped, following = timetable.fire(
-            schedule, occurrence_ms, due_ms, now_ms, awake_since_ms, random.random()
+            schedule, occurrence_ms, due_ms, now_ms, awake_since_ms, random.random(), grace_ms
         )
         if chosen_ms is not None:
             events.append(event_of(context, schedule, chosen_ms))
+            if cluster is not None:  # A failover can undo a firing that a target has already seen.
+                _name_after(events[-1], f"{cluster.id} {number} {chosen_ms}")
         is_deleted = following.due_ms is None and _is_removable(schedule)
         fired.append(
             Fired(
@@ -66,6 +72,12 @@ def frees_its_room(schedule: Schedule) -> bool:
     return bool(schedule.delayed_bus) or (
         _is_removable(schedule) and schedule.expression.startswith("at(")
     )
+
+
+def _name_after(event: Event, text: str) -> None:
+    digest = hashlib.blake2b(text.encode(), digest_size=16).digest()
+    event_id = str(uuid.UUID(bytes=digest, version=4))
+    event.id, event.body = event_id, event.body.replace(event.id.encode(), event_id.encode(), 1)
 
 
 def _is_removable(schedule: Schedule) -> bool:

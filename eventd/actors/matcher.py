@@ -36,6 +36,7 @@ from eventd.core.units import shorten
 from eventd.runtime.turns import SLICE_S
 from eventd.store.catalog import CatalogChanged
 from eventd.store.events import Admission, Published
+from eventd.store.notices import GaveUp
 from eventd.store.storage import RESERVED_BYTES
 
 OWN_BATCH_BYTES = 2 * 1024**2  # Holds a whole page of schedules, forwards or replayed events.
@@ -65,7 +66,11 @@ class MatcherActor:
         self._indexing_waits = False
 
     async def run(self) -> None:
-        inbox = self._inbox
+        with self._context.store.watch(self._inbox, GaveUp):
+            await self._serve()
+
+    async def _serve(self) -> None:
+        inbox, cluster = self._inbox, self._context.store.cluster
         while True:
             if len(inbox) or not (self._indexing or self._may_match()):
                 for message in await inbox.receive(busy=bool(self._jobs)):
@@ -74,6 +79,10 @@ class MatcherActor:
                 await asyncio.sleep(0)
             if self._to_apply is not None and not self._publishing:
                 self._apply(self._to_apply)
+            if self._version < self._wanted_version and not self._publishing:
+                if cluster is not None and cluster.is_given_up:  # So the new rules cannot be read.
+                    self._wanted_version = self._version
+                    self._match_again()
             if self._indexing:
                 self._index_for_a_slice()
             if self._lanes:
@@ -112,13 +121,16 @@ class MatcherActor:
         self._table.apply()
         self._version, self._to_apply = message.version, None
         self._indexing.append(self._table.clean())
+        self._match_again()
+        message.answer.set_result(None)
+
+    def _match_again(self) -> None:
         for lane in self._lanes.values():
             lane[0].close()
         self._lanes.clear()
         for job in self._jobs:
             job.rewind()
             self._enqueue(job)
-        message.answer.set_result(None)
 
     # Matching
 

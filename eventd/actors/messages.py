@@ -12,7 +12,7 @@ from eventd.core.model import Event, Failure, Refused, Reply, Route
 from eventd.core.resources import Resource
 from eventd.runtime.mailbox import Mailbox
 from eventd.store import notices
-from eventd.store.deliveries import Lease
+from eventd.store.deliveries import Lease, Shard
 from eventd.store.events import Admission, Progress
 
 # To ingest
@@ -67,7 +67,9 @@ class Committed(Struct, frozen=True):
     """A publication has been stored or refused."""
 
 
-ToMatcher = Match | FindRoutes | StageChanges | ApplyChanges | Committed
+ToMatcher = (
+    Match | FindRoutes | StageChanges | ApplyChanges | Committed | notices.GaveUp | notices.Missed
+)
 
 # To the delivery supervisor. `delivery/messages.py` has what it says to each target's actor.
 
@@ -77,7 +79,7 @@ class TargetsEdited(Struct, frozen=True):
 
 
 class ActorEnded(Struct, frozen=True):
-    target: str
+    shard: Shard
     has_retired: bool
 
 
@@ -92,6 +94,7 @@ ToSupervisor = (
     | notices.WorkAdded
     | notices.LettersAdded
     | notices.TargetChanged
+    | notices.Rebalanced
     | notices.Missed
 )
 
@@ -155,6 +158,7 @@ ToTick = (
     | PageFired
     | notices.SchedulesChanged
     | notices.RoomFreed
+    | notices.Rebalanced
     | notices.Missed
 )
 
@@ -169,7 +173,9 @@ class ClockWentBack(Struct, frozen=True):
 
 # To the jobs
 
-ToRetention = Wakeup | TimerFired | ClockWentBack | notices.PruneDue | notices.Missed
+ToRetention = (
+    Wakeup | TimerFired | ClockWentBack | notices.PruneDue | notices.Rebalanced | notices.Missed
+)
 
 
 class Announce(Struct, frozen=True):

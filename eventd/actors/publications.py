@@ -85,9 +85,9 @@ def answer_refused(draft: Draft, refusal: WriteRefused, stats: Stats) -> list[Jo
         job = draft.parts[0][0]
         cast(Match, job.request).submit.answer(refusal)
         return [job]
-    full = Refused("StorageFull", str(refusal))
+    reply = Refused(type(refusal).__name__, str(refusal))
     for job, place in _places_of_events(draft):
-        job.replies[place] = full
+        job.replies[place] = reply
     return _answer_finished(draft, stats)
 
 

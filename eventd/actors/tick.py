@@ -23,13 +23,13 @@ from eventd.actors.messages import (
     Wakeup,
 )
 from eventd.core.agenda import Agenda
-from eventd.core.errors import StorageFull
+from eventd.core.errors import StorageFull, Unavailable
 from eventd.core.timetable import StoredSchedule
 from eventd.runtime.clock import ManualClock
 from eventd.runtime.mailbox import Mailbox
 from eventd.store.catalog import Numbered
 from eventd.store.events import Admission, ScheduleChanged, SchedulesFired
-from eventd.store.notices import Missed, RoomFreed, SchedulesChanged
+from eventd.store.notices import Missed, Rebalanced, RoomFreed, SchedulesChanged
 
 PAGE_ROWS = 250
 PAGE_BYTES = 1024**2
@@ -66,17 +66,19 @@ class TickActor:
 
     async def run(self) -> None:
         inbox, agenda, stats = self._inbox, self._agenda, self._context.stats
-        with self._context.store.watch(inbox, SchedulesChanged, RoomFreed):
+        with self._context.store.watch(inbox, SchedulesChanged, RoomFreed, Rebalanced):
             inbox.merge(Wakeup())
             while True:
                 for message in await inbox.receive():
                     await self._handle(message)
-                if asked := min(agenda.room_to_load, LOAD_ROWS):
+                if not (is_leader := self._context.is_leader):
+                    agenda.forget_schedules()
+                elif asked := min(agenda.room_to_load, LOAD_ROWS):
                     agenda.load(await self._context.store.upcoming(agenda.horizon, asked), asked)
                 self._advance()
                 if self._may_fire:
                     await self._fire_page()
-                if self._may_fire or agenda.room_to_load:
+                if self._may_fire or (is_leader and agenda.room_to_load):
                     inbox.merge(Wakeup())
                 self._set_alarm()
                 stats.wheel_held = agenda.schedules_held
@@ -177,7 +179,7 @@ class TickActor:
         assert page is not None
         try:
             events = stored.result()
-        except ScheduleChanged:
+        except (ScheduleChanged, Unavailable):
             pass
         except StorageFull as error:
             if not self._is_full:

@@ -25,6 +25,9 @@ def run(
     http: Annotated[
         str | None, text_option("--http", "HOST:PORT", "Serve the AWS API here.")
     ] = None,
+    store: Annotated[
+        str | None, text_option("--store", "URL", "Join the cluster in this PostgreSQL database.")
+    ] = None,
     clock: Annotated[
         Literal["real", "manual"], typer.Option(help="A manual one is for tests.")
     ] = "real",
@@ -37,6 +40,7 @@ def run(
     Examples:
     $ eventd run --config eventd.toml
     $ eventd run --http 127.0.0.1:4010 --data-dir ./data --clock manual
+    $ eventd run --config eventd.toml --store postgresql://db1,db2/eventd
     """
     from eventd.daemon.tuning import collect_garbage_seldom
 
@@ -51,7 +55,7 @@ def run(
         raise WrongCall(f"--http: {error}") from None
     socket = socket or context.find_root().params["socket"]
     raise typer.Exit(
-        process.run(process.Options(config, data_dir, socket, http, clock == "manual"))
+        process.run(process.Options(config, data_dir, socket, http, clock == "manual", store))
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from eventd.config.load import Config
+from eventd.config.shared_file import in_force, shared_target
 from eventd.config.targets import (
     ArchiveTarget,
     AwsTarget,
@@ -34,6 +35,8 @@ from eventd.core.resources import (
     Resource,
     Rule,
     ScheduleGroup,
+    SharedFile,
+    SharedTarget,
     rule_key,
 )
 
@@ -41,6 +44,7 @@ R = TypeVar("R", bound=Resource)
 
 PUT_EVENTS_ARN = "arn:aws:scheduler:::aws-sdk:eventbridge:putEvents"
 MERGED_THROUGH = "MergedThrough"  # Kept with the default bus: the last event before a merge.
+_NOT_IN_OWN_FILE = "this node's configuration file lacks it; update the file, then eventd reload"
 
 
 class PutEventsTarget(BusTarget, frozen=True, kw_only=True):
@@ -56,6 +60,7 @@ class Catalog:
         self.destinations: dict[str, Destination] = {}
         self.archives: dict[str, Archive] = {}
         self.groups = {DEFAULT_GROUP: ScheduleGroup(name=DEFAULT_GROUP)}
+        self._files: dict[str, SharedFile] = {}
         self.tables: dict[type[Resource], dict[str, Any]] = {
             Bus: self.buses,
             Rule: self.rules,
@@ -63,26 +68,41 @@ class Catalog:
             Destination: self.destinations,
             Archive: self.archives,
             ScheduleGroup: self.groups,
+            SharedFile: self._files,
         }
         self._arn_routes: Counter[str] = Counter()  # How many of the rules' routes name each ARN.
         self.configure(Config())
 
+    @property
+    def shared(self) -> SharedFile | None:
+        """In a cluster, the file whose rules are in force, which may not be this node's."""
+        return self._files.get("file")
+
     def configure(self, config: Config) -> None:
         self.revision += 1
-        self.config = config
+        self._own_config, shared = config, self.shared
+        self.config = in_force(config, shared)
+        self.routed_targets: dict[str, SharedTarget] = (  # Those that the file's rules may name.
+            shared.targets
+            if shared
+            else {n: shared_target(t) for n, t in self.config.targets.items()}
+        )
         self._repeats = lru_cache(1024)(self._find_repeats)
-        self._globs = [(target.arn, name) for name, target in config.targets.items() if target.arn]
+        self._globs = [(each.arn, name) for name, each in self.routed_targets.items() if each.arn]
         self._claim = lru_cache(65_536)(self._first_claim)
 
     def apply(self, saved: Iterable[Resource], deleted: Iterable[Resource]) -> None:
         self.revision += 1
         self._repeats.cache_clear()
+        shared = self.shared
         for resource in deleted:
             self._count_routes(self.tables[type(resource)].pop(resource.key, None), -1)
         for resource in saved:
             self._count_routes(self.namesake(resource), -1)
             self._count_routes(resource, 1)
             self.tables[type(resource)][resource.key] = resource
+        if self.shared is not shared:
+            self.configure(self._own_config)
 
     def is_routed_to(self, arn: str) -> bool:
         return arn in self._arn_routes
@@ -153,7 +173,9 @@ class Catalog:
         if name.startswith(TO_BUS):
             return BusTarget(bus=self.config.daemon.current_name(name.removeprefix(TO_BUS)))
         if not name.startswith("arn:"):
-            if self.config.is_absent:
+            if name in self.routed_targets:
+                return MissingTarget(reason=_NOT_IN_OWN_FILE, holds=True)
+            if self.config.is_absent and self.shared is None:
                 reason = "there is no configuration file; start eventd with --config"
                 return MissingTarget(reason=reason, holds=True)
             return MissingTarget(reason=f"the target was deleted; add [targets.{name}] and redrive")
@@ -166,6 +188,8 @@ class Catalog:
         hint = f'add a target with arn = "{name}"'
         if not is_callable(name):
             return MissingTarget(reason=f"nothing serves this ARN; {hint}, then redrive")
+        if self.config.aws is None and self.shared and self.shared.has_aws:
+            return MissingTarget(reason=_NOT_IN_OWN_FILE, holds=True)
         if self.config.aws is None:
             reason = f"nothing serves this ARN; {hint}, or an [aws] section, then redrive"
             return MissingTarget(reason=reason)

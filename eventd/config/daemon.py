@@ -17,6 +17,7 @@ LARGEST_EVENT_LIMIT = 16 * 1024**2
 
 class DaemonSettings(Settings, frozen=True, kw_only=True):
     data_dir: Path | None = None
+    store: Secret | None = None  # A cluster's PostgreSQL URL.
     socket: Path | None = None
     socket_mode: str = "0660"
     socket_group: str | None = None

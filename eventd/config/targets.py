@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, field
+from msgspec.structs import replace
 
 from eventd.config import http
 from eventd.config.values import Duration, Secret, Settings, Size
@@ -18,6 +19,7 @@ from eventd.core.resources import Connection, Destination
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 from eventd.core.units import shorten
 
+MAX_SHARDS = 256
 MAX_BATCH_BYTES = 64 * 1024 * 1024
 BY_MESSAGE_GROUP = "MessageGroupId"  # An `order_path` that each route fills in for itself.
 
@@ -51,6 +53,7 @@ class Target(Settings, frozen=True, kw_only=True):
     max_backlog: Annotated[int, Meta(ge=1)] | None = None
     when_full: Literal["refuse", "drop-oldest"] = "refuse"
     arn: str | None = None
+    shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] = 1
 
     def __post_init__(self) -> None:
         for name in ("timeout", "max_age", "backoff_first", "backoff_max"):
@@ -76,6 +79,18 @@ class Target(Settings, frozen=True, kw_only=True):
     @property
     def holds_backlog(self) -> bool:
         return False
+
+    def divided(self, shards: int) -> "Target":
+        """As each of so many shards is. Their limits add up to the target's, or to one each."""
+        return replace(
+            self,
+            shards=shards,
+            concurrency=max(1, self.concurrency // shards),
+            rate=self.rate and self.rate / shards,
+            max_backlog=self.max_backlog and max(1, self.max_backlog // shards)
+            if self.when_full == "drop-oldest"
+            else self.max_backlog,
+        )
 
     def warning(self) -> str | None:
         """Why deliveries would fail on this machine as it is now."""

@@ -25,8 +25,16 @@ class WriteRefused(Exception):
     """The store wrote nothing, and is unharmed."""
 
 
-class StorageFull(WriteRefused):
+class TryLater(WriteRefused):
+    """Senders see its class's name."""
+
+
+class StorageFull(TryLater):
     """The same call can succeed once there is room."""
+
+
+class Unavailable(TryLater):
+    """A cluster's database is away. A write that was under way may have been stored even so."""
 
 
 class StoreError(Exception):

@@ -66,7 +66,7 @@ class Accepted(Struct, omit_defaults=True, gc=False):
 
 @final
 class Refused(Struct, gc=False):
-    error: str  # MalformedJson, InvalidEvent, EventTooLarge, UnknownBus or StorageFull.
+    error: str  # MalformedJson, InvalidEvent, EventTooLarge, UnknownBus, or a `TryLater`.
     message: str
 
 

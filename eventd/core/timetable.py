@@ -110,20 +110,25 @@ def fire(
     now_ms: int,
     awake_since_ms: int,
     jitter: float,
+    grace_ms: int = -1,
 ) -> Firing:
-    """Decide about a schedule that is due. Under `missed = "all"` it may be due again at once."""
+    """Decide about a schedule that is due. Under `missed = "all"` it may be due again at once.
+
+    An occurrence that is no more than `grace_ms` late is never missed.
+    """
+    missed = "all" if now_ms - due_ms <= grace_ms else schedule.missed
     too_late_ms = -1
     if schedule.max_late_ms is not None:
         too_late_ms = now_ms - schedule.max_late_ms - schedule.window_ms - 1
     chosen_ms, skipped = occurrence_ms, 0
     next_ms = _after(schedule, occurrence_ms)
     if next_ms is not None and next_ms <= now_ms:
-        horizon_ms = too_late_ms if schedule.missed == "all" else now_ms
+        horizon_ms = too_late_ms if missed == "all" else now_ms
         if next_ms <= horizon_ms:
             chosen_ms, skipped = _latest(schedule, occurrence_ms, horizon_ms)
             due_ms, next_ms = chosen_ms, _after(schedule, chosen_ms)
     following = _timing(schedule, next_ms, jitter)
-    if chosen_ms <= too_late_ms or (schedule.missed == "skip" and due_ms < awake_since_ms):
+    if chosen_ms <= too_late_ms or (missed == "skip" and due_ms < awake_since_ms):
         return Firing(None, skipped + 1, following)
     return Firing(chosen_ms, skipped, following)
 

@@ -1,6 +1,6 @@
-"""The store, the actors and the services, wired together. Nothing else knows which store it is."""
+"""The store, the actors and the services, wired together."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
@@ -18,10 +18,12 @@ from eventd.actors.messages import StopDelivering
 from eventd.actors.tick import TickActor
 from eventd.config.catalog import Catalog
 from eventd.config.load import Config
+from eventd.daemon.stores import OpenStore, store_for
 from eventd.jobs.announcements import publish_announcements
 from eventd.jobs.retention import Retention
 from eventd.runtime.budgets import LOADED_BYTES, RENDERED_BYTES, Budget, Budgets, Descriptors
 from eventd.runtime.clock import Clock, ManualClock
+from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.history import HistoryService
 from eventd.service.replays import ReplayService
@@ -31,9 +33,8 @@ from eventd.service.services import Services
 from eventd.service.status import StatusService
 from eventd.service.targets import TargetService
 from eventd.service.waiting import WaitService
+from eventd.store.catalog import Snapshot
 from eventd.store.interface import Store
-from eventd.store.sqlite.store import SqliteStore
-from eventd.store.storage import Limits
 from eventd.targets import factory
 
 
@@ -41,24 +42,29 @@ class Engine:
     def __init__(self, context: Context, tasks: TaskGroup) -> None:
         self._context = context
         schedules = ScheduleService(context)
+        resources = ResourceService(context, schedules)
+        cluster = ClusterService(context, resources)
         self.services = Services(
             context.catalog,
             context.clock,
             context.envelopes,
             context.stats,
             publisher=context.ingest,
-            resources=ResourceService(context, schedules),
+            cluster=cluster,
+            resources=resources,
             schedules=schedules,
             targets=TargetService(context),
             dead_letters=DeadLetterService(context),
             replays=ReplayService(context, tasks),
             history=HistoryService(context),
-            status=StatusService(context, schedules),
+            status=StatusService(context, schedules, cluster),
             waiting=WaitService(context),
         )
 
     async def drain(self) -> None:
         """Let attempts in flight finish briefly, and store what became of them."""
+        if (cluster := self._context.store.cluster) is not None:
+            await cluster.make_offer(None)
         await self._context.supervisor.ask(StopDelivering)
         await self._context.store.flush()
         self._context.stats.summarise()
@@ -71,26 +77,30 @@ async def run_engine(
     descriptors: Descriptors,
     *,
     manual_clock: bool = False,
-    open_store: Callable[[Path, Limits], Store] = SqliteStore,
+    open_store: OpenStore | None = None,
     open_sink: OpenSink | None = None,
 ) -> AsyncIterator[Engine]:
     """Leaving is as abrupt as a crash, and as safe. `drain` first spares some repeats."""
-    store = open_store(directory, limits_of(config))
+    catalog = Catalog()
+    catalog.configure(config)
+    store = (open_store or store_for(None))(directory, limits_of(catalog))
     budgets = Budgets(Budget(LOADED_BYTES), Budget(RENDERED_BYTES), descriptors)
     async with anyio.create_task_group() as outer:
         outer.start_soon(store.run)  # It outlasts the others, which use it as they end.
         async with anyio.create_task_group() as tasks:
-            clock = await _manual_clock(store) if manual_clock else Clock()
-            context = Context.around(store, Catalog(), clock)
+            await store.flush()  # By then a node has joined its cluster.
+            clock = store.cluster.clock if store.cluster else Clock()
+            clock = await _manual_clock(store) if manual_clock else clock
+            context = Context.around(store, catalog, clock)
             engine = Engine(context, tasks)
             services = engine.services
 
             tasks.start_soon(MatcherActor(context).run)
             stored = await store.changes_since(None)
-            assert stored is not None
+            assert isinstance(stored, Snapshot)
             await services.resources.load(stored)
-            await services.schedules.hold_those_from_file(config.is_absent)
-            await services.resources.apply_config(config)
+            await services.schedules.hold_those_from_file(config.is_absent and not catalog.shared)
+            await services.resources.apply_config(config, is_start=True)
 
             open_sink = open_sink or partial(factory.open_sink, state_dir=directory)
             tasks.start_soon(IngestActor(context).run)
@@ -100,7 +110,13 @@ async def run_engine(
             tasks.start_soon(Retention(context).run)
             tasks.start_soon(publish_announcements, context)
             tasks.start_soon(services.resources.follow)
-            services.replays.resume(stored.resources)
+            if store.cluster is None:
+                services.replays.resume(stored.resources)
+            else:
+                tasks.start_soon(services.replays.follow)
+                tasks.start_soon(services.waiting.answer_others)
+                tasks.start_soon(services.cluster.run)
+                await store.cluster.make_offer(services.resources.offer)
             del stored
             yield engine
             tasks.cancel_scope.cancel()

@@ -10,7 +10,7 @@ import socket
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,9 @@ from eventd.config import paths
 from eventd.config.daemon import ApiSettings
 from eventd.config.load import Config, load_config
 from eventd.config.values import ConfigError, parse_address
-from eventd.core.errors import ControlError, StorageFull, StoreError
+from eventd.core.errors import ControlError, StorageFull, StoreError, Unavailable
 from eventd.daemon.engine import run_engine
+from eventd.daemon.stores import store_for
 from eventd.daemon.systemd import Systemd, is_stdout_the_journal
 from eventd.daemon.tuning import tune_process
 from eventd.runtime import log as logging
@@ -38,7 +39,7 @@ from eventd.targets.aws import forget_credentials
 DRAIN_S = 5.0
 MAX_WARNINGS = 20
 _FIXED_AT_START = (
-    *("data_dir", "socket", "socket_mode", "socket_group"),
+    *("data_dir", "store", "socket", "socket_mode", "socket_group"),
     *("http", "metrics", "max_connections", "log_level"),
 )
 _EXPLAINED = (ConfigError, ControlError, ListenError, StoreError, StorageFull)
@@ -55,6 +56,7 @@ class Options:
     socket: Path | None = None
     http: str | None = None
     manual_clock: bool = False
+    store: str | None = field(default=None, repr=False)
     load: Callable[[Path], Config] = load_config  # The pytest fixture swaps the targets.
 
 
@@ -92,6 +94,10 @@ class _Daemon:
             self._config_path = paths.default_config()
         self.config = self._read_config()
         self.data_dir = options.data_dir or self.config.daemon.data_dir or paths.default_data_dir()
+        url = options.store
+        if url is None and self.config.daemon.store is not None:
+            url = self.config.daemon.store.value
+        self._open_store = store_for(url, manual_clock=options.manual_clock)
         self._reloading = asyncio.Lock()
         self._renew_certificate: Callable[[ApiSettings], None] | None = None
         self._broken: asyncio.Future[None]
@@ -112,7 +118,11 @@ class _Daemon:
             )
             engine = await stack.enter_async_context(
                 run_engine(
-                    self.data_dir, self.config, descriptors, manual_clock=self._options.manual_clock
+                    self.data_dir,
+                    self.config,
+                    descriptors,
+                    manual_clock=self._options.manual_clock,
+                    open_store=self._open_store,
                 )
             )
             services = engine.services
@@ -196,7 +206,10 @@ class _Daemon:
 
     async def _reload_on_signal(self, services: Services) -> None:
         try:
-            await self._reload(services)
+            async with services.cluster.request():
+                await self._reload(services)
+        except Unavailable as error:
+            log.error("reload failed", error=str(error))
         except (ControlError, StorageFull):
             return  # It has been logged, and there is nobody else to tell.
 

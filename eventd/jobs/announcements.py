@@ -12,7 +12,7 @@ import orjson
 from eventd.actors.context import Context
 from eventd.actors.messages import Announce, FindRoutes
 from eventd.core.envelope import OWN_SOURCE
-from eventd.core.errors import StorageFull
+from eventd.core.errors import TryLater
 from eventd.core.model import Event, Origin
 from eventd.store.events import Admission
 
@@ -23,7 +23,7 @@ async def publish_announcements(context: Context) -> None:
     while True:
         waiting = await context.announcements.receive()
         for start in range(0, len(waiting), PAGE_EVENTS):
-            with suppress(StorageFull):  # Each has had its log line.
+            with suppress(TryLater):  # Each has had its log line.
                 await _publish(context, waiting[start : start + PAGE_EVENTS])
 
 

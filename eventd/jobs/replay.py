@@ -16,7 +16,7 @@ from eventd.actors.context import Context
 from eventd.actors.messages import FindRoutes
 from eventd.config.targets import BusTarget
 from eventd.core.envelope import with_replay_name
-from eventd.core.errors import StorageFull
+from eventd.core.errors import StorageFull, TryLater
 from eventd.core.model import DEFAULT_BUS, Event, Origin, Route, event_id
 from eventd.core.patterns import matches, parse_pattern
 from eventd.core.regions import plain
@@ -24,6 +24,7 @@ from eventd.core.resources import Replay
 from eventd.core.retry import Pacer
 from eventd.runtime.turns import Slices
 from eventd.store.catalog import Edit
+from eventd.store.cluster import ReplayChanged
 from eventd.store.events import Admission, EventQuery, ReplayAdvanced, StoredEvent
 
 PAGE_EVENTS = 250
@@ -46,15 +47,28 @@ class ReplayJob:
         self._unsent: list[StoredEvent] = []
         self._cancelled = asyncio.Event()
         self._ended = asyncio.Event()
+        self._is_left = False
         context.idle.begin(self)
 
     async def cancel(self) -> None:
         self._cancelled.set()
         await self._ended.wait()
 
+    def leave(self) -> None:
+        """Stop, without ending the replay: another node has ended it, or will go on with it."""
+        self._is_left = True
+        self._cancelled.set()
+
     async def run(self) -> None:
         replay = self.replay
-        state = "completed" if await self._play() else "cancelled"
+        try:
+            state = "completed" if await self._play() else "cancelled"
+        except ReplayChanged:
+            self._is_left = True
+        if self._is_left:
+            self._ended.set()
+            self._context.idle.end(self)
+            return
         ended = replace(self.replay, state=state, ended_ms=self._context.clock.now_ms())
         if state == "completed" and ended.scanned < ended.total:
             ended = replace(ended, reason="some events were swept before the replay reached them")
@@ -88,7 +102,7 @@ class ReplayJob:
             if allowance:
                 try:
                     sent = await self._send(min(allowance, PAGE_EVENTS))
-                except StorageFull:
+                except TryLater:
                     sent, wait_s = 0, FULL_RETRY_S
                 if pacer is not None and sent:
                     pacer.spend(sent, time.monotonic())
@@ -116,7 +130,7 @@ class ReplayJob:
             )
 
         before_each = [after(place, sent) for sent, (place, _) in enumerate(chosen)]
-        progress = ReplayAdvanced(after(scanned, len(chosen)), before_each)
+        progress = ReplayAdvanced(after(scanned, len(chosen)), before_each, replay)
         events = [event for _, event in chosen]
         sent = await self._context.ingest.publish(events, Admission.NEW, progress)
         self.replay = progress.replay if sent == len(events) else before_each[sent]

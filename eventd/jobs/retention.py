@@ -4,7 +4,7 @@ import structlog
 
 from eventd.actors.context import Context, Timer
 from eventd.actors.messages import TimerFired, Wakeup
-from eventd.store.notices import PruneDue
+from eventd.store.notices import PruneDue, Rebalanced
 from eventd.store.storage import Expired
 
 SHORTEST_REST_MS = 1_000
@@ -21,11 +21,13 @@ class Retention:
 
     async def run(self) -> None:
         context, inbox = self._context, self._context.retention
-        with context.store.watch(inbox, PruneDue):
+        with context.store.watch(inbox, PruneDue, Rebalanced):
             inbox.merge(Wakeup())
             while True:
                 if TimerFired() in await inbox.receive():
                     self._timer.note_fired()
+                if not context.is_leader:
+                    continue
                 while (pruned := await context.store.prune(self._expired())).has_more:
                     pass
                 await self._warn_if_tight()
@@ -42,7 +44,8 @@ class Retention:
         if usage.is_tight and not (usage.history_bytes or self._has_warned):
             self._has_warned = True
             sizes = {"used_bytes": usage.used_bytes, "max_bytes": usage.max_bytes}
-            sizes["disk_free_bytes"] = usage.disk_free_bytes
+            if usage.disk_free_bytes is not None:
+                sizes["disk_free_bytes"] = usage.disk_free_bytes
             log.warning("storage is nearly full, and all history has been given up", **sizes)
             self._context.announce("Storage Nearly Full", **sizes)
         elif not usage.is_tight and usage.used_bytes < usage.max_bytes * REARM_SHARE:

@@ -43,7 +43,7 @@ class LiveTarget(NamedTuple):
 class Stats:
     def __init__(self) -> None:
         self.refused: Counter[str] = Counter()  # By error.
-        self.targets: dict[str, LiveTarget] = {}  # Each is written by its own actor.
+        self.targets: dict[tuple[str, int], LiveTarget] = {}  # By shard, each written by its actor.
         self.wheel_held = self.wheel_touches = 0  # Of schedules.
         self.ack_latency = Histogram()
         self.attempt_latency = Histogram()

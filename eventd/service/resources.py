@@ -1,9 +1,10 @@
 """Changes to buses, rules and the rest: checked, indexed, stored, then put into effect at once."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import anyio.to_thread
 import msgspec
@@ -11,9 +12,11 @@ import structlog
 
 from eventd.actors.context import Context
 from eventd.actors.messages import ApplyChanges, StageChanges, TargetsEdited, Wakeup
+from eventd.config import shared_file
+from eventd.config.catalog import Catalog
 from eventd.config.load import Config
 from eventd.config.targets import BusTarget, MissingTarget
-from eventd.core.errors import StorageFull
+from eventd.core.errors import Conflict, StorageFull
 from eventd.core.regions import region_of
 from eventd.core.resources import (
     RULES_GROUP,
@@ -23,16 +26,20 @@ from eventd.core.resources import (
     Resource,
     Rule,
     ScheduleGroup,
+    SharedFile,
 )
 from eventd.core.timetable import ScheduleFilter
 from eventd.runtime.mailbox import Mailbox
 from eventd.service import resource_checks
 from eventd.service.region_merge import RegionMerge
 from eventd.service.schedules import ScheduleService
-from eventd.store.catalog import Edit, ScheduleEdit, Snapshot
+from eventd.store.catalog import CatalogChanged, Changes, Edit, NotDrained, ScheduleEdit, Snapshot
+from eventd.store.cluster import Cluster, Offer
 from eventd.store.deliveries import RetryNow, Unrouted
 from eventd.store.notices import CatalogEdited, Missed
-from eventd.store.storage import Limits, WholeArchive
+from eventd.store.storage import Limits, Spread, WholeArchive
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -41,25 +48,33 @@ class ResourceService:
     """Once a change has begun, cancelling its caller does not stop it taking effect."""
 
     def __init__(self, context: Context, schedules: ScheduleService) -> None:
-        self.lock = asyncio.Lock()  # Hold it from reading the catalog to the end of `change`.
+        self.offer = Offer()  # What this node's file lets it do for a cluster.
         self._context = context
         self._catalog = context.catalog
         self._schedules = schedules
-        self._changing = asyncio.Lock()  # Unlike `lock`, it outlasts a caller that is cancelled.
+        self._cluster = context.store.cluster
+        self._editing = asyncio.Lock()
+        self._changing = asyncio.Lock()  # Unlike that, it outlasts a caller that is cancelled.
         self._version = 0
+        self._read_version = 0  # Of the catalog that the edit under way is based on.
 
-    async def load(self, snapshot: Snapshot) -> None:
-        """Take the API's resources from the store."""
+    async def load(self, snapshot: Snapshot | Changes) -> None:
+        """Take resources from the store. Only a cluster's holds the file's."""
         tables = self._catalog.tables
-        stored = {(type(r), r.key): r for r in snapshot.resources if type(r) in tables}
-        saved = [r for r in stored.values() if self._catalog.namesake(r) != r]
-        deleted = [
-            resource
-            for kind, table in tables.items()
-            for key, resource in table.items()
-            if resource.owner != "file" and (kind, key) not in stored
-            if not resource_checks.always_exists(resource)
-        ]
+        if isinstance(snapshot, Changes):
+            found, gone = snapshot.saved, snapshot.deleted
+        else:
+            found = [resource for resource in snapshot.resources if type(resource) in tables]
+            stored = {(type(resource), resource.key) for resource in found}
+            gone = [
+                (kind, key)
+                for kind, table in tables.items()
+                for key, resource in table.items()
+                if (self._cluster or resource.owner != "file") and (kind, key) not in stored
+                if not resource_checks.always_exists(resource)
+            ]
+        saved = [resource for resource in found if self._catalog.namesake(resource) != resource]
+        deleted = [tables[kind][key] for kind, key in gone if key in tables[kind]]
         await self._context.matcher.ask(partial(StageChanges, saved, deleted))
         await self._take_effect(saved, deleted, snapshot.version)
 
@@ -68,18 +83,32 @@ class ResourceService:
         store, inbox = self._context.store, Mailbox[CatalogEdited | Missed](1, self._context.idle)
         with store.watch(inbox, CatalogEdited):
             while True:
+                await self._catch_up()
                 await inbox.receive()
-                async with self._changing:
-                    if snapshot := await store.changes_since(self._version):
-                        await self.load(snapshot)
 
-    async def apply_config(self, config: Config) -> list[str]:
+    async def refresh(self) -> None:
+        """Return once every change that any node has answered is in effect here."""
+        if self._cluster and await self._cluster.catalog_version() != self._version:
+            await asyncio.shield(self._catch_up())
+
+    async def edit(self, operation: Callable[[], Awaitable[T]]) -> T:
+        """Run what reads the catalog and calls `change`; again, if another node came between."""
+        async with self._editing:
+            while True:
+                async with self._changing:  # A cancelled caller's change may be under way.
+                    self._read_version = self._version
+                try:
+                    return await operation()
+                except CatalogChanged:
+                    await asyncio.shield(self._catch_up())
+
+    async def apply_config(self, config: Config, *, is_start: bool = False) -> list[str]:
         """Replace all that the file owns, or raise having changed nothing. Returns warnings."""
-        return await asyncio.shield(self._apply_config(config))
+        return await asyncio.shield(self.edit(partial(self._apply_config, config, is_start)))
 
     async def change(self, save: Sequence[Resource] = (), delete: Sequence[Resource] = ()) -> None:
         """Store the API's resources in one transaction. Raises ControlError or StorageFull."""
-        assert self.lock.locked()
+        assert self._editing.locked()
         resource_checks.check_change(self._catalog, save, delete)
         for resource in delete:
             if isinstance(resource, ScheduleGroup):
@@ -88,7 +117,7 @@ class ResourceService:
         for resource in save:
             if isinstance(resource, Archive) and resource.name not in self._catalog.archives:
                 await self._empty(resource)  # Of events left by an earlier archive of this name.
-        await asyncio.shield(self._change(save, delete))
+        await asyncio.shield(self._change(save, delete, self._read_version))
         for resource in delete:
             if isinstance(resource, Archive):
                 await self._empty(resource)
@@ -103,41 +132,93 @@ class ResourceService:
             return
         log.warning("events for this target will be dead-lettered", target=arn, why=why)
 
-    async def _apply_config(self, config: Config) -> list[str]:
-        context = self._context
-        async with self.lock, self._changing, self._schedules.reserving(config):
-            if config.is_absent and any(map(region_of, self._catalog.buses)):
-                config = self._keeping_regions(config)
-            saved, deleted = await anyio.to_thread.run_sync(
-                resource_checks.compare_config, self._catalog, config
-            )
-            edits = await self._schedules.edits_for(config)
-            merge = RegionMerge(context, self._schedules, config)
-            await merge.plan(saved, deleted)
-            deleted += merge.deleted
-            await context.matcher.ask(partial(StageChanges, saved + merge.saved, deleted))
-            version = self._version
+    async def _catch_up(self) -> None:
+        async with self._changing:
+            if snapshot := await self._context.store.changes_since(self._version):
+                await self.load(snapshot)
+
+    async def _apply_config(self, config: Config, is_start: bool) -> list[str]:
+        await self.refresh()
+        async with self._changing, self._schedules.reserving(config):
+            if self._cluster is None:
+                return await self._adopt(config, None)
+            return await self._apply_in_cluster(self._cluster, config, is_start)
+
+    async def _apply_in_cluster(
+        self, cluster: Cluster, config: Config, is_start: bool
+    ) -> list[str]:
+        """A start with a file that has been replaced, or with none, changes only this node."""
+        own, current, warnings = None, self._catalog.shared, []
+        if not config.is_absent:
+            own = await anyio.to_thread.run_sync(shared_file.shared_part, config)
+        if own is None or (is_start and shared_file.is_replaced(own, current)):
+            await self._context.matcher.ask(partial(StageChanges, [], []))
+            await self._take_effect([], [], self._version, config)
+        else:
+            warnings = await self._adopt(config, shared_file.succeeding(current, own))
+        self.offer = Offer(
+            frozenset(config.targets),
+            config.aws is not None,
+            None if own is None else shared_file.file_digest(config, own),
+            None if own is None else own.digest,
+        )
+        if not is_start:
+            await cluster.make_offer(self.offer)
+        return warnings
+
+    async def _adopt(self, config: Config, shared: SharedFile | None) -> list[str]:
+        """With `shared`, the file's buses and rules are stored too, for the other nodes."""
+        context, version = self._context, self._version
+        if config.is_absent and any(map(region_of, self._catalog.buses)):
+            config = self._keeping_regions(config)
+        saved, deleted = await anyio.to_thread.run_sync(
+            resource_checks.compare_config, self._catalog, config
+        )
+        pages = await self._schedules.edits_for(config)
+        merge = RegionMerge(context, self._schedules, config)
+        await merge.plan(saved, deleted)
+        edit = Edit(schedules=pages[0] if pages else None)
+        if shared is not None:
+            saved += [shared] if shared != self._catalog.shared else []
+            resharded = shared_file.resharded(self._catalog.shared, shared)
+            edit = msgspec.structs.replace(edit, save=saved, delete=deleted, if_drained=resharded)
+        await context.matcher.ask(
+            partial(StageChanges, saved + merge.saved, deleted + merge.deleted)
+        )
+        try:
             if merge.regions:
-                version = await self._merge(merge, edits[0] if edits else None)
-            elif edits:  # The new version keeps them from firing before the rules have changed.
-                version = await context.store.change_catalog(Edit(schedules=edits[0]), version)
-            self._catalog.configure(config)
-            configured = context.store.configure(limits_of(config))
-            await self._take_effect(saved + merge.saved, deleted, version, is_reload=True)
-            await configured
-            try:
-                for edit in edits[1:]:
-                    await context.store.edit_schedules(edit)
-            except StorageFull as error:
-                return [f"some schedules are unchanged, since {error}; reload again"]
-            return []
+                version = await self._merge(merge, edit)
+            elif pages or edit.save or edit.delete:
+                # The new version keeps the schedules from firing before the rules have changed.
+                version = await context.store.change_catalog(edit, version)
+        except NotDrained as error:
+            raise Conflict(
+                f"targets.{error.target}: shards and order_by can change only while it has no "
+                "backlog, or events with one key could overtake each other; let it drain first"
+            ) from None
+        await self._take_effect(saved + merge.saved, deleted + merge.deleted, version, config)
+        await context.store.flush()
+        try:
+            for page in pages[1:]:
+                await self._store_schedules(page)
+        except StorageFull as error:
+            return [f"some schedules are unchanged, since {error}; reload again"]
+        return []
+
+    async def _store_schedules(self, page: ScheduleEdit) -> None:
+        if self._cluster is None:
+            await self._context.store.edit_schedules(page)
+            return
+        # Under a version of its own, so that two nodes' reloads cannot leave a mixture.
+        version = await self._context.store.change_catalog(Edit(schedules=page), self._version)
+        await self.load(Changes(version, [], []))
 
     def _keeping_regions(self, config: Config) -> Config:
         """Merging cannot be undone, so a file that was merely left out must not bring it about."""
         log.warning("aws_strict stays on, as other regions have resources; start with --config")
         return replace(config, daemon=msgspec.structs.replace(config.daemon, aws_strict=True))
 
-    async def _merge(self, merge: RegionMerge, schedules: ScheduleEdit | None) -> int:
+    async def _merge(self, merge: RegionMerge, edit: Edit) -> int:
         """Returns the new version. The catalog moves last, so the next start can finish the job."""
         context = self._context
         # Until the matcher hears of this version, nothing is published and no schedule fires.
@@ -145,16 +226,18 @@ class ResourceService:
         try:
             await merge.note_last_event()
             await merge.move_schedules()
-            edit = Edit(save=merge.saved, delete=merge.deleted, schedules=schedules)
+            save, delete = [*edit.save, *merge.saved], [*edit.delete, *merge.deleted]
+            edit = msgspec.structs.replace(edit, save=save, delete=delete)
             version = await context.store.change_catalog(edit, version)
-        except StorageFull:
-            await context.matcher.ask(partial(StageChanges, [], []))
-            await self._take_effect([], [], version)
+        except (StorageFull, NotDrained):
+            await self.load(Changes(version, [], []))
             raise
         log.warning("regions merged into the configured one", regions=merge.regions)
         return version
 
-    async def _change(self, save: Sequence[Resource], delete: Sequence[Resource]) -> None:
+    async def _change(
+        self, save: Sequence[Resource], delete: Sequence[Resource], version: int
+    ) -> None:
         context, catalog = self._context, self._catalog
         rules = [r for r in (*save, *delete) if isinstance(r, Rule)]
         timed = [rule for rule in save if isinstance(rule, Rule) and rule.schedule]
@@ -173,7 +256,7 @@ class ResourceService:
                 delete=[(RULES_GROUP, key) for key in untimed],
             )
             edit = Edit(save=save, delete=delete, schedules=timings)
-            version = await context.store.change_catalog(edit, self._version)
+            version = self._read_version = await context.store.change_catalog(edit, version)
             await self._take_effect(save, delete, version)
         everything = RetryNow(context.clock.now_ms(), everything=True)  # To be dead-lettered.
         updates = [context.store.update_target(name, everything) for name in removed_routes]
@@ -187,33 +270,35 @@ class ResourceService:
         saved: Sequence[Resource],
         deleted: Sequence[Resource],
         version: int,
-        *,
-        is_reload: bool = False,
+        config: Config | None = None,
     ) -> None:
         """The catalog changes first, so that no new rule leads to a target that is not there."""
+        context, kinds = self._context, set(map(type, (*saved, *deleted)))
+        if config is not None:
+            self._catalog.configure(config)
         self._catalog.apply(saved, deleted)
         self._version = version
-        kinds = {Connection, Destination, Archive}
-        if is_reload or not kinds.isdisjoint(map(type, (*saved, *deleted))):
-            self._context.supervisor.merge(TargetsEdited())
-            self._context.retention.merge(Wakeup())
-        await self._context.matcher.ask(partial(ApplyChanges, version))
+        if is_reload := config is not None or SharedFile in kinds:
+            context.store.configure(limits_of(self._catalog))
+        if is_reload or not kinds.isdisjoint({Connection, Destination, Archive}):
+            context.supervisor.merge(TargetsEdited())
+            context.retention.merge(Wakeup())
+        await context.matcher.ask(partial(ApplyChanges, version))
+        if self._cluster is not None:
+            self._cluster.note_applied(version)
 
     async def _empty(self, archive: Archive) -> None:
         while (await self._context.store.prune(WholeArchive(archive.name))).has_more:
             pass
 
 
-def limits_of(config: Config) -> Limits:
-    settings = config.daemon
+def limits_of(catalog: Catalog) -> Limits:
+    settings, targets = catalog.config.daemon, catalog.routed_targets.items()
     return Limits(
         max_bytes=int(settings.max_storage_bytes),
         history_ms=int(settings.history_ms),
         history_bytes=int(settings.history_bytes),
         dedup_window_ms=int(settings.dedup_window_ms),
-        max_backlogs={
-            name: target.max_backlog
-            for name, target in config.targets.items()
-            if target.max_backlog is not None and target.when_full == "refuse"
-        },
+        max_backlogs={name: each.max_backlog for name, each in targets if each.max_backlog},
+        spreads={name: Spread(x.shards, x.order_path) for name, x in targets if x.shards > 1},
     )

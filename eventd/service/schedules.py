@@ -134,6 +134,8 @@ class ScheduleService:
         new = list(unmet)
         for start in range(0, len(new), PAGE_ROWS):
             for row in await self._store.schedules(catalog.Named(new[start : start + PAGE_ROWS])):
+                if row.schedule.owner == "file":  # Another node has just stored its file's.
+                    continue
                 raise Conflict(
                     f"schedules.{row.schedule.name}: a command or the API made one of that name; "
                     "delete it or use another name"

@@ -6,6 +6,7 @@ from eventd.config.catalog import Catalog
 from eventd.runtime.clock import Clock
 from eventd.runtime.envelopes import Envelopes
 from eventd.runtime.stats import Stats
+from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.history import HistoryService
 from eventd.service.publish import Publisher
@@ -25,6 +26,7 @@ class Services:
     stats: Stats
 
     publisher: Publisher
+    cluster: ClusterService
     resources: ResourceService
     schedules: ScheduleService
     targets: TargetService

@@ -4,9 +4,12 @@ from typing import Any
 
 from eventd.actors.context import Context
 from eventd.config.targets import MissingTarget
+from eventd.core.errors import Unavailable
 from eventd.core.units import time_or_none
 from eventd.runtime.clock import ManualClock
+from eventd.runtime.stats import LiveTarget
 from eventd.runtime.turns import Slices
+from eventd.service.cluster import ClusterService
 from eventd.service.schedules import ScheduleService
 from eventd.store.catalog import BEFORE_ALL
 from eventd.store.deliveries import TargetCounts, TargetRecord, TargetStatus
@@ -15,17 +18,27 @@ _UNUSED = TargetStatus(TargetCounts(), TargetRecord())
 
 
 class StatusService:
-    def __init__(self, context: Context, schedules: ScheduleService) -> None:
+    def __init__(
+        self, context: Context, schedules: ScheduleService, cluster: ClusterService
+    ) -> None:
+        self._cluster = cluster
         self._context = context
         self._schedules = schedules
 
-    async def why_full(self) -> str | None:
-        return (await self._context.store.usage()).why_full
+    async def why_refusing(self) -> str | None:
+        if why_away := self._cluster.why_away:
+            return f"the database is away: {why_away}"
+        try:
+            async with self._cluster.request():
+                return (await self._context.store.usage()).why_full
+        except Unavailable as error:
+            return str(error)
 
     async def warnings(self) -> list[str]:
-        """Signs that the data directory was last run in another way."""
-        found, store, catalog = [], self._context.store, self._context.catalog
-        if catalog.config.is_absent:
+        """Signs that the data directory was last run in another way, and a cluster's troubles."""
+        found = await self._cluster.warnings()
+        store, catalog = self._context.store, self._context.catalog
+        if catalog.config.is_absent and catalog.shared is None:
             stored = (await store.targets()).items()
             is_held = any(each.counts.backlog and catalog.is_held(name) for name, each in stored)
             if is_held or await self._schedules.has_any_from_file():
@@ -40,14 +53,15 @@ class StatusService:
         context, store, stats = self._context, self._context.store, self._context.stats
         if flush:
             await store.flush()
-        targets = await self._targets()
+        live = await self._cluster.live()
+        targets = await self._targets(live.targets)
         usage, upcoming = await store.usage(), await store.upcoming(BEFORE_ALL, 1)
         return {
             "time": time_or_none(context.clock.now_ms()),
             "clock": "manual" if isinstance(context.clock, ManualClock) else "real",
             "accepted": usage.accepted,
             "unmatched": usage.unmatched,
-            "refused": stats.refused.total(),
+            "refused": live.refused,
             "rules": len(context.catalog.rules),
             "targets": targets,
             "schedules": {
@@ -70,36 +84,38 @@ class StatusService:
                 "dlq": len(context.dlq),
                 "tick": len(context.tick),
             },
-        }
+        } | await self._cluster.describe()
 
-    async def _targets(self) -> dict[str, dict[str, Any]]:
+    async def _targets(self, live: dict[str, LiveTarget]) -> dict[str, dict[str, Any]]:
         stored = await self._context.store.targets(with_ages=True)
-        configured, slices, targets = self._context.catalog.config.targets, Slices(), {}
+        catalog, slices, targets = self._context.catalog, Slices(), {}
+        configured = dict.fromkeys([*catalog.config.targets, *catalog.routed_targets])
         others = [
             name
             for name, each in stored.items()
-            if name not in configured and self._is_in_use(name, each)
+            if name not in configured and self._is_in_use(name, each, name in live)
         ]
         for name in [*configured, *sorted(others)]:
-            targets[name] = self._target(name, stored.get(name, _UNUSED))
+            targets[name] = self._target(name, stored.get(name, _UNUSED), live.get(name))
             await slices.pause()
         return targets
 
-    def _is_in_use(self, name: str, status: TargetStatus) -> bool:
+    def _is_in_use(self, name: str, status: TargetStatus, has_actor: bool) -> bool:
         counts = status.counts
         # A schedule may go on using the actor of an ARN that has left every rule.
-        is_delivering = counts.delivered and name in self._context.stats.targets
+        is_delivering = counts.delivered and has_actor
         is_used_arn = name.startswith("arn:") and (status.was_leased or is_delivering)
         return bool(counts.backlog or counts.dead or is_used_arn)
 
-    def _target(self, name: str, status: TargetStatus) -> dict[str, Any]:
+    def _target(self, name: str, status: TargetStatus, live: LiveTarget | None) -> dict[str, Any]:
         """A running actor knows more of the target's failures than it has stored."""
-        counts, record, live = status.counts, status.record, self._context.stats.targets.get(name)
+        counts, record = status.counts, status.record
         settings, now_ms = self._context.catalog.settings_for(name), self._context.clock.now_ms()
         last_error, error_ms = (live or record).last_error, (live or record).error_since_ms
         failing_ms = live.failing_since_ms if live else record.failing_since_ms
         is_down = live.is_down if live else record.down_since_ms is not None
-        if isinstance(settings, MissingTarget):
+        is_elsewhere = settings.holds_backlog and self._cluster.is_served_elsewhere(name)
+        if isinstance(settings, MissingTarget) and not is_elsewhere:
             word, last_error, error_ms = "missing", settings.reason, None
         elif record.paused_ms is not None:
             word = "paused"

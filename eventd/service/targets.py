@@ -19,7 +19,9 @@ class TargetService:
         catalog = self._context.catalog
         name = catalog.target_for(name)
         routed = (route.target for rule in catalog.rules.values() for route in rule.routes)
-        if name in catalog.config.targets or await self._context.store.targets([name]):
+        if name in catalog.config.targets or name in catalog.routed_targets:
+            return name
+        if await self._context.store.targets([name]):
             return name
         if name in routed:
             return name
@@ -48,13 +50,14 @@ class TargetService:
 
     async def hold_up(self, name: str) -> str | None:
         """Why a delivery waits, when the cause is its target's and not its own."""
-        if self._context.catalog.is_held(name):
+        if self._context.catalog.is_held(name) and self._context.catalog.shared is None:
             return "there is no configuration file"
         record = (await self._status(name)).record
         if record.paused_ms is not None:
             return "the target is paused"
         if record.down_since_ms is not None:
-            return f"the target is down: {self._context.stats.targets.get(name, record).last_error}"
+            latest = self._context.stats.targets.get((name, 0), record)
+            return f"the target is down: {latest.last_error}"
         return None
 
     async def _status(self, name: str) -> TargetStatus:

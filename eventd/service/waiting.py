@@ -8,6 +8,11 @@ from eventd.actors.messages import AdvanceClock, FireDue
 from eventd.core.errors import ControlError
 from eventd.core.units import LAST_MS
 from eventd.runtime.clock import ManualClock
+from eventd.runtime.idle import IdleTracker
+from eventd.runtime.mailbox import Mailbox
+from eventd.store.notices import IdleAsked, Missed
+
+MAX_QUESTIONS = 100_000
 
 
 class WaitService:
@@ -16,13 +21,29 @@ class WaitService:
         self._advancing = asyncio.Lock()
 
     async def wait(self) -> None:
-        """Return once nothing is in flight or due."""
-        context, before = self._context, None
-        while (firings := await context.tick.ask(FireDue)) != before:
-            before = firings
-            flushed = context.store.flush()  # Spares the wait for someone else's sync.
-            await context.idle.wait()
-            await flushed
+        """Return once nothing is in flight or due, on any node."""
+        if (cluster := self._context.store.cluster) is None:
+            return await self._wait_here()
+        before = None
+        # A node that was idle when asked can have been given work since only by a commit.
+        while (changes := await cluster.count_changes()) != before:
+            before = changes
+            await self._wait_here()
+            await cluster.wait_for_others()
+        return None
+
+    async def answer_others(self) -> None:
+        cluster = self._context.store.cluster
+        assert cluster is not None
+        inbox = Mailbox[IdleAsked | Missed](MAX_QUESTIONS, IdleTracker())  # It is not itself work.
+        with self._context.store.watch(inbox, IdleAsked):
+            while True:
+                questions = [each for each in await inbox.receive() if isinstance(each, IdleAsked)]
+                if questions:
+                    await cluster.read_nodes()
+                    await self._wait_here()
+                for asked in questions:
+                    cluster.answer_idle(asked.question)
 
     async def advance_clock(self, duration_ms: int) -> None:
         """It stops at each due time until that time's work has settled."""
@@ -37,3 +58,11 @@ class WaitService:
             while clock.now_ms() < end_ms:
                 await self._context.tick.ask(partial(AdvanceClock, end_ms))
                 await self.wait()
+
+    async def _wait_here(self) -> None:
+        context, before = self._context, None
+        while (firings := await context.tick.ask(FireDue)) != before:
+            before = firings
+            flushed = context.store.flush()  # Spares the wait for someone else's sync.
+            await context.idle.wait()
+            await flushed

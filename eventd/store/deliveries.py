@@ -10,13 +10,15 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from eventd.core.dead_letters import DeadLetter
 from eventd.core.errors import WriteRefused
 from eventd.core.model import Delivery, Position, Retry
-from eventd.core.retry import Pauses
+from eventd.core.retry import Pauses, with_pause
 
 DELIVERY_BYTES = 256  # What a delivery takes in memory besides its event.
+DROPPED_REASON = "dropped as the oldest past max_backlog"
 
 Shard = tuple[str, int]
 """A target's name and a number. Only in a cluster has a target more shards than its 0."""
@@ -160,6 +162,12 @@ class Resume(Struct, frozen=True):
     now_ms: int
     rate: float | None = None  # Holds until the target has `CaughtUp`.
 
+    def applied_to(self, record: TargetRecord) -> TargetRecord:
+        pauses = record.pauses
+        if record.paused_ms is not None:
+            pauses = with_pause(pauses, record.paused_ms, self.now_ms)
+        return replace(record, paused_ms=None, pauses=pauses, catch_up_rate=self.rate)
+
 
 class CaughtUp(Struct, frozen=True):
     """Ends the rate of a `Resume`, unless another shard has a backlog."""
@@ -183,6 +191,9 @@ class Rekey(Struct, frozen=True):
 
 class Removed(Struct, frozen=True):
     """Ends any pause or outage, and forgets the target if it has no backlog and no letters."""
+
+    def applied_to(self, record: TargetRecord) -> TargetRecord:
+        return TargetRecord(pauses=record.pauses, order_path=record.order_path)
 
 
 class Unrouted(Struct, frozen=True):

@@ -61,9 +61,10 @@ class Forwarded(Struct, frozen=True):
 class ReplayAdvanced(Struct, frozen=True):
     replay: Replay  # As it stands after all the events.
     before_each: Sequence[Replay] = ()
+    previous: Replay | None = None  # In a cluster, it is refused unless this is what is stored.
 
     def first(self, events: int) -> "ReplayAdvanced":
-        return ReplayAdvanced(self.before_each[events])
+        return ReplayAdvanced(self.before_each[events], (), self.previous)
 
 
 Progress = SchedulesFired | Forwarded | ReplayAdvanced

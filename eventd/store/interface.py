@@ -7,6 +7,8 @@ Values go in and values come out. The rules for every operation:
 - A *read* is a coroutine. It sees every write that had been answered when it began, and no event
   or delivery that is not yet synced.
 - A write that raises `WriteRefused` has changed nothing. One that cannot be refused waits for room.
+- While a cluster's database is away, `publish` raises `Unavailable`, which alone may have stored
+  its events all the same. Leases are lost, and all other calls wait.
 - Anything may raise `StoreError`, after which the process must end.
 """
 
@@ -18,16 +20,22 @@ from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
 from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
 from eventd.store import catalog, deliveries, events, storage
+from eventd.store.cluster import Cluster
 from eventd.store.notices import Notice, Watcher
 
 
 class Store(Protocol):
+    @property
+    def cluster(self) -> Cluster | None:
+        """Set if other nodes may share this store."""
+
     # Events and history
 
     def publish(self, publication: events.Publication) -> Awaitable[events.Published]:
         """Store a batch, its deliveries and its `progress` together, or none of them.
 
-        Raises StorageFull or CatalogChanged; and for progress, LeaseLost or ScheduleChanged.
+        Raises TryLater or CatalogChanged; and for progress, LeaseLost, ScheduleChanged or
+        ReplayChanged.
         """
 
     async def search(self, query: events.EventQuery, after: events.Cursor) -> events.EventPage:
@@ -44,8 +52,8 @@ class Store(Protocol):
 
     # Deliveries
 
-    async def lease(self, target: str) -> deliveries.Lease | None:
-        """Become the one who settles a target's deliveries. None if another process is.
+    async def lease(self, target: str, shard: int = 0) -> deliveries.Lease | None:
+        """Become the one who settles a shard's deliveries. None if it belongs on another node.
 
         Writes called under an earlier lease still commit, and this waits for them.
         """
@@ -84,7 +92,7 @@ class Store(Protocol):
     def add_dead(
         self, lease: deliveries.Lease, failures: Sequence[Failure], now_ms: int
     ) -> Awaitable[int]:
-        """Returns how many letters the target had before. Raises LeaseLost.
+        """Returns how many letters the target had before, up to 100 at least. Raises LeaseLost.
 
         Each delivery must still be in the backlog, as it was last taken.
         """
@@ -109,11 +117,11 @@ class Store(Protocol):
 
     # The catalog and schedules
 
-    async def changes_since(self, version: int | None) -> catalog.Snapshot | None:
-        """Every stored resource, unless the catalog is still at `version`."""
+    async def changes_since(self, version: int | None) -> catalog.Snapshot | catalog.Changes | None:
+        """What has changed, or else every stored resource. None if it is still at `version`."""
 
     def change_catalog(self, edit: catalog.Edit, if_version: int | None) -> Awaitable[int]:
-        """Returns the new version. Raises CatalogChanged, or as `edit_schedules` does.
+        """Returns the new version. Raises CatalogChanged, NotDrained, or as `edit_schedules` does.
 
         With no `if_version` the version stays, for replays, which do not bear on routing.
         """
@@ -144,7 +152,10 @@ class Store(Protocol):
         """Commit every write so far without delay. On a full disk it returns early."""
 
     def backup(self) -> AsyncGenerator[int | bytes]:
-        """The size of a consistent copy, then its bytes. Raises StorageFull or OSError."""
+        """The size of a consistent copy, then its bytes.
+
+        Raises StorageFull or OSError; or in a cluster, ControlError.
+        """
 
     async def run(self) -> None:
         """Raises the StoreError that leaves the store unusable. Cancelled, it closes the store."""

@@ -11,6 +11,7 @@ from eventd.store.batches import BatchCache
 from eventd.store.deliveries import DELIVERY_BYTES, LetterCursor, PageLimit, Work
 
 PAGE_BYTES = 1024**2
+PURGED_NOTE = "purged from the DLQ"
 
 
 async def listed(

@@ -14,6 +14,8 @@ from msgspec import Struct
 from eventd.core.batch import Batch
 from eventd.store.deliveries import TargetRecord
 
+UNKNOWN_BACKLOG = 2**62
+
 
 class Missed(Struct, frozen=True):
     """Notices were lost, so read everything again."""
@@ -24,9 +26,10 @@ class EventsAdded(Struct, frozen=True):
 
 
 class WorkAdded(Struct, frozen=True):
-    backlogs: Mapping[str, int]  # By target.
+    backlogs: Mapping[str, int]  # By target. Each may be UNKNOWN_BACKLOG.
     are_rows: bool = False  # Unkeyed rows, rather than fresh deliveries.
     were_redriven: bool = False
+    shard: int = 0
 
 
 class LettersAdded(Struct, frozen=True):
@@ -58,6 +61,24 @@ class PruneDue(Struct, frozen=True):
     pass
 
 
+class Rebalanced(Struct, frozen=True):
+    """The cluster's nodes have changed, and with them the leader and where shards belong."""
+
+
+class GaveUp(Struct, frozen=True):
+    """The cluster's database has been away for so long that events are refused."""
+
+
+class ReplaysChanged(Struct, frozen=True):
+    """In a cluster, one has been started or ended."""
+
+
+class IdleAsked(Struct, frozen=True):
+    """Another node waits to hear when this one has nothing to do."""
+
+    question: str
+
+
 Notice = (
     EventsAdded
     | WorkAdded
@@ -67,6 +88,10 @@ Notice = (
     | CatalogEdited
     | RoomFreed
     | PruneDue
+    | Rebalanced
+    | GaveUp
+    | ReplaysChanged
+    | IdleAsked
 )
 
 
@@ -91,6 +116,17 @@ class Watchers:
         finally:
             for kind in kinds:
                 self._by_kind[kind].remove(watcher)
+
+    def has_any(self, kind: type[Notice]) -> bool:
+        return bool(self._by_kind[kind])
+
+    def tell_missed(self, kind: type[Notice]) -> None:
+        for watcher in self._by_kind[kind]:
+            watcher.merge(Missed())
+
+    def tell_all_missed(self) -> None:
+        for kind in self._by_kind:
+            self.tell_missed(kind)
 
     def tell(self, notice: Notice) -> None:
         for watcher in self._by_kind[type(notice)]:

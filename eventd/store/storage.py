@@ -17,12 +17,44 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from eventd.store.events import Admission
+
+TIGHT_SHARE = 0.9  # Of a limit for new events. Past it, history is given up.
 NEW_SHARE = 1.6
-FIRING_SHARE = 1.72
-MOVE_SHARE = 1.85
-ARCHIVE_SHARE = 1.98
-ALERT_SHARE = 2.1
+_SHARES = {
+    Admission.FIRING: 1.72,
+    Admission.MOVE: 1.85,
+    Admission.ARCHIVE: 1.98,
+    Admission.ALERT: 2.1,
+}
+SHORT_ERROR = 120  # Characters: what `RESERVED_BYTES` allows for.
 RESERVED_BYTES = 360  # For each waiting delivery, besides four copies of its target's name.
+
+
+def is_new(admission: Admission) -> bool:
+    return admission is Admission.SENDER or admission is Admission.NEW
+
+
+def room_to_move(admission: Admission, max_bytes: int, floor_bytes: int) -> int:
+    """The limit on used and reserved, for what is not new.
+
+    A store that began over its limit, at `floor_bytes`, can drain only if its forwards can move.
+    """
+    base_bytes = max(max_bytes * NEW_SHARE, floor_bytes)
+    return int(base_bytes + max_bytes * (_SHARES[admission] - NEW_SHARE))
+
+
+def in_words(sizes: Mapping[str, float], max_bytes: int) -> str:
+    """Those of the named contents that are worth a mention."""
+    least_bytes = min(max_bytes / 20, max(sizes.values()))
+    large = [name for name, size in sizes.items() if size and size >= least_bytes]
+    *others, last = large or ["the database's own tables"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+class Spread(NamedTuple):
+    shards: int
+    order_by: str | None
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -31,6 +63,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     history_bytes: int
     dedup_window_ms: int  # Applies to the keys already stored, too.
     max_backlogs: Mapping[str, int] = {}  # Of targets that refuse events when full.
+    spreads: Mapping[str, Spread] = {}  # Of a cluster's targets that have several shards.
 
 
 class Usage(Struct, frozen=True, kw_only=True):
@@ -41,7 +74,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     manual_clock_ms: int | None
     used_bytes: int
     max_bytes: int
-    disk_free_bytes: int
+    disk_free_bytes: int | None  # A cluster cannot tell.
     history_bytes: int
     history_start_ms: int | None
     is_tight: bool  # History is being given up.

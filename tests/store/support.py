@@ -10,6 +10,7 @@ from eventd.core.dead_letters import DeadLetterFilter
 from eventd.core.model import Event, Failure, Retry, Route
 from eventd.core.packing import BatchBuilder
 from eventd.core.resources import Schedule
+from eventd.store.cluster import Offer
 from eventd.store.deliveries import DueRows, Fresh, Lane, PageLimit, Results, Taken, Unkeyed
 from eventd.store.events import Admission, EventQuery, Publication
 from eventd.store.notices import Missed
@@ -105,6 +106,8 @@ class Bench:
         # A store that has failed answers nothing, so its test must not be left waiting.
         self.running.add_done_callback(self._end_waiting_tests)
         await self.store.flush()
+        if self.store.cluster:
+            await self.store.cluster.make_offer(Offer())
         return self
 
     async def __aexit__(self, *_):

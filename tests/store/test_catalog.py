@@ -11,6 +11,7 @@ from eventd.core.timetable import ScheduleFilter, Timing
 from eventd.store.catalog import (
     BEFORE_ALL,
     CatalogChanged,
+    Changes,
     DueBefore,
     Edit,
     FromFile,
@@ -20,6 +21,7 @@ from eventd.store.catalog import (
     Numbered,
     OwnerDiffers,
     ScheduleEdit,
+    Snapshot,
 )
 from eventd.store.events import Admission, Fired, ScheduleChanged, SchedulesFired
 from tests.store.support import HOUR, KIB, MINUTE, NOW, schedule
@@ -65,7 +67,7 @@ async def test_every_kind_of_resource_is_kept_apart_from_others_of_its_name(benc
     edited = Rule(name="x", enabled=False)
     assert await bench.store.change_catalog(Edit(save=[edited], delete=[Bus(name="x")]), 1) == 2
     await bench.reopen()
-    version, found = await bench.store.changes_since(1)
+    version, found = await bench.store.changes_since(None)
     assert (version, len(found)) == (2, len(ONE_OF_EACH) - 1)
     assert all(resource in found for resource in [edited, *ONE_OF_EACH[2:]])
     assert await bench.store.changes_since(2) is None
@@ -76,8 +78,16 @@ async def test_of_two_edits_of_one_version_the_second_changes_nothing(bench):
     writes = [bench.store.change_catalog(edit, 0) for edit in (Edit(save=[Bus(name="a")]), late)]
     version, refusal = await asyncio.gather(*writes, return_exceptions=True)
     assert (version, type(refusal), refusal.version) == (1, CatalogChanged, 1)
-    assert await bench.store.changes_since(0) == (1, [Bus(name="a")])
+    assert await bench.store.changes_since(None) == (1, [Bus(name="a")])
     assert await stored(bench, "s") == []
+
+
+async def test_a_reader_that_is_behind_learns_what_was_saved_and_what_was_deleted(bench):
+    a, b, c = [Bus(name=name) for name in "abc"]
+    await bench.store.change_catalog(Edit(save=[a, b]), 0)
+    await bench.store.change_catalog(Edit(save=[c], delete=[a]), 1)
+    found = await bench.store.changes_since(1)
+    assert found in [Changes(2, [c], [(Bus, "a")]), Snapshot(2, [b, c])]
 
 
 async def test_an_edit_with_no_version_leaves_the_version_alone(bench):

@@ -3,13 +3,21 @@
 import asyncio
 from contextlib import aclosing
 
+import pytest
+
 from eventd.config.paths import DATABASE_NAME
 from eventd.core.model import Route
 from eventd.store import notices
 from eventd.store.catalog import BEFORE_ALL, Edit, ScheduleEdit
 from eventd.store.deliveries import Pause, Resume, TargetRecord
 from eventd.store.events import Admission, Fired, SchedulesFired
-from eventd.store.notices import CatalogEdited, SchedulesChanged, TargetChanged, WorkAdded
+from eventd.store.notices import (
+    UNKNOWN_BACKLOG,
+    CatalogEdited,
+    SchedulesChanged,
+    TargetChanged,
+    WorkAdded,
+)
 from tests.store.support import (
     HOUR,
     KIB,
@@ -33,10 +41,11 @@ async def test_new_work_is_announced_with_each_target_s_backlog(bench):
         await bench.give_up(await bench.fresh("u"), "u")
         await bench.store.redrive(await bench.letters(), {"u": "t"}, NOW)
         await bench.quiet()
+    two, three, five = [UNKNOWN_BACKLOG] * 3 if bench.store.cluster else (2, 3, 5)
     assert inbox.was_told(
-        WorkAdded({"t": 2, "u": 2}),
-        WorkAdded({"t": 3}, are_rows=True),
-        WorkAdded({"t": 5}, are_rows=True, were_redriven=True),
+        WorkAdded({"t": two, "u": two}),
+        WorkAdded({"t": three}, are_rows=True),
+        WorkAdded({"t": five}, are_rows=True, were_redriven=True),
     )
 
 
@@ -137,6 +146,10 @@ async def test_the_manual_clock_outlives_a_restart(bench):
     assert (await bench.store.usage()).manual_clock_ms == NOW
 
 
+ON_ONE_NODE = pytest.mark.parametrize("bench", ["sqlite", "unreliable"], indirect=True)
+
+
+@ON_ONE_NODE
 async def test_a_backup_holds_every_earlier_write_and_none_made_while_it_streams(bench, tmp_path):
     await bench.publish(*numbered(8, size=200 * KIB), to=["dead"])
     await bench.give_up(await bench.fresh("dead"), "dead")
@@ -159,6 +172,7 @@ async def test_a_backup_holds_every_earlier_write_and_none_made_while_it_streams
         assert (await copy.store.usage()).accepted == 10
 
 
+@ON_ONE_NODE
 async def test_an_abandoned_backup_leaves_nothing_behind(bench):
     before = set(bench.directory.iterdir())
     async with aclosing(bench.store.backup()) as parts:

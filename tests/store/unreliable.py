@@ -41,6 +41,7 @@ class UnreliableStore:
         self.revoke_chance = revoke_chance
         self.revoked = 0
         self.dropped = 0
+        self.cluster = inner.cluster
         self._inner = inner
         self._random = random.Random(seed)
         self._leases = {}
@@ -76,9 +77,9 @@ class UnreliableStore:
             self._perhaps_revoke(publication.progress.lease)
         return self._in_order(lambda: self._inner.publish(publication))
 
-    async def lease(self, target):
+    async def lease(self, target, shard=0):
         async def grant():
-            if lease := await self._inner.lease(target):
+            if lease := await self._inner.lease(target, shard):
                 self._leases[target] = lease
             return lease
 

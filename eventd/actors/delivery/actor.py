@@ -60,6 +60,7 @@ class DeliveryActor:
         self._context = context
         self._inbox = inbox
         self._name = name = lease.target
+        self._shard = (name, lease.shard)
         self._settings = settings
         self._turns = turns
         self._loaded = Account(budgets.loaded, self._wake)
@@ -222,7 +223,7 @@ class DeliveryActor:
             # Until the retries have been made due, it would seem to have caught up already.
             self._update(RetryNow(self._context.clock.now_ms()))
         self._catch_up_rate = rate
-        self._rate.set_rates(self._settings.rate, rate)
+        self._rate.set_rates(self._settings.rate, rate and rate / self._settings.shards)
 
     async def _take_turn(self, workers: TaskGroup, now_ms: int) -> Permit:
         chores, dispatcher, health = self._chores, self._dispatcher, self._health
@@ -272,7 +273,7 @@ class DeliveryActor:
         )
         next_try_ms = self._set_timer(permit, now_ms)
         state = self._health.state
-        self._context.stats.targets[self._name] = LiveTarget(
+        self._context.stats.targets[self._shard] = LiveTarget(
             state.last_error,
             state.error_since_ms,
             state.failing_since_ms,
@@ -286,7 +287,7 @@ class DeliveryActor:
             is_blocked = self._chores.is_ordered and self._work.due_ms[Lane.RETRY] is not None
             if not (self._inbox.has_calls or len(self._inbox) or is_blocked):
                 self._follow_catch_up_rate(None)
-                self._update(CaughtUp())
+                self._update(CaughtUp(self._shard[1]))
         return is_busy
 
     def _set_timer(self, permit: Permit, now_ms: int) -> int | None:
@@ -364,4 +365,4 @@ class DeliveryActor:
         self._timer.set(None)
         for account in (self._loaded, self._rendered, self._descriptors):
             account.close()
-        self._context.stats.targets.pop(self._name, None)
+        self._context.stats.targets.pop(self._shard, None)

@@ -1,4 +1,4 @@
-"""Starts a target's actor when it has work, and starts it afresh when its settings change."""
+"""Starts a shard's actor when it has work here, and stops it when its settings or place change."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,12 +17,12 @@ from eventd.actors.delivery.messages import (
     WorkReady,
 )
 from eventd.actors.messages import ActorEnded, StopDelivering, TargetsEdited, ToSupervisor
-from eventd.config.targets import MissingTarget, Target
+from eventd.config.targets import MAX_SHARDS, MissingTarget, Target
 from eventd.runtime.budgets import Budgets
 from eventd.runtime.mailbox import Mailbox
 from eventd.runtime.turns import Slices, Turns
-from eventd.store.deliveries import LeaseLost, Rekey, Removed, TargetStatus
-from eventd.store.notices import LettersAdded, Missed, TargetChanged, WorkAdded
+from eventd.store.deliveries import Lease, LeaseLost, Rekey, Removed, Shard, TargetStatus
+from eventd.store.notices import LettersAdded, Missed, Rebalanced, TargetChanged, WorkAdded
 
 ACTOR_NOTICES = 4  # Everything else that an actor hears is merged or asked for.
 _START_UNITS = 4
@@ -42,14 +42,15 @@ class DeliverySupervisor:
         self._budgets = budgets
         self._open_sink = open_sink
         self._turns = Turns()
-        self._running: dict[str, _Running] = {}
+        self._running: dict[Shard, _Running] = {}
+        self._cluster = context.store.cluster
         self._stopping: StopDelivering | None = None
         self._tasks: TaskGroup
 
     async def run(self) -> None:
         """Returns once it has been told to stop, and all its actors have."""
         inbox = self._context.supervisor
-        with self._context.store.watch(inbox, WorkAdded, LettersAdded, TargetChanged):
+        with self._context.store.watch(inbox, WorkAdded, LettersAdded, TargetChanged, Rebalanced):
             async with anyio.create_task_group() as self._tasks:
                 await self._look_at_all()
                 while self._stopping is None or self._running:
@@ -66,18 +67,19 @@ class DeliverySupervisor:
             case LettersAdded(queue_arn):
                 self._pass_on_letters(queue_arn)
             case TargetChanged(target, _, try_now):
-                if running := self._actor(target):
+                for running in self._actors_of(target):
                     running.inbox.merge(RecordChanged(try_now), key=(RecordChanged, try_now))
-            case ActorEnded(target, has_retired):
-                self._after_end(target, has_retired)
-            case TargetsEdited():
-                await self._stop_those_edited()
+            case ActorEnded(shard, has_retired):
+                self._after_end(shard, has_retired)
+            case TargetsEdited() | Rebalanced():
+                await self._stop_those_changed()
                 await self._look_at_all()
             case Missed():
                 for running in self._running.values():
                     running.inbox.merge(WorkReady(2**62))
                     for each in (RowsAdded(True), RecordChanged(True)):
                         running.inbox.merge(each, key=(type(each), True))
+                await self._stop_those_changed()
                 await self._look_at_all()
             case StopDelivering():
                 self._stopping = message
@@ -87,8 +89,8 @@ class DeliverySupervisor:
     async def _pass_on(self, added: WorkAdded) -> None:
         slices = None
         for name, backlog in added.backlogs.items():
-            if (running := self._running.get(name)) is None:
-                self._actor(name)  # A new actor looks at everything.
+            if (running := self._running.get(shard := (name, added.shard))) is None:
+                self._actor(shard)  # A new actor looks at everything.
                 slices = slices or Slices()
                 await slices.pause()
             elif added.are_rows:
@@ -99,7 +101,7 @@ class DeliverySupervisor:
                 running.inbox.hint(WorkReady(backlog))
 
     def _pass_on_letters(self, queue_arn: str) -> None:
-        if running := self._actor(self._context.catalog.target_for(queue_arn)):
+        if running := self._actor((self._context.catalog.target_for(queue_arn), 0)):
             running.queue_arns.add(queue_arn)
             running.inbox.merge(LettersWaiting(queue_arn), key=queue_arn)
 
@@ -109,62 +111,84 @@ class DeliverySupervisor:
             if status.has_letters_to_take:
                 self._pass_on_letters(name)
             if status.counts.backlog:
-                self._actor(name)
-            elif name not in self._running and _is_removed(catalog.settings_for(name)):
+                for number in status.shards:
+                    self._actor((name, number))
+            elif self._may_start((name, 0)) and _is_removed(catalog.settings_for(name)):
                 if _has_more_than_letters(status) and not catalog.is_routed_to(name):
                     self._context.store.update_target(name, Removed())
             await slices.pause()
 
-    async def _stop_those_edited(self) -> None:
+    async def _stop_those_changed(self) -> None:
         slices = Slices()
-        for name, running in list(self._running.items()):
-            if (
-                not running.is_edited
-                and self._context.catalog.settings_for(name) != running.settings
-            ):
-                running.is_edited = True
+        for shard, running in list(self._running.items()):
+            is_edited = self._context.catalog.settings_for(shard[0]) != running.settings
+            if (is_edited and not running.is_edited) or not self._is_placed_here(shard):
+                running.is_edited |= is_edited
                 running.inbox.merge(Stop(is_shutdown=self._stopping is not None))
             await slices.pause()
 
-    def _after_end(self, name: str, has_retired: bool) -> None:
-        ended = self._running.pop(name)
+    def _after_end(self, shard: Shard, has_retired: bool) -> None:
+        ended = self._running.pop(shard)
         ended.inbox.close()
         if len(ended.inbox) or not has_retired:  # Work may have come as it was retiring.
-            self._actor(name, is_edited=ended.is_edited)
+            self._actor(shard, is_edited=ended.is_edited)
             for queue_arn in ended.queue_arns:
                 self._pass_on_letters(queue_arn)
 
-    def _actor(self, name: str, *, is_edited: bool = False) -> _Running | None:
-        if name not in self._running and self._stopping is None:
-            settings = self._context.catalog.settings_for(name)
+    def _is_placed_here(self, shard: Shard) -> bool:
+        return self._cluster is None or self._cluster.is_placed_here(*shard)
+
+    def _may_start(self, shard: Shard) -> bool:
+        return shard not in self._running and self._is_placed_here(shard)
+
+    def _actors_of(self, name: str) -> list[_Running]:
+        """Shards past today's number may still have a backlog."""
+        found = [self._actor((name, 0))]
+        if self._cluster is not None:
+            found += [self._running.get((name, number)) for number in range(1, MAX_SHARDS)]
+        return [running for running in found if running is not None]
+
+    def _actor(self, shard: Shard, *, is_edited: bool = False) -> _Running | None:
+        if self._stopping is None and self._may_start(shard):
+            settings = self._context.catalog.settings_for(shard[0])
             if not settings.holds_backlog:
                 running = _Running(settings, Mailbox(ACTOR_NOTICES, self._context.idle))
-                self._running[name] = running
-                self._tasks.start_soon(partial(self._serve, name, running, is_edited=is_edited))
-        return self._running.get(name)
+                self._running[shard] = running
+                self._tasks.start_soon(partial(self._serve, shard, running, is_edited=is_edited))
+        return self._running.get(shard)
 
-    async def _serve(self, name: str, running: _Running, *, is_edited: bool) -> None:
-        context, settings, has_retired = self._context, running.settings, True
-        store, is_removed = context.store, _is_removed(running.settings)
+    async def _serve(self, shard: Shard, running: _Running, *, is_edited: bool) -> None:
+        context, name, has_retired = self._context, shard[0], False
         if not self._turns.is_free:
             await self._turns.wait(is_healthy=False)
         self._turns.spend(_START_UNITS, 0)
-        if is_removed:  # No pause or outage may keep its backlog from the DLQ.
-            await store.update_target(name, Removed())
-        if (lease := await store.lease(name)) is not None:
-            if lease.record.order_path != settings.order_path:
-                await store.update_target(name, Rekey(settings.order_path))
-            actor = DeliveryActor(
-                context, running.inbox, lease, settings, self._open_sink, self._budgets, self._turns
-            )
-            try:
-                has_retired = await actor.run(is_edited=is_edited or is_removed)
-            except LeaseLost:
-                has_retired = False
-            await store.release(lease)
-            if is_removed and has_retired and not name.startswith("arn:"):  # `status` lists those.
-                await store.update_target(name, Removed())
-        context.supervisor.reply(ActorEnded(name, has_retired))
+        if (lease := await context.store.lease(*shard)) is not None:
+            # By now this node's catalog is as new as any that has sent the shard work.
+            if context.catalog.settings_for(name) == running.settings:
+                has_retired = await self._deliver(lease, running, is_edited=is_edited)
+            else:
+                running.is_edited = True
+            await context.store.release(lease)
+            # `status` lists ARNs that have been used.
+            if has_retired and _is_removed(running.settings) and not name.startswith("arn:"):
+                await context.store.update_target(name, Removed())
+        context.supervisor.reply(ActorEnded(shard, has_retired))
+
+    async def _deliver(self, lease: Lease, running: _Running, *, is_edited: bool) -> bool:
+        """Says whether the actor retired."""
+        context, settings = self._context, running.settings
+        if is_removed := _is_removed(settings):  # No pause or outage may keep it from the DLQ.
+            await context.store.update_target(lease.target, Removed())
+            lease = lease._replace(record=Removed().applied_to(lease.record))
+        if lease.record.order_path != settings.order_path:
+            await context.store.update_target(lease.target, Rekey(settings.order_path, lease.shard))
+        actor = DeliveryActor(
+            context, running.inbox, lease, settings, self._open_sink, self._budgets, self._turns
+        )
+        try:
+            return await actor.run(is_edited=is_edited or is_removed)
+        except LeaseLost:
+            return False
 
 
 def _is_removed(settings: Target) -> bool:

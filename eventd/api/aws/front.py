@@ -2,6 +2,7 @@
 
 import logging
 import time
+from functools import partial
 
 import structlog
 from aiohttp import web
@@ -16,8 +17,8 @@ from eventd.core.errors import (
     LimitExceeded,
     NotFound,
     ReadOnly,
-    StorageFull,
     StoreError,
+    TryLater,
 )
 from eventd.runtime.envelopes import random_ids
 from eventd.runtime.log import Folder
@@ -94,24 +95,29 @@ class Front:
                 claim.key_id if claim and caller.key else "",
             )
             given = wire.read(operation, request, body)
-            if regions.is_new(call) and wire is not self._sts:
-                async with self._services.resources.lock:
-                    await regions.open_if_new(call)
-            if operation.startswith(_CHANGES_NOTHING):
+            if wire is self._sts or (operation == "PutEvents" and not regions.is_new(call)):
                 members = await wire.operations[operation](call, given)
             else:
-                async with self._services.resources.lock:
-                    members = await self._change(wire, operation, call, given)
+                async with self._services.cluster.request():
+                    members = await self._operate(wire, operation, call, given)
             return wire.answer(operation, members, request_id)
         finally:
             self._bodies.release(body)
+
+    async def _operate(self, wire: Wire, operation: str, call: Call, given: Members) -> Members:
+        edit = self._services.resources.edit
+        if not operation.startswith(_CHANGES_NOTHING):
+            return await edit(partial(self._change, wire, operation, call, given))
+        if regions.is_new(call):
+            await edit(partial(regions.open_if_new, call))
+        return await wire.operations[operation](call, given)
 
     async def _change(self, wire: Wire, operation: str, call: Call, given: Members) -> Members:
         request = client_tokens.fingerprint(call, given)
         key = f"{operation} {request}"
         if request and (earlier := self._answers.recall(key, time.monotonic())) is not None:
             return earlier
-        await regions.open_if_new(call)  # Again, as a reload may have had the lock first.
+        await regions.open_if_new(call)
         members = await wire.operations[operation](call, given)
         if request:
             self._answers.keep(key, members, time.monotonic())
@@ -127,8 +133,8 @@ class Front:
 def _refusal(error: Exception, request_id: str) -> ApiError:
     if isinstance(error, ApiError):
         return error
-    if isinstance(error, StorageFull):
-        return errors.try_later(f"StorageFull: {error}")
+    if isinstance(error, TryLater):
+        return errors.try_later(f"{type(error).__name__}: {error}")
     if isinstance(error, ControlError):
         text = str(error)
         code = _CONTROL_CODES.get(type(error), "ValidationException")

@@ -12,7 +12,7 @@ def is_new(call: Call) -> bool:
 
 
 async def open_if_new(call: Call) -> None:
-    """The caller holds the lock on resources."""
+    """Within an edit of the resources."""
     if not is_new(call):
         return
     quotas.REGIONS.check(call, sum(plain(name) == DEFAULT_BUS for name in call.catalog.buses) + 1)

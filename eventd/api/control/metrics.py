@@ -18,7 +18,7 @@ from eventd.service.services import Services
 
 # Shown even at zero, since `increase` cannot see the step that brings a series into being.
 _ERRORS = (
-    *("MalformedJson", "InvalidEvent", "EventTooLarge", "UnknownBus", "StorageFull"),
+    *("MalformedJson", "InvalidEvent", "EventTooLarge", "UnknownBus", "StorageFull", "Unavailable"),
     *("InvalidArgument", "NotAuthorizedForSourceException"),
 )
 _TARGET_COUNTERS = {

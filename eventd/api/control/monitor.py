@@ -9,6 +9,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from eventd.api.control.metrics import render_metrics
 from eventd.api.http_server import resolve, serve_http
 from eventd.config.values import Address
+from eventd.core.errors import Unavailable
 from eventd.service.services import Services
 
 
@@ -31,10 +32,14 @@ class Monitor:
 
     async def _health(self) -> web.Response:
         """Healthy means accepting events. A target that is down is that target's trouble."""
-        if why_full := await self._services.status.why_full():
-            return web.Response(status=503, text=f"refusing events: {why_full}\n")
+        if why := await self._services.status.why_refusing():
+            return web.Response(status=503, text=f"refusing events: {why}\n")
         return web.Response(text="ok\n")
 
     async def _metrics(self) -> web.Response:
-        body = await render_metrics(self._services)
+        try:
+            async with self._services.cluster.request():
+                body = await render_metrics(self._services)
+        except Unavailable as error:
+            return web.Response(status=503, text=f"{error}\n")
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

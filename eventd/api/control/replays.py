@@ -48,11 +48,13 @@ async def start(services: Services, given: Request) -> Lines:
 
 
 async def show(services: Services, given: ByName) -> Lines:
-    yield _describe(services.replays.get(given.name))
+    yield _describe(await services.replays.get(given.name))
 
 
 async def list_replays(services: Services, _: Arguments) -> Lines:
-    replays = sorted(services.replays.by_name.values(), key=lambda replay: replay.started_ms)
+    replays = sorted(
+        (await services.replays.by_name()).values(), key=lambda replay: replay.started_ms
+    )
     yield [_describe(replay) for replay in replays]
 
 

@@ -11,7 +11,7 @@ from aiohttp import web
 from eventd.api.control import dlq, events, replays, schedules, steering, tail
 from eventd.api.control.monitor import Monitor
 from eventd.api.control.operation import Arguments, Lines, Operation
-from eventd.core.errors import ControlError, StorageFull, StoreError
+from eventd.core.errors import ControlError, StoreError, TryLater
 from eventd.service.services import Services
 
 MAX_REQUEST_BYTES = 64 * 1024**2
@@ -88,13 +88,13 @@ def _handler(
         ending: dict[str, object] = {"done": True}
         try:
             lines = operation(services, decode(body or b"{}"))
-            async with aclosing(cast(AsyncGenerator[object], lines)):
+            async with services.cluster.request(), aclosing(cast(AsyncGenerator[object], lines)):
                 async for part in lines:
                     page = [part] if isinstance(part, dict) else part
                     await response.write(page if isinstance(page, bytes) else _encode_lines(page))
         except ConnectionError:
             return response
-        except (ControlError, StorageFull, StoreError, OSError, msgspec.DecodeError) as error:
+        except (ControlError, TryLater, StoreError, OSError, msgspec.DecodeError) as error:
             ending = {"error": str(error)}
         except OverflowError:
             ending = {"error": "a number is too large"}

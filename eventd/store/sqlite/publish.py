@@ -18,6 +18,7 @@ from eventd.store.events import (
 from eventd.store.sqlite import batches, resources, schedules, settle
 from eventd.store.sqlite.database import Transaction
 from eventd.store.sqlite.room import Room
+from eventd.store.storage import is_new
 
 
 def publish(transaction: Transaction, publication: Publication, room: Room) -> Published:
@@ -42,7 +43,7 @@ def publish(transaction: Transaction, publication: Publication, room: Room) -> P
     counters.unmatched += unmatched
     if events:
         room.count_written(batches.append(transaction, batch, events))
-    if publication.admission in (Admission.SENDER, Admission.NEW):
+    if is_new(publication.admission):
         room.leave_room_to_move(transaction)
     return published
 

@@ -15,22 +15,15 @@ from eventd.store.sqlite.counts import Counts
 from eventd.store.sqlite.database import Database, Transaction
 from eventd.store.sqlite.space import Space
 from eventd.store.storage import (
-    ALERT_SHARE,
-    ARCHIVE_SHARE,
-    FIRING_SHARE,
-    MOVE_SHARE,
     NEW_SHARE,
+    SHORT_ERROR,
+    TIGHT_SHARE,
     Limits,
+    in_words,
+    is_new,
+    room_to_move,
 )
 
-TIGHT_SHARE = 0.9
-SHORT_ERROR = 120  # Characters: what `RESERVED_BYTES` allows for.
-_SHARES = {
-    Admission.FIRING: FIRING_SHARE,
-    Admission.MOVE: MOVE_SHARE,
-    Admission.ARCHIVE: ARCHIVE_SHARE,
-    Admission.ALERT: ALERT_SHARE,
-}
 _CHUNKS_BEFORE_REFUSING = 4
 _SAMPLE_ROWS = 2_000
 _SAMPLE_LASTS_S = 1.0
@@ -102,19 +95,18 @@ class Room:
     def admit(self, transaction: Transaction, admission: Admission, now_ms: int) -> None:
         """Raises StorageFull, but only once there is no history left to give up."""
         self._space.measure_if_stale(transaction.connection, self._left_bytes(admission))
-        is_new = admission is Admission.SENDER or admission is Admission.NEW
         for _ in range(_CHUNKS_BEFORE_REFUSING):
             if self._left_bytes(admission) > 0:
                 break
             if not self._sweep(transaction, now_ms):
                 self._refused.add(admission)
                 reason = self._reason(admission)
-                if is_new and not self._is_refusing_events:
+                if is_new(admission) and not self._is_refusing_events:
                     self._is_refusing_events = True
                     log.error("storage is full: refusing events", reason=reason)
                 raise StorageFull(reason)
             self._space.measure(transaction.connection)
-        if is_new and self._is_refusing_events:
+        if is_new(admission) and self._is_refusing_events:
             self._is_refusing_events = False
             log.info("storage has room again: accepting events")
 
@@ -154,14 +146,11 @@ class Room:
 
     def _left_bytes(self, admission: Admission) -> int:
         max_bytes, space = self.limits.max_bytes, self._space
-        if admission is Admission.SENDER or admission is Admission.NEW:
+        if is_new(admission):
             reserved_room_bytes = int(max_bytes * NEW_SHARE) - self._committed_bytes
             return min(max_bytes - space.used_bytes, reserved_room_bytes, space.disk_room_bytes)
-        # A store that began over its limit can drain only if its forwards have room to move in.
         floor_bytes = self._database.counts.counters.floor_bytes
-        base_bytes = max(max_bytes * NEW_SHARE, floor_bytes)
-        ceiling_bytes = base_bytes + max_bytes * (_SHARES[admission] - NEW_SHARE)
-        return int(ceiling_bytes) - self._committed_bytes
+        return room_to_move(admission, max_bytes, floor_bytes) - self._committed_bytes
 
     def _sweep(self, transaction: Transaction, now_ms: int) -> bool:
         counts, limits = transaction.counts, self.history_limits(now_ms)
@@ -188,8 +177,4 @@ class Room:
             )[0]
             size_bytes = self.limits.max_bytes if rows == _SAMPLE_ROWS else size_bytes
             sizes[name] = sizes.get(name, 0) + size_bytes
-        least_bytes = min(self.limits.max_bytes / 20, max(sizes.values()))
-        *others, last = [name for name, size in sizes.items() if size and size >= least_bytes] or [
-            "the database's own tables"
-        ]
-        return f"{', '.join(others)} and {last}" if others else last
+        return in_words(sizes, self.limits.max_bytes)

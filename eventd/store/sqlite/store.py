@@ -15,6 +15,7 @@ from eventd.store import catalog, deliveries, events, notices, storage
 from eventd.store.arrivals import Arrivals
 from eventd.store.deliveries import Lease, LetterCursor, PageLimit, Taken, TargetStatus, Work
 from eventd.store.events import Admission
+from eventd.store.letters import PURGED_NOTE
 from eventd.store.pages import PageReader
 from eventd.store.sqlite import (
     archives,
@@ -171,9 +172,8 @@ class SqliteStore:
 
     def purge(self, letters: Sequence[DeadLetter], now_ms: int) -> Awaitable[int]:
         def step(transaction: Transaction) -> int:
-            note = "purged from the DLQ"
             return sum(
-                dead_letters.discard(transaction, letter.number, "dropped", note, now_ms)
+                dead_letters.discard(transaction, letter.number, "dropped", PURGED_NOTE, now_ms)
                 for letter in letters
             )
 

@@ -16,10 +16,8 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from eventd.core.retry import with_pause
 from eventd.store.deliveries import (
     CaughtUp,
-    Health,
     Lease,
     LeaseLost,
     Pause,
@@ -100,7 +98,9 @@ class Targets:
             raise _lost(lease)
 
     def change(self, name: str, **changes: Any) -> None:
-        record = replace(self.record(name), **changes)
+        self._set(name, replace(self.record(name), **changes))
+
+    def _set(self, name: str, record: TargetRecord) -> None:
         if record != self.record(name):
             self.records[name] = record
             self._database.write(partial(self._save, name=name))
@@ -111,11 +111,8 @@ class Targets:
             case Pause(now_ms):
                 if record.paused_ms is None:
                     self.change(name, paused_ms=now_ms)
-            case Resume(now_ms, rate):
-                pauses = record.pauses
-                if record.paused_ms is not None:
-                    pauses = with_pause(pauses, record.paused_ms, now_ms)
-                self.change(name, paused_ms=None, pauses=pauses, catch_up_rate=rate)
+            case Resume(now_ms):
+                self._set(name, change.applied_to(record))
                 self._tell(TargetChanged(name, self.record(name), try_now=True))
                 return self._retry_now(name, RetryNow(now_ms))
             case CaughtUp():
@@ -125,7 +122,7 @@ class Targets:
             case Rekey(order_path):
                 return self._rekey(name, order_path)
             case Removed():
-                self.change(name, paused_ms=None, catch_up_rate=None, **Health()._asdict())
+                self._set(name, change.applied_to(record))
                 self._forget_if_empty(name)
             case Unrouted():
                 self.once_leased.discard(name)

@@ -257,7 +257,7 @@ class Machine(RuleBasedStateMachine):
             return
         assert name in (*self._layout.targets, "forward", "far"), f"3: {name} keeps a backlog"
         if name not in self._paused:
-            live = self._services.stats.targets[name]
+            live = self._services.stats.targets[name, 0]
             assert live.next_try_ms is not None, (
                 f"3: nothing will wake {name}",
                 live,

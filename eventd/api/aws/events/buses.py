@@ -81,11 +81,14 @@ async def _date_default(call: Call) -> None:
     resources, buses = call.services.resources, call.catalog.buses
     if "CreationTime" in buses[DEFAULT_BUS].aws:
         return
-    async with resources.lock:
+
+    async def date() -> None:
         known = buses[DEFAULT_BUS].aws
         created_s = known.get("CreationTime", known.get("LastModifiedTime", call.now_s))
-        with suppress(StorageFull):  # A full disk must not fail a call that only reads.
-            await resources.change(save=[amend(buses[DEFAULT_BUS], CreationTime=created_s)])
+        await resources.change(save=[amend(buses[DEFAULT_BUS], CreationTime=created_s)])
+
+    with suppress(StorageFull):  # A full disk must not fail a call that only reads.
+        await resources.edit(date)
 
 
 def _with_settings(call: Call, bus: Bus, given: Members) -> Bus:

@@ -13,6 +13,7 @@ _ENTRY_CODES = {
     "InvalidEvent": "MalformedDetail",
     "EventTooLarge": "InvalidArgument",
     "StorageFull": "ThrottlingException",
+    "Unavailable": "InternalException",
 }
 
 
@@ -39,7 +40,7 @@ async def put_events(call: Call, given: Members) -> Members:
     if settings.aws_strict and call.settings is not settings:
         await _follow_merged_buses(call, events, replies)
     if Accepted not in map(type, replies):
-        _fail_if_full(replies)
+        _fail_if_for_now(replies)
 
     results, failed, in_order = [], 0, iter(replies)
     for event in read:
@@ -66,11 +67,11 @@ async def _follow_merged_buses(call: Call, events: list[Event], replies: list[Re
             (replies[place],) = await call.services.publisher.put([event])
 
 
-def _fail_if_full(replies: list[Reply]) -> None:
+def _fail_if_for_now(replies: list[Reply]) -> None:
     """SDKs retry a failed call but not a failed entry, and with nothing stored a retry is safe."""
     for reply in replies:
-        if isinstance(reply, Refused) and reply.error == "StorageFull":
-            raise try_later(f"StorageFull: {reply.message}")
+        if isinstance(reply, Refused) and reply.error in ("StorageFull", "Unavailable"):
+            raise try_later(f"{reply.error}: {reply.message}")
 
 
 def _failed_entry(refusal: Refused) -> Members:

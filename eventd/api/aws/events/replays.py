@@ -26,7 +26,7 @@ async def start(call: Call, given: Members) -> Members:
     if bus != archive.bus:
         raise bad_parameter("Destination.Arn", "Cross event bus replay is not permitted")
     rules = tuple(_rule_name(call, plain(bus), arn) for arn in destination.get("FilterArns", ()))
-    if name in _visible(call):
+    if name in await _visible(call):
         raise already_exists(f"Replay {name}")
     await archives.catch_up(call, archive)
     replay = Replay(
@@ -43,12 +43,12 @@ async def start(call: Call, given: Members) -> Members:
 
 
 async def describe(call: Call, given: Members) -> Members:
-    replay = _find(call, given["ReplayName"])
+    replay = await _find(call, given["ReplayName"])
     return {"ReplayArn": _arn(call, replay)} | _summary(replay) | pick(replay.aws, *_DETAILS)
 
 
 async def cancel(call: Call, given: Members) -> Members:
-    replay = _find(call, given["ReplayName"])
+    replay = await _find(call, given["ReplayName"])
     if replay.state != "running":
         raise ApiError(
             "IllegalStatusException", f"Replay {given['ReplayName']} is already {replay.state}."
@@ -63,7 +63,7 @@ async def list_replays(call: Call, given: Members) -> Members:
         archive = path_in(call, given["EventSourceArn"], "archive", "EventSourceArn")
     named = (
         (name, replay)
-        for name, replay in _visible(call).items()
+        for name, replay in (await _visible(call)).items()
         if replay.archive is not None
         and archive in (None, plain(replay.archive))
         and given.get("State") in (None, replay.state.upper())
@@ -71,15 +71,17 @@ async def list_replays(call: Call, given: Members) -> Members:
     return page("Replays", given, named, _summary)
 
 
-def _visible(call: Call) -> dict[str, Replay]:
+async def _visible(call: Call) -> dict[str, Replay]:
     """A replay cannot be deleted, so regions merge whatever its name, which the newest keeps."""
-    replays = sorted(call.services.replays.by_name.values(), key=lambda each: each.started_ms)
+    replays = sorted(
+        (await call.services.replays.by_name()).values(), key=lambda each: each.started_ms
+    )
     current = call.settings.current_name
     return {plain(each.name): each for each in replays if call.sees(current(each.name))}
 
 
-def _find(call: Call, name: str) -> Replay:
-    replay = _visible(call).get(name)
+async def _find(call: Call, name: str) -> Replay:
+    replay = (await _visible(call)).get(name)
     if replay is None or replay.archive is None:
         raise not_found(f"Replay {name}")
     return replay
