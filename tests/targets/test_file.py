@@ -27,6 +27,7 @@ from eventd.targets.file import FileSink
 from tests.targets.support import delivery
 
 path, state_dir, limit, *payloads = sys.argv[1:]
+sys.dont_write_bytecode = True  # A late import must not be what reaches the limit.
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(limit), int(limit)))
