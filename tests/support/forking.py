@@ -35,6 +35,7 @@ class Forker:
 
     def fork(self, arguments, log, environment, **more):
         log.touch()
+        arguments = list(map(os.fspath, arguments))
         places = {"log": str(log), "directory": str(Path.cwd())}
         return _Forked(self, arguments=arguments, environment=environment, **places, **more)
 
