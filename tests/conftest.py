@@ -4,7 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.daemon import Daemon
+from tests.support.daemon import NO_REAL_AWS, Daemon
+from tests.support.forking import Forkers
 from tests.support.moto_server import ENVIRONMENT
 from tests.support.postgres import shared_server
 from tests.support.webhook import Webhook
@@ -27,6 +28,12 @@ def _ordinary_signals():
     for number in (signal.SIGTERM, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_starts(_no_real_aws, _ordinary_signals):
+    with Forkers(os.environ | NO_REAL_AWS) as Daemon.forkers:
+        yield
 
 
 @pytest.fixture

@@ -49,6 +49,8 @@ def eventually(check, timeout_s=60):
 
 
 class Daemon:
+    forkers = None  # Set under pytest. Without them, each daemon is a new interpreter.
+
     def __init__(self, config="", *flags, env=None, prefix=()):
         # Not pytest's tmp_path, which can be too long for a socket's name.
         self.directory = Path(tempfile.mkdtemp(prefix="eventd-"))
@@ -60,6 +62,7 @@ class Daemon:
         self.control = ControlClient(self.socket, timeout_s=100)
         self.flags, self.env, self.prefix = flags, env or {}, prefix
         self.process = None
+        self._starts = 0
 
     def __enter__(self):
         try:
@@ -78,11 +81,15 @@ class Daemon:
         return [*self.prefix, *EVENTD, "run", *map(str, places), *self.flags]
 
     def spawn(self, **options):
-        with self.log_path.open("ab") as log:
-            options = {"stdout": log, "stderr": log} | options
-            self.process = subprocess.Popen(
-                self.command, env=os.environ | NO_REAL_AWS | self.env, **options
-            )
+        environment = os.environ | NO_REAL_AWS | self.env
+        if self.forkers and self.forkers.suit(environment) and not (options or self.prefix):
+            arguments = self.command[len(EVENTD) :]
+            self.process = self.forkers.fork(arguments, self.log_path, environment, self._starts)
+        else:
+            with self.log_path.open("ab") as log:
+                options = {"stdout": log, "stderr": log} | options
+                self.process = subprocess.Popen(self.command, env=environment, **options)
+        self._starts += 1
 
     def start(self, timeout_s=60):
         offset = self.log_path.stat().st_size if self.log_path.exists() else 0
