@@ -84,6 +84,10 @@ def _view(now: Status, rates: dict[str, float] | None) -> RenderableType:
             f"{_size(storage['used_bytes'])} of {_size(storage['max_bytes'])} used"
         )
     ]
+    if "cluster" in now:
+        nodes = ", ".join(f"{node['host']} ({node['id'][:8]})" for node in now["nodes"])
+        server = now["cluster"]["server"]
+        parts.append(styled(f"{counted(len(now['nodes']), 'node')} on {server}: {nodes}"))
     if now["clock"] == "manual":
         parts.append(styled(f"The clock is manual, and reads {now['time']}."))
     if due := now["schedules"]["next_due"]:
@@ -124,7 +128,11 @@ def _troubles(now: Status) -> Iterator[tuple[str, str]]:
     storage = now["storage"]
     if storage["state"] != "ok":
         what = "full, so events are refused" if storage["state"] == "full" else "nearly full"
-        yield "storage", f"{what}; the disk has {_size(storage['disk_free_bytes'])} free"
+        if storage["disk_free_bytes"] is not None:
+            what += f"; the disk has {_size(storage['disk_free_bytes'])} free"
+        yield "storage", what
+    for warning in now.get("cluster", {}).get("warnings", ()):
+        yield "cluster", warning
     for name, facts in now["targets"].items():
         if words := _target_trouble(facts, now):
             yield name, ", ".join(words)

@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 AWS_API = "eventd.api.aws.server"
+_IMPORTED_FOR = {"--http": AWS_API, "--store": "eventd.store.postgres.store"}
 # These differ from test to test, and no import reads them.
 _READ_LATE = ("PYTEST_CURRENT_TEST", "EVENTD_SOCKET")
 
@@ -58,7 +59,7 @@ class Forkers(ExitStack):
 
     def fork(self, arguments, log, environment, earlier_starts):
         """Two forkers take turns, so that a restart changes the hash seed, as a real one does."""
-        modules = (AWS_API,) if "--http" in arguments else ()
+        modules = tuple(module for flag, module in _IMPORTED_FOR.items() if flag in arguments)
         key = (modules, earlier_starts % 2)
         if key not in self._forkers:
             self._forkers[key] = self.enter_context(Forker(self._environment, *modules))

@@ -111,11 +111,8 @@ class Machine(RuleBasedStateMachine):
         self._world.behaviours.update(moods)
         self._start()
 
-        async def add_api_rule():
-            async with self._services.resources.lock:
-                await self._services.resources.change([API_RULE])
-
-        self._driver.run(add_api_rule())
+        resources = self._services.resources
+        self._driver.run(resources.edit(lambda: resources.change([API_RULE])))
         # Hypothesis leaves out some rules in each run, and a run without events shows nothing.
         self.publish([{"to": [*NAMES, "forward"], "key": n % 3} for n in range(6)], False, 0)
 
