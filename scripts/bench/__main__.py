@@ -18,7 +18,7 @@ from scripts.bench.harness import Run, Unavailable, WrongResult
 BENCHMARKS = [
     *("matching", "awkward", "rules"),
     *("ingest", "ack", "arrival", "delivery", "putevents", "backlog", "wide", "idle"),
-    *("schedules", "timers", "scan", "linear", "unkind"),
+    *("schedules", "timers", "scan", "linear", "unkind", "cluster"),
 ]
 SECONDS = 24
 

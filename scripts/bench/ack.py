@@ -13,7 +13,7 @@ TITLE = "One event's ack, median"
 def measure(run):
     traffic, count = Traffic.of(run), run.size(2_000, 50)
     with Daemon(traffic.config()) as daemon, peers.redis(traffic.lines) as redis:
-        publish = partial(_one_by_one, daemon, traffic, count)
+        publish = partial(one_by_one, daemon, traffic, count)
         publish()  # To warm up.
         ours, theirs = run.interleave(
             publish, lambda: latency(redis.add(count, in_flight=1).waits_s)
@@ -24,10 +24,10 @@ def measure(run):
 def turns(run, new_daemon):
     traffic = Traffic.of(run)
     with new_daemon(traffic.config()) as daemon:
-        yield Turn(TITLE, "ms", partial(_one_by_one, daemon, traffic, run.size(150, 20)))
+        yield Turn(TITLE, "ms", partial(one_by_one, daemon, traffic, run.size(150, 20)))
 
 
-def _one_by_one(daemon, traffic, count):
+def one_by_one(daemon, traffic, count):
     with daemon.cpu_meter() as cpu:
         exchange = daemon.publish(traffic.lines, count, in_flight=1)
         daemon.wait()

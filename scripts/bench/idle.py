@@ -14,18 +14,18 @@ WOKEN_AT_ONCE = 250
 
 def measure(run):
     traffic, count, idle = Traffic.of(run), run.size(100_000, 600), run.size(*TARGETS)
-    with _crowded(Daemon, traffic, idle) as crowded, Daemon(traffic.config()) as plain:
-        for daemon in crowded, plain:  # To warm up.
+    with crowded(Daemon, traffic, idle) as busy, Daemon(traffic.config()) as plain:
+        for daemon in busy, plain:  # To warm up.
             traffic.throughput(daemon, count // 5)
         ours, theirs = run.interleave(
-            lambda: traffic.throughput(crowded, count), lambda: traffic.throughput(plain, count)
+            lambda: traffic.throughput(busy, count), lambda: traffic.throughput(plain, count)
         )
         title = f"{idle:,} idle targets"
         yield compare(f"Beside {title}", "events/s", ours, "without them", theirs)
 
-        held = Sample(crowded.memory_mb(), notes={"s to start": crowded.start_s})
+        held = Sample(busy.memory_mb(), notes={"s to start": busy.start_s})
         yield compare(f"Memory, {title}", "MB", [held], "without them", [Sample(plain.memory_mb())])
-        used, spared = map(Sample, idle_cpu_ms([crowded, plain], run.size(5, 0.1)))
+        used, spared = map(Sample, idle_cpu_ms([busy, plain], run.size(5, 0.1)))
         yield Row(
             f"CPU at rest, {title}", "ms/s", used, baseline_name="without them", baseline=spared
         )
@@ -33,13 +33,13 @@ def measure(run):
 
 def turns(run, new_daemon):
     traffic, idle = Traffic.of(run), run.size(*TARGETS)
-    with _crowded(new_daemon, traffic, idle) as daemon:
+    with crowded(new_daemon, traffic, idle) as daemon:
         take = partial(traffic.throughput, daemon, run.size(10_000, 200))
         yield Turn(f"Beside {idle:,} idle targets", "events/s", take)
 
 
 @contextmanager
-def _crowded(new_daemon, traffic, idle):
+def crowded(new_daemon, traffic, idle):
     names = [f"idle-{number}" for number in range(idle)]
     rules = {name: rule({"source": [name]}, name) for name in names}
     with Receiver() as receiver:
