@@ -8,7 +8,38 @@ from tests.support.daemon import NO_REAL_AWS, Daemon
 from tests.support.forking import Forkers
 from tests.support.moto_server import ENVIRONMENT
 from tests.support.postgres import shared_server
+from tests.support.stores import drop_spare_stores
 from tests.support.webhook import Webhook
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--store",
+        choices=["sqlite", "postgres"],
+        help="give every test daemon this store; without it, SQLite, or both where so marked",
+    )
+
+
+def pytest_configure(config):
+    Daemon.default_store = config.getoption("store") or "sqlite"
+    config.addinivalue_line("markers", "both_stores: run on SQLite and on PostgreSQL")
+    config.addinivalue_line("markers", "sqlite_only(reason): skip where the store is PostgreSQL")
+
+
+def pytest_unconfigure():
+    drop_spare_stores()
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker
+    if marker("both_stores") and not (marker("sqlite_only") or metafunc.config.getoption("store")):
+        if "store" in metafunc.fixturenames:
+            metafunc.parametrize("store", ["sqlite", "postgres"], indirect=True)
+
+
+def pytest_runtest_setup(item):
+    if Daemon.default_store == "postgres" and (marker := item.get_closest_marker("sqlite_only")):
+        pytest.skip(*marker.args)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,13 +75,19 @@ def database():
     shared_server().drop_database(url)
 
 
+@pytest.fixture(scope="module")
+def store(request):
+    """The kind of store that a test's daemons should have."""
+    return getattr(request, "param", Daemon.default_store)
+
+
 @pytest.fixture
-def start():
+def start(store):
     """Starts daemons, as `start(config, *flags)`, and ends them with the test."""
     with ExitStack() as stack:
 
         def start_daemon(config="", *flags, **options):
-            daemon = Daemon(config, *flags, **options)
+            daemon = Daemon(config, *flags, store=store, **options)
             stack.callback(daemon.close)
             return daemon.start()
 

@@ -21,12 +21,13 @@ def keyed(_no_real_aws):
 
 
 @pytest.fixture
-def start_aws():
+def start_aws(store):
     """Starts daemons of the test's own, on a manual clock unless told otherwise."""
     with ExitStack() as stack:
 
         def start_daemon(config="", *, manual=True):
-            daemon = Aws(config + file_target(), *(("--clock", "manual") if manual else ()))
+            flags = ("--clock", "manual") if manual else ()
+            daemon = Aws(config + file_target(), *flags, store=store)
             stack.callback(daemon.close)
             return daemon.start()
 

@@ -1,6 +1,8 @@
 import json
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.aws.support import entry, events_arn, function, refused
 from tests.support.moto_server import unique_name
 
@@ -131,6 +133,7 @@ def test_an_archive_owns_a_managed_rule_and_takes_it_along(aws):
     assert count(aws, archive) == 0
 
 
+@pytest.mark.both_stores
 def test_retention_expires_events_and_a_change_of_it_applies_to_those_already_there(start_aws):
     aws = start_aws('[daemon]\nhistory = "30d"\n')
     short, changed = archive_on(aws, "default", RetentionDays=2), archive_on(aws, "default")

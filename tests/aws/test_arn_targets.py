@@ -85,6 +85,7 @@ def test_a_schedules_dead_letter_has_schedulers_attributes(linked, moto):
     assert "Queue" in found["ERROR_CODE"]  # The service's own code.
 
 
+@pytest.mark.both_stores
 def test_a_schedules_dead_letter_is_the_call_that_failed(start_aws):
     queue = "arn:aws:sqs:us-east-1:123456789012:dead"
     aws = start_aws(f'[targets.dead]\ntype = "file"\npath = "dead.jsonl"\narn = "{queue}"\n')
@@ -155,6 +156,7 @@ def test_a_dead_letter_is_not_sent_back_to_the_target_that_failed(start_aws, web
     assert (len(webhook.requests), "the target that failed" in letter["reason"]) == (1, True)
 
 
+@pytest.mark.both_stores
 def test_a_dead_letter_is_not_sent_to_a_paused_target(start_aws):
     aws = start_aws(f'[targets.dead]\ntype = "file"\npath = "dead.jsonl"\narn = "{DEAD_QUEUE}"\n')
     aws.control.call("target/pause", name="dead")

@@ -241,6 +241,7 @@ event = { source = "billing", detail-type = "Close", detail = {}, bus = "orders"
 """
 
 
+@pytest.mark.both_stores
 def test_what_the_file_defines_is_listed_but_read_only(start_aws):
     aws = start_aws(FROM_FILE)
     events, scheduler, orders = aws.events, aws.scheduler, {"EventBusName": "orders"}

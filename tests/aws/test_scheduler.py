@@ -104,6 +104,7 @@ def test_what_create_schedule_refuses(aws, members, words):
         aws.schedule(**members)
 
 
+@pytest.mark.both_stores
 def test_groups_hold_schedules_and_tags_and_take_their_schedules_along(start_aws):
     aws = start_aws()
     scheduler, tags = aws.scheduler, [{"Key": key, "Value": "v"} for key in ("a b&c", "d", "e")]
@@ -209,6 +210,7 @@ def test_a_job_that_came_due_while_the_daemon_was_down_fires_at_the_start(start_
     assert aws.received() == [{"source": "late"}]
 
 
+@pytest.mark.both_stores
 def test_a_scheduled_rule_fires_for_its_own_targets_until_it_is_disabled(start_aws):
     aws = start_aws()
     aws.events.put_rule(Name="bystander", EventPattern='{"source": ["aws.events"]}')

@@ -143,6 +143,7 @@ def test_wait_gives_up_at_its_timeout(cli, use, start, webhook):
     assert "--clock manual" in cli("clock", "advance", "1s", status=1).err
 
 
+@pytest.mark.sqlite_only("a backup is a copy of SQLite's file")
 def test_a_backup_opens_with_its_backlog_and_overwrites_nothing(cli, use, start):
     daemon = use(start(routed_to(out=FILE)))
     cli("target", "pause", "out")

@@ -10,6 +10,8 @@ from eventd.core.units import parse_time_ms
 from tests.support.daemon import EVERYTHING, event, eventually, routed_to
 from tests.support.webhook import HANG
 
+pytestmark = pytest.mark.both_stores
+
 FILE = {"type": "file", "path": "out.jsonl"}
 
 

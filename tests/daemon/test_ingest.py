@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.daemon import Daemon, event, eventually, routed_to
 
+pytestmark = pytest.mark.both_stores
+
 CONFIG = '[daemon]\nmax_event_size = "64KiB"\n[buses.orders]\n' + routed_to(
     out={"type": "file", "path": "out.jsonl"}
 )
@@ -17,8 +19,8 @@ GOOD = b'{"source":"test","detail-type":"Test","detail":{}}'
 
 
 @pytest.fixture(scope="module")
-def daemon():
-    with Daemon(CONFIG, "--clock", "manual") as running:
+def daemon(store):
+    with Daemon(CONFIG, "--clock", "manual", store=store) as running:
         yield running
 
 

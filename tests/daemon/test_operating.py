@@ -12,6 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from eventd.client.control import CommandFailed
 from tests.support.daemon import EVERYTHING, Daemon, event, eventually, routed_to
 
+pytestmark = pytest.mark.both_stores
+
 FILE = {"type": "file", "path": "out.jsonl"}
 LATE = '[targets.late]\ntype = "file"\npath = "late.jsonl"\n'
 
@@ -181,6 +183,7 @@ def test_a_replay_can_be_cancelled_and_never_replays_a_replay(start):
     assert names == [None] * 5 + ["slow"] + ["fast"] * 5
 
 
+@pytest.mark.sqlite_only("a backup is a copy of SQLite's file")
 def test_a_backup_opens_with_its_backlog(start):
     daemon = start(routed_to(out=FILE))
     daemon.control.call("target/pause", name="out")

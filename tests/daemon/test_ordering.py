@@ -3,7 +3,11 @@
 import random
 from itertools import groupby
 
+import pytest
+
 from tests.support.daemon import event, eventually, routed_to
+
+pytestmark = pytest.mark.both_stores
 
 
 def deploys(count, keys):

@@ -9,6 +9,8 @@ from eventd.core.units import format_time, parse_time_ms
 from tests.support.daemon import event, eventually, routed_to
 from tests.support.stepped_clock import SteppedClock
 
+pytestmark = pytest.mark.both_stores
+
 BASE = routed_to(out={"type": "file", "path": "out.jsonl"})
 HOUR_MS = 3_600_000
 

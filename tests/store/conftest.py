@@ -9,6 +9,13 @@ from eventd.store.postgres.store import PostgresStore
 from eventd.store.sqlite.store import SqliteStore
 from tests.store.support import Bench
 from tests.store.unreliable import UnreliableStore
+from tests.support.stores import fresh_store
+
+
+@pytest.fixture
+def postgres_url():
+    with fresh_store() as url:
+        yield url
 
 
 @pytest.fixture(params=["sqlite", "unreliable", "postgres"])
@@ -18,6 +25,6 @@ async def bench(request, tmp_path):
 
     open_store = open_unreliable if request.param == "unreliable" else SqliteStore
     if request.param == "postgres":
-        open_store = partial(PostgresStore, request.getfixturevalue("database"))
+        open_store = partial(PostgresStore, request.getfixturevalue("postgres_url"))
     async with Bench(tmp_path, open_store) as opened:
         yield opened

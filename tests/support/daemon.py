@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 from eventd.client.control import ControlClient
@@ -50,8 +51,14 @@ def eventually(check, timeout_s=60):
 
 class Daemon:
     forkers = None  # Set under pytest. Without them, each daemon is a new interpreter.
+    default_store = "sqlite"  # pytest's --store.
 
-    def __init__(self, config="", *flags, env=None, prefix=()):
+    def __init__(self, config="", *flags, env=None, prefix=(), store=None):
+        self._resources = ExitStack()
+        if (store or self.default_store) == "postgres" and "--store" not in flags:
+            from tests.support.stores import fresh_store  # It imports this module.
+
+            flags += ("--store", self._resources.enter_context(fresh_store()))
         # Not pytest's tmp_path, which can be too long for a socket's name.
         self.directory = Path(tempfile.mkdtemp(prefix="eventd-"))
         self.config_path = self.directory / "eventd.toml"
@@ -121,6 +128,7 @@ class Daemon:
     def close(self):
         if self.process is not None:
             self.kill()
+        self._resources.close()
         shutil.rmtree(self.directory, ignore_errors=True)
 
     def reload(self, config):

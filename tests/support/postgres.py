@@ -367,6 +367,6 @@ def shared_server():
     """This process's server for tests that need only a database, or EVENTD_TEST_POSTGRES."""
     if url := os.environ.get("EVENTD_TEST_POSTGRES"):
         return Server(url)
-    server = Postgres()
+    server = Postgres({"fsync": "off", "full_page_writes": "off"})  # It is never crashed.
     atexit.register(server.close)
     return server.start()
