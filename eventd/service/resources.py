@@ -33,7 +33,15 @@ from eventd.runtime.mailbox import Mailbox
 from eventd.service import resource_checks
 from eventd.service.region_merge import RegionMerge
 from eventd.service.schedules import ScheduleService
-from eventd.store.catalog import CatalogChanged, Changes, Edit, NotDrained, ScheduleEdit, Snapshot
+from eventd.store.catalog import (
+    CatalogChanged,
+    Changes,
+    Edit,
+    NotDrained,
+    PresenceDiffers,
+    ScheduleEdit,
+    Snapshot,
+)
 from eventd.store.cluster import Cluster, Offer
 from eventd.store.deliveries import RetryNow, Unrouted
 from eventd.store.notices import CatalogEdited, Missed
@@ -99,7 +107,7 @@ class ResourceService:
                     self._read_version = self._version
                 try:
                     return await operation()
-                except CatalogChanged:
+                except (CatalogChanged, PresenceDiffers):
                     await asyncio.shield(self._catch_up())
 
     async def apply_config(self, config: Config, *, is_start: bool = False) -> list[str]:

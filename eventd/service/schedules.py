@@ -60,14 +60,25 @@ class ScheduleService:
             raise _read_only(name)
 
     async def save(
-        self, new: Sequence[Schedule], timings: dict[ScheduleKey, Timing] | None = None
+        self,
+        new: Sequence[Schedule],
+        timings: dict[ScheduleKey, Timing] | None = None,
+        *,
+        must_exist: bool | None = None,
     ) -> None:
-        """Add or replace a page of checked schedules. Raises ReadOnly or StorageFull."""
+        """Add or replace a page of checked schedules. Raises ReadOnly or StorageFull.
+
+        `must_exist` is for use within `ResourceService.edit`, which starts again if it is wrong.
+        """
         for schedule in new if self._reserved else ():
             if _key(schedule) in self._reserved:
                 raise _read_only(schedule.name)
         edit = ScheduleEdit(
-            now_ms=self._context.clock.now_ms(), save=new, timings=timings or {}, needs_room=True
+            now_ms=self._context.clock.now_ms(),
+            save=new,
+            timings=timings or {},
+            must_exist=must_exist,
+            needs_room=True,
         )
         try:
             await self._store.edit_schedules(edit)

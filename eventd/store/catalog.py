@@ -56,6 +56,10 @@ class OwnerDiffers(WriteRefused):
         self.schedule = schedule
 
 
+class PresenceDiffers(WriteRefused):
+    """Someone else has created or deleted the schedule since the caller looked."""
+
+
 class NotDrained(WriteRefused):
     def __init__(self, target: str) -> None:
         super().__init__(f"{target} has a backlog")
@@ -80,6 +84,7 @@ class ScheduleEdit(Struct, frozen=True, kw_only=True):
     save: Sequence[Schedule] = ()
     timings: dict[ScheduleKey, Timing] = {}  # For new ones that are copies: how far they had got.
     delete: Sequence[ScheduleKey] = ()
+    must_exist: bool | None = None  # Whether those saved must all be there already, or all new.
     needs_room: bool = False  # Refuse it past max_storage, and not only on a full disk.
     hold_file: bool | None = None  # A held schedule keeps its next occurrence, but is never due.
 

@@ -127,7 +127,7 @@ class Store(Protocol):
         """
 
     def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[None]:
-        """Raises StorageFull or OwnerDiffers."""
+        """Raises StorageFull, OwnerDiffers or PresenceDiffers."""
 
     async def schedules(self, query: catalog.ScheduleQuery) -> list[StoredSchedule]: ...
 

@@ -10,7 +10,7 @@ import msgspec
 from eventd.core.model import Event
 from eventd.core.resources import DELAYED_GROUP, Schedule
 from eventd.core.timetable import StoredSchedule, Timing, timing_on_save
-from eventd.store.catalog import OwnerDiffers, ScheduleEdit, ScheduleKey
+from eventd.store.catalog import OwnerDiffers, PresenceDiffers, ScheduleEdit, ScheduleKey
 from eventd.store.events import Fired
 
 encode = msgspec.msgpack.Encoder().encode
@@ -25,9 +25,14 @@ def stored(row: Sequence[Any]) -> StoredSchedule:
 def to_save(
     change: ScheduleEdit, existing: Mapping[ScheduleKey, StoredSchedule]
 ) -> tuple[list[tuple[Schedule, Timing]], list[StoredSchedule]]:
-    """The new ones; and the others, under the id and version they have. Raises OwnerDiffers."""
+    """The new ones; and the others, under the id and version they have.
+
+    Raises OwnerDiffers or PresenceDiffers.
+    """
     new, updated, now_ms = [], [], change.now_ms
     for key, schedule in {(s.group, s.name): s for s in change.save}.items():
+        if change.must_exist not in (None, key in existing):
+            raise PresenceDiffers
         if (old := existing.get(key)) is None:
             timing = change.timings.get(key)
             new.append(

@@ -23,7 +23,7 @@ _json = msgspec.json.Encoder().encode
 
 
 async def edit(commit: Commit, change: ScheduleEdit) -> Document:
-    """Raises OwnerDiffers. If a row changes before the commit, that is built again."""
+    """Raises as `to_save` does. If a row changes before the commit, that is built again."""
     document: Document = {"delete": change.delete, "hold_file": change.hold_file}
     if change.save:
         rows = await commit.read(_NAMED, _json([(s.group, s.name) for s in change.save]))

@@ -25,7 +25,7 @@ async def create(call: Call, given: Members) -> Members:
     schedule = definition.read_schedule(call, given, plain(group), call.now_s)
     if namesake is not None:
         raise already_exists(f"Schedule {schedule.name}")
-    return await _save(call, client_tokens.marked(call, schedule, given))
+    return await _save(call, client_tokens.marked(call, schedule, given), must_exist=False)
 
 
 async def get(call: Call, given: Members) -> Members:
@@ -37,7 +37,8 @@ async def update(call: Call, given: Members) -> Members:
     if given["ScheduleExpression"] != old.expression:
         strict.check_steps(call, given["ScheduleExpression"])
     created_s = old.aws.get("CreationDate", call.now_s)
-    answer = await _save(call, definition.read_schedule(call, given, old.group, created_s, old))
+    new = definition.read_schedule(call, given, old.group, created_s, old)
+    answer = await _save(call, new, must_exist=True)
     call.warn_if_shared(old)
     return answer
 
@@ -97,8 +98,8 @@ def _as_seen(schedule: Schedule) -> Schedule:
     return replace(schedule, group=plain(schedule.group))
 
 
-async def _save(call: Call, schedule: Schedule) -> Members:
-    await call.services.schedules.save([call.placed(schedule)])
+async def _save(call: Call, schedule: Schedule, *, must_exist: bool) -> Members:
+    await call.services.schedules.save([call.placed(schedule)], must_exist=must_exist)
     if schedule.routes and schedule.routes[0].arn:
         call.services.resources.warn_if_unserved(schedule.routes[0].arn)
     return {"ScheduleArn": definition.schedule_arn(call, schedule.group, schedule.name)}
