@@ -44,10 +44,12 @@ from eventd.store.catalog import (
 )
 from eventd.store.cluster import Cluster, Offer
 from eventd.store.deliveries import RetryNow, Unrouted
+from eventd.store.events import EventQuery
 from eventd.store.notices import CatalogEdited, Missed
 from eventd.store.storage import Limits, Spread, WholeArchive
 
 T = TypeVar("T")
+TURN_PAUSE_S = 0.02
 
 log = structlog.get_logger()
 
@@ -109,6 +111,8 @@ class ResourceService:
                     return await operation()
                 except (CatalogChanged, PresenceDiffers):
                     await asyncio.shield(self._catch_up())
+                    if self._version == self._read_version:  # It is another node's turn.
+                        await asyncio.sleep(TURN_PAUSE_S)
 
     async def apply_config(self, config: Config, *, is_start: bool = False) -> list[str]:
         """Replace all that the file owns, or raise having changed nothing. Returns warnings."""
@@ -124,7 +128,7 @@ class ResourceService:
                     pass
         for resource in save:
             if isinstance(resource, Archive) and resource.name not in self._catalog.archives:
-                await self._empty(resource)  # Of events left by an earlier archive of this name.
+                await self._empty_namesake(resource)
         await asyncio.shield(self._change(save, delete, self._read_version))
         for resource in delete:
             if isinstance(resource, Archive):
@@ -294,6 +298,14 @@ class ResourceService:
         await context.matcher.ask(partial(ApplyChanges, version))
         if self._cluster is not None:
             self._cluster.note_applied(version)
+
+    async def _empty_namesake(self, archive: Archive) -> None:
+        """Its events are an earlier archive's, unless another node has just made this one."""
+        if (await self._context.store.extent(EventQuery(archive=archive.name))).events:
+            await self.refresh()
+            if self._version != self._read_version:
+                raise CatalogChanged(self._version)
+            await self._empty(archive)
 
     async def _empty(self, archive: Archive) -> None:
         while (await self._context.store.prune(WholeArchive(archive.name))).has_more:

@@ -167,6 +167,14 @@ CREATE TABLE eventd.resource (
 CREATE INDEX resource_by_version ON eventd.resource (version);
 CREATE INDEX resource_deleted ON eventd.resource (version) WHERE document IS NULL;
 
+-- Nodes whose change to the catalog came second, by their writer's backend: see `takes_turn`.
+CREATE TABLE eventd.contender (
+    pid int PRIMARY KEY,
+    losses int NOT NULL,
+    since timestamptz NOT NULL,
+    expires timestamptz NOT NULL
+);
+
 CREATE TABLE eventd.replay (name text COLLATE "C" PRIMARY KEY, document jsonb NOT NULL);
 
 CREATE TABLE eventd.schedule (

@@ -120,15 +120,35 @@ BEGIN
     WHERE NOT r.document ? 'state';
 END $$;
 
+-- Says whether this node may change the catalog now. A quick node would always beat a slow one, so
+-- those that have lost twice go first, in order. One that does not come back soon loses its place.
+CREATE FUNCTION takes_turn(is_current boolean) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    me int := pg_backend_pid();
+BEGIN
+    DELETE FROM contender WHERE pid > 0 AND pid <> me AND expires < clock_timestamp();
+    IF is_current AND me = coalesce(
+        (SELECT pid FROM contender WHERE pid > 0 AND losses > 1 ORDER BY since LIMIT 1), me
+    ) THEN
+        DELETE FROM contender WHERE pid = me;
+        RETURN true;
+    END IF;
+    INSERT INTO contender AS c VALUES (me, 1, clock_timestamp(), clock_timestamp() + '2 seconds')
+    ON CONFLICT (pid) DO UPDATE SET losses = c.losses + 1, expires = excluded.expires;
+    RETURN false;
+END $$;
+
 -- The result is the catalog's version.
 CREATE FUNCTION change_catalog(step jsonb, data bytea, OUT done effect) LANGUAGE plpgsql AS $$
 DECLARE
     latest bigint := mark('catalog_version');
     wanted text;
 BEGIN
-    IF step ? 'if_version' AND latest <> (step->'if_version')::bigint THEN
-        done := refusal(jsonb_build_object('version', latest));
-        RETURN;
+    IF step ? 'if_version' THEN
+        IF NOT takes_turn(latest = (step->'if_version')::bigint) THEN
+            done := refusal(jsonb_build_object('version', latest));
+            RETURN;
+        END IF;
     END IF;
     FOREACH wanted IN ARRAY texts(step->'if_drained') LOOP
         IF has_backlog(wanted) THEN
