@@ -45,9 +45,8 @@ class LineReader:
         config = services.catalog.config
         to_buses = {name for name, each in config.targets.items() if isinstance(each, BusTarget)}
         self._services = services
-        self._reader = ScheduleReader(
-            config.daemon, services.catalog.buses, config.targets, to_buses
-        )
+        targets = services.catalog.routed_targets  # In a cluster, this node's file may be behind.
+        self._reader = ScheduleReader(config.daemon, services.catalog.buses, targets, to_buses)
 
     def read(self, line: bytes, now_ms: int) -> tuple[Schedule, Timing | None]:
         """The schedule, and how far it has got if it is a copy. Raises ConfigError."""
