@@ -19,7 +19,7 @@ from eventd.config.values import ConfigError, Converter, suggestion
 from eventd.daemon import process
 
 # What would reach outside the test, or collide with another daemon.
-_SHARED_SETTINGS = ("http", "metrics", "socket_group")
+_SHARED_SETTINGS = ("http", "metrics", "socket_group", "store")
 
 
 def _private_config(file: Path, base: Path, directory: Path, real: list[str]) -> Config:
