@@ -84,6 +84,7 @@ class ClusterService:
                 "node": cluster.node_id,
                 "leader": cluster.nodes[0].id if cluster.nodes else None,
                 "server": health.server,
+                "has_synchronous_standby": health.has_standby,
                 "oldest_transaction_s": round(health.oldest_transaction_s, 3),
                 "warnings": health.risks + self._file_warnings(),
             },

@@ -39,6 +39,7 @@ class Node(Struct, frozen=True):
 class Health(Struct, frozen=True):
     server: str  # Its host and port.
     risks: list[str]
+    has_standby: bool  # A synchronous one is required.
     oldest_transaction_s: float
 
 

@@ -1,6 +1,7 @@
 """Prometheus metrics. They are read off existing counts at each scrape, so events pay nothing."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import anyio.to_thread
@@ -13,6 +14,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from eventd.core.errors import Unavailable
 from eventd.runtime.stats import Stats
 from eventd.service.services import Services
 
@@ -36,20 +38,33 @@ _TARGET_GAUGES = {
 
 
 async def render_metrics(services: Services) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_StatusCollector(await services.status.snapshot(), services.stats))
+    registry, status = CollectorRegistry(), None
+    if services.cluster.why_away is None:
+        with suppress(Unavailable):
+            async with services.cluster.request():
+                status = await services.status.snapshot()
+    registry.register(_StatusCollector(status, services.stats))
     ProcessCollector(registry=registry)
     # Thousands of targets take long to write out, and the loop should not wait for that.
     return await anyio.to_thread.run_sync(generate_latest, registry)
 
 
 class _StatusCollector(Collector):
-    def __init__(self, status: dict[str, Any], stats: Stats) -> None:
+    """There is no status while a cluster's database is away."""
+
+    def __init__(self, status: dict[str, Any] | None, stats: Stats) -> None:
         self._status = status
         self._stats = stats
 
     def collect(self) -> Iterator[Metric]:
-        status, stats = self._status, self._stats
+        if self._status is None or "cluster" in self._status:
+            text = "1 while this node cannot use the database."
+            yield GaugeMetricFamily("eventd_database_away", text, self._status is None)
+        if self._status is not None:
+            yield from self._from_status(self._status)
+        yield from self._from_memory()
+
+    def _from_status(self, status: dict[str, Any]) -> Iterator[Metric]:
         schedules, storage = status["schedules"], status["storage"]
         for name, text, value in (
             ("accepted", "Events acknowledged to senders.", status["accepted"]),
@@ -58,10 +73,6 @@ class _StatusCollector(Collector):
             ("schedules_skipped", "Occurrences missed or too late.", schedules["skipped"]),
         ):
             yield CounterMetricFamily(f"eventd_{name}", text, value)
-        refused = CounterMetricFamily("eventd_refused", "Events refused.", labels=["error"])
-        for error in dict.fromkeys([*_ERRORS, *stats.refused]):
-            refused.add_metric([error], stats.refused[error])
-        yield refused
         for name, text, value in (
             ("used_bytes", "Bytes that count towards max_storage.", storage["used_bytes"]),
             ("max_bytes", "The max_storage setting.", storage["max_bytes"]),
@@ -86,6 +97,25 @@ class _StatusCollector(Collector):
                 gauge.add_metric([target], facts["state"] == state)
             yield gauge
 
+        if cluster := status.get("cluster"):
+            yield GaugeMetricFamily("eventd_nodes", "Live nodes.", len(status["nodes"]))
+            yield GaugeMetricFamily(
+                "eventd_database_no_standby",
+                "1 if commits wait for no synchronous standby.",
+                not cluster["has_synchronous_standby"],
+            )
+            yield GaugeMetricFamily(
+                "eventd_database_oldest_transaction_seconds",
+                "Age of the database's oldest open transaction.",
+                cluster["oldest_transaction_s"],
+            )
+
+    def _from_memory(self) -> Iterator[Metric]:
+        stats = self._stats
+        refused = CounterMetricFamily("eventd_refused", "Events refused.", labels=["error"])
+        for error in dict.fromkeys([*_ERRORS, *stats.refused]):
+            refused.add_metric([error], stats.refused[error])
+        yield refused
         for name, text, histogram in (
             ("ack_latency", "From reading an event to acknowledging it.", stats.ack_latency),
             (

@@ -9,7 +9,6 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from eventd.api.control.metrics import render_metrics
 from eventd.api.http_server import resolve, serve_http
 from eventd.config.values import Address
-from eventd.core.errors import Unavailable
 from eventd.service.services import Services
 
 
@@ -37,9 +36,5 @@ class Monitor:
         return web.Response(text="ok\n")
 
     async def _metrics(self) -> web.Response:
-        try:
-            async with self._services.cluster.request():
-                body = await render_metrics(self._services)
-        except Unavailable as error:
-            return web.Response(status=503, text=f"{error}\n")
+        body = await render_metrics(self._services)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

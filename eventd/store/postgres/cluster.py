@@ -102,7 +102,7 @@ class PostgresCluster:
     async def health(self) -> Health:
         ((has_standby, is_synced, oldest_s),) = await self._database.read(_HEALTH)
         risks = [_NO_STANDBY] * (not has_standby) + [_NO_FSYNC] * (not is_synced)
-        return Health((await self._database.joined()).server.name, risks, oldest_s)
+        return Health((await self._database.joined()).server.name, risks, has_standby, oldest_s)
 
     async def replays(self) -> list[Replay]:
         return await resources.replays(self._database)
