@@ -102,7 +102,9 @@ async def run_engine(
             await services.schedules.hold_those_from_file(config.is_absent and not catalog.shared)
             await services.resources.apply_config(config, is_start=True)
 
-            open_sink = open_sink or partial(factory.open_sink, state_dir=directory)
+            open_sink = open_sink or partial(
+                factory.open_sink, state_dir=directory, in_cluster=context.store.cluster is not None
+            )
             tasks.start_soon(IngestActor(context).run)
             tasks.start_soon(DeliverySupervisor(context, budgets, open_sink).run)
             tasks.start_soon(DlqActor(context).run)

@@ -1,10 +1,12 @@
 """Append whole lines to a path, durably, whatever else happens to the file. It blocks."""
 
 import errno
+import fcntl
 import os
 import select
 import stat
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -12,6 +14,7 @@ from weakref import WeakValueDictionary
 from eventd.runtime import files
 from eventd.targets.torn_lines import WriteNote
 
+LOCK_WAIT_S = 1.0  # Past this, the lock's holder is taken to be frozen.
 _STANDARD_STREAMS = {Path("/dev/stdout"): 1, Path("/dev/stderr"): 2}
 # Streams whose last write stopped part-way. Standard output outlives any one appender.
 _torn_streams: set[Path] = set()
@@ -20,10 +23,13 @@ _torn_streams: set[Path] = set()
 class Appender:
     """Each system call gives up the GIL, and beside a busy loop takes milliseconds to get it
     back. So the usual append makes four, however many lines it has: stat, note, write and sync.
+
+    With `is_shared`, other nodes may append to the file too, so each locks it for an append.
     """
 
-    def __init__(self, path: Path, state_dir: Path) -> None:
+    def __init__(self, path: Path, state_dir: Path, is_shared: bool = False) -> None:
         self._path = path
+        self._is_shared = is_shared
         self._note = WriteNote(path, state_dir)
         self._fd: int | None = None
         self._identity = (0, 0)  # The open file's device and inode.
@@ -72,10 +78,21 @@ class Appender:
 
     def _append_to_file(self, data: bytes, found: os.stat_result | None) -> None:
         if self._fd is not None and found and self._identity == (found.st_dev, found.st_ino):
-            fd, start = self._fd, found.st_size
+            fd, size = self._fd, found.st_size
         else:  # The first write, or the file was rotated or deleted.
-            fd = self._open_file()
-            start = os.fstat(fd).st_size
+            fd, size = self._open_file(), None
+        if not self._is_shared:
+            self._write(fd, self._drop_torn_line(fd) if size is None else size, data)
+            return
+        is_locked = _lock_file(fd)
+        try:
+            # Without the lock, an unfinished line may be one that is still being written.
+            self._write(fd, self._drop_torn_line(fd) if is_locked else os.fstat(fd).st_size, data)
+        finally:
+            if is_locked:
+                fcntl.flock(fd, fcntl.LOCK_UN)
+
+    def _write(self, fd: int, start: int, data: bytes) -> None:
         if start and start != self._size and os.pread(fd, 1, start - 1) != b"\n":
             data = b"\n" + data  # Someone else's unfinished line stays, on a line of its own.
         self._note.record(self._identity[1], start, data)
@@ -97,10 +114,14 @@ class Appender:
         except OSError as error:
             if error.errno != errno.EINVAL:  # Some file systems have nothing to sync.
                 raise
+        return fd
+
+    def _drop_torn_line(self, fd: int) -> int:
+        """Returns the file's size."""
         if (torn_at := self._note.find_torn_line(fd)) is not None:
             with suppress(PermissionError):  # An append-only file keeps it.
                 os.ftruncate(fd, torn_at)
-        return fd
+        return os.fstat(fd).st_size
 
     def _append_to_stream(self, data: bytes, found: os.stat_result | None) -> None:
         fd = self._fd
@@ -143,9 +164,23 @@ class Appender:
 _appenders: WeakValueDictionary[tuple[Path, Path], Appender] = WeakValueDictionary()
 
 
-def appender_for(path: Path, state_dir: Path) -> Appender:
+def appender_for(path: Path, state_dir: Path, is_shared: bool = False) -> Appender:
     """One for each path: a second would take the first's write in progress for a torn line."""
-    return _appenders.setdefault((path, state_dir), Appender(path, state_dir))
+    return _appenders.setdefault((path, state_dir), Appender(path, state_dir, is_shared))
+
+
+def _lock_file(fd: int) -> bool:
+    deadline_s = time.monotonic() + LOCK_WAIT_S
+    while time.monotonic() < deadline_s:
+        try:
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.002)
+        except OSError:  # The file system has no locks.
+            break
+        else:
+            return True
+    return False
 
 
 def _write_all(fd: int, data: bytes) -> None:

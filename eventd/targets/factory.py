@@ -18,7 +18,7 @@ from eventd.targets.http import HttpSink
 from eventd.targets.sink import Sink
 
 
-def open_sink(name: str, target: Target, state_dir: Path) -> Sink:
+def open_sink(name: str, target: Target, state_dir: Path, in_cluster: bool = False) -> Sink:
     """Does no I/O. `state_dir` is the daemon's data directory."""
     match target:
         case HttpTarget():
@@ -26,7 +26,7 @@ def open_sink(name: str, target: Target, state_dir: Path) -> Sink:
         case ExecTarget():
             return ExecSink(name, target)
         case FileTarget():
-            return FileSink(name, target, state_dir)
+            return FileSink(name, target, state_dir, is_shared=in_cluster)
         case DestinationTarget():
             return DestinationSink(name, target)
         case AwsTarget():

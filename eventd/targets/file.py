@@ -26,9 +26,11 @@ class FileSink(Sink):
     gather_s = 0.1  # A sync costs as much as routing dozens of events. After a lull none waits.
     descriptors = 3  # The file, the note of the latest write, and the directory while it is synced.
 
-    def __init__(self, name: str, target: FileTarget, state_dir: Path) -> None:
+    def __init__(
+        self, name: str, target: FileTarget, state_dir: Path, is_shared: bool = False
+    ) -> None:
         self._target = target
-        self._appender = appender_for(target.path, state_dir)
+        self._appender = appender_for(target.path, state_dir, is_shared)
         self._writer = _writers.setdefault(self._appender, Workers(name, 1))
         self._used = False
         self.must_stay_open = self._appender.is_stream
