@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from contextlib import suppress
 
 COMMIT = b"CALL commit_steps"
@@ -14,6 +15,7 @@ class Proxy:
 
     def __init__(self, upstream_port):
         self.upstream_port = upstream_port
+        self.delay_s = 0  # Added to each stretch of bytes, both ways.
         self.drop_notifications = False
         self.dropped_notifications = 0
         self._changed = threading.Condition()
@@ -124,6 +126,8 @@ class _Link:
             raise ConnectionAbortedError
 
     def send(self, destination, data):
+        if self.proxy.delay_s:
+            time.sleep(self.proxy.delay_s)
         self.wait_until_healed()
         destination.sendall(data)
 
