@@ -15,6 +15,7 @@ from tests.support.daemon import event, eventually, routed_to
 CONFIG = """
 [daemon]
 metrics = "127.0.0.1:1"
+store = "postgresql://127.0.0.1:1/eventd"
 [buses.orders]
 [targets.export]
 type = "http"

@@ -135,9 +135,9 @@ class Daemon:
         self.config_path.write_text(config, encoding="utf-8")
         return self.control.call("reload")
 
-    def connect(self):
+    def connect(self, path=None):
         connection = socket.socket(socket.AF_UNIX)
-        connection.connect(str(self.socket))
+        connection.connect(str(path or self.socket))
         connection.settimeout(60)
         return connection
 

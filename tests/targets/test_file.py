@@ -1,5 +1,6 @@
 import asyncio
 import errno
+import fcntl
 import json
 import os
 import resource
@@ -249,3 +250,36 @@ async def test_a_second_sink_on_the_path_cuts_nothing_from_the_firsts_writes(sin
         visits += 1
     await writing
     assert Counter(map(len, path.read_bytes().splitlines())) == {len(large): 30, 1: visits}
+
+
+def test_another_nodes_write_in_progress_is_waited_for(path, tmp_path, monkeypatch):
+    mine = appender.Appender(path, tmp_path, is_shared=True)
+    mine.append(b"1\n")
+    with path.open("ab", buffering=0) as other:
+
+        def finish(_):
+            other.write(b'x"}\n')
+            fcntl.flock(other, fcntl.LOCK_UN)
+
+        fcntl.flock(other, fcntl.LOCK_EX)
+        other.write(b'{"version":"0","id":"')
+        monkeypatch.setattr(appender, "LOCK_WAIT_S", 60)
+        monkeypatch.setattr(appender.time, "sleep", finish)
+        mine.append(b"2\n")
+    mine.close()
+    assert path.read_bytes() == b'1\n{"version":"0","id":"x"}\n2\n'
+
+
+def test_a_frozen_nodes_line_is_kept_and_a_killed_nodes_dropped(path, tmp_path, monkeypatch):
+    monkeypatch.setattr(appender, "LOCK_WAIT_S", 0.1)
+    mine, torn = appender.Appender(path, tmp_path, is_shared=True), b'{"version":"0","id":"'
+    mine.append(b"1\n")
+    with path.open("ab", buffering=0) as other:
+        fcntl.flock(other, fcntl.LOCK_EX)
+        other.write(torn)
+        mine.append(b"2\n")
+        other.write(torn)
+    monkeypatch.setattr(appender, "LOCK_WAIT_S", 60)
+    mine.append(b"3\n")
+    mine.close()
+    assert path.read_bytes() == b"1\n" + torn + b"\n2\n3\n"

@@ -1,0 +1,94 @@
+"""Configuration files that differ, and changing one a node at a time."""
+
+import json
+
+from tests.support.cluster import rule_for, target, written
+from tests.support.daemon import event, eventually
+
+NAMES = [f"new{n}" for n in range(4)]  # Enough that some would be placed on each node.
+OLD = target("out", type="file", path="out.jsonl") + rule_for("test", "out")
+NEW = (
+    OLD
+    + "".join(target(name, type="file", path=f"{name}.jsonl") for name in NAMES)
+    + rule_for("new", *NAMES)
+    + '[schedules.yearly]\nexpression = "cron(0 0 1 1 ? *)"\ntargets = ["new0"]\n'
+)
+
+
+def file_warnings(node):
+    return [each for each in node.status()["cluster"]["warnings"] if "file" in each]
+
+
+def delivered_to_new(node):
+    return [line["id"] for name in NAMES for line in written([node], f"{name}.jsonl")]
+
+
+def in_force(node):
+    """Which of the two files' rules and schedules the node goes by."""
+    (sent,) = node.put(event(source="new"))
+    found = len(node.trace(sent)["deliveries"]), len(list(node.control.stream("schedule/list")))
+    return {(0, 0): OLD, (len(NAMES), 1): NEW}[found]
+
+
+def test_a_file_changes_a_node_at_a_time_in_both_directions(nodes):
+    a, b = nodes.start(OLD, OLD)
+    b_id = b.status()["cluster"]["node"]
+    assert file_warnings(a) == []
+
+    a.reload(NEW)
+    assert in_force(b) is NEW
+    assert len(delivered_to_new(a)) == len(NAMES)
+    differ, behind = file_warnings(b)
+    assert "differ" in differ
+    assert b_id in behind
+    assert [node["file_is_current"] for node in a.status()["nodes"]] == [True, False]
+    assert behind in a.cli("status").stdout
+    eventually(lambda: behind in [line["warning"] for line in b.log("configuration")])
+    b.reload(NEW)
+    assert file_warnings(a) == []
+
+    a.wait()
+    b.reload(OLD)
+    assert in_force(a) is OLD
+    a.reload(OLD)
+    assert (file_warnings(b), a.dead_letters()) == ([], [])
+
+
+def test_the_last_reload_wins_and_no_restart_undoes_it(nodes):
+    a, b = nodes.start(OLD, OLD)
+    a.reload(NEW)
+    b.stop()
+    assert in_force(b.start()) is NEW
+    (bare,) = nodes.start(None)
+    assert in_force(bare) is NEW
+    bare.control.call("reload")
+    assert in_force(a) is NEW
+    a.wait()
+    b.control.call("reload")
+    assert [in_force(node) for node in (a, b, bare)] == [OLD] * 3
+    assert a.dead_letters() == []
+
+
+def test_an_old_node_holds_the_backlog_of_a_target_that_it_has_not_heard_of(nodes):
+    old, new = nodes.start(OLD, NEW)
+    new.stop()
+    ids = old.put(*[event(source="new")] * 3)
+    line = {"name": "extra", "expression": "cron(0 0 1 1 ? *)", "targets": ["new1"]}
+    assert list(old.control.stream("schedule/import", lines=[json.dumps(line)])) == [{"saved": 1}]
+    old.crash_and_restart().wait()
+    facts = old.target("new0")
+    assert (facts["state"], facts["backlog"], old.dead_letters()) == ("missing", 3, [])
+    assert "update the file" in facts["last_error"]
+    old.reload(NEW)
+    assert sorted(delivered_to_new(old)) == sorted(ids * len(NAMES))
+
+
+def test_a_removed_targets_backlog_is_delivered_or_dead_but_never_stranded(nodes):
+    a, b = nodes.start(NEW, NEW)
+    for name in NAMES:
+        a.control.call("target/pause", name=name)
+    a.put(event(source="new"))
+    a.reload(OLD)
+    b.reload(OLD)
+    a.wait()
+    assert sorted(letter["target"] for letter in b.dead_letters()) == NAMES
