@@ -17,7 +17,7 @@ _COMMANDS = {
     "Run": {"run": "service", "check": "service", "reload": "service", "init": "init"},
     "Publish": {"put": "put", "schedule": "schedule", "replay": "replay"},
     "Look": {name: name for name in ("status", "tail", "trace", "explain", "graph")},
-    "Operate": {"dlq": "dlq", "target": "target", "backup": "backup"},
+    "Operate": {"dlq": "dlq", "target": "target", "backup": "backup", "migrate": "migrate"},
     "Test": {"wait": "waiting", "clock": "waiting"},
 }
 

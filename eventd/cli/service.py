@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from eventd.cli.options import Json, Socket, WrongCall, control, real_now_ms, text_option
-from eventd.cli.output import counted, report, warn
+from eventd.cli.output import Failure, counted, report, warn
 from eventd.config import paths
 
 app = typer.Typer()
@@ -79,9 +79,15 @@ def check(
     $ eventd check --skip-secrets /etc/eventd/eventd.toml
     """
     from eventd.config.load import load_config
+    from eventd.config.store_url import urls_by_host
 
     file = file or paths.default_config()
     config = load_config(file, read_secrets=not skip_secrets)
+    if (store := config.daemon.store) is not None and (store.in_place or not skip_secrets):
+        try:
+            urls_by_host(store.value)
+        except ValueError as error:
+            raise Failure(f"{file}: daemon.store: {error}") from None
     warnings = config.warnings(real_now_ms())
     counts = {"rule": len(config.rules), "target": len(config.targets)}
     counts["schedule"] = len(config.schedules)

@@ -18,6 +18,7 @@ from eventd.actors.messages import StopDelivering
 from eventd.actors.tick import TickActor
 from eventd.config.catalog import Catalog
 from eventd.config.load import Config
+from eventd.daemon.held_shards import with_shards_held
 from eventd.daemon.stores import OpenStore, store_for
 from eventd.jobs.announcements import publish_announcements
 from eventd.jobs.retention import Retention
@@ -100,6 +101,8 @@ async def run_engine(
             assert isinstance(stored, Snapshot)
             await services.resources.load(stored)
             await services.schedules.hold_those_from_file(config.is_absent and not catalog.shared)
+            if store.cluster is not None:
+                config = await with_shards_held(config, catalog.shared, store)
             await services.resources.apply_config(config, is_start=True)
 
             open_sink = open_sink or partial(factory.open_sink, state_dir=directory)

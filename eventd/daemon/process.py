@@ -1,15 +1,14 @@
 """The process: its lock, listeners, signals and shutdown order."""
 
 import asyncio
-import fcntl
 import gc
 import os
 import resource
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,7 +26,9 @@ from eventd.config.daemon import ApiSettings
 from eventd.config.load import Config, load_config
 from eventd.config.values import ConfigError, parse_address
 from eventd.core.errors import ControlError, StorageFull, StoreError, Unavailable
+from eventd.daemon import migration
 from eventd.daemon.engine import run_engine
+from eventd.daemon.lock import locked
 from eventd.daemon.stores import store_for
 from eventd.daemon.systemd import Systemd, is_stdout_the_journal
 from eventd.daemon.tuning import tune_process
@@ -68,7 +69,8 @@ def run(options: Options) -> int:
     try:
         daemon = _Daemon(options)
         writer = logging.configure(daemon.config.daemon.log_level)
-        with _locked(daemon.data_dir):
+        with locked(daemon.data_dir):
+            daemon.check_data_dir()
             anyio.run(daemon.serve, backend_options={"use_uvloop": True})
     except Exception as error:
         cause = _first_cause(error)
@@ -97,10 +99,21 @@ class _Daemon:
         url = options.store
         if url is None and self.config.daemon.store is not None:
             url = self.config.daemon.store.value
+        self._is_node = url is not None
         self._open_store = store_for(url, manual_clock=options.manual_clock)
         self._reloading = asyncio.Lock()
         self._renew_certificate: Callable[[ApiSettings], None] | None = None
         self._broken: asyncio.Future[None]
+
+    def check_data_dir(self) -> None:
+        if not self._is_node:
+            migration.refuse_if_migrated(self.data_dir)
+        elif migration.has_unmigrated_work(self.data_dir):
+            log.warning(
+                "the data directory has waiting work, which a cluster does not see; to bring it "
+                "along, stop this node and run eventd migrate into a new database",
+                data_dir=str(self.data_dir),
+            )
 
     async def serve(self) -> None:
         loop = asyncio.get_running_loop()
@@ -266,23 +279,6 @@ def _claim_signals() -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # A reload during the start must not kill it.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If ignored, a failed command reads as exit 0.
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
-
-
-@contextmanager
-def _locked(directory: Path) -> Iterator[None]:
-    try:
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        os.fchmod(descriptor, 0o700)
-    except BlockingIOError:
-        raise StoreError(f"another eventd is already running on {directory}") from None
-    except OSError as error:
-        raise StoreError(f"cannot use the data directory {directory}: {error.strerror}") from None
-    try:
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _first_cause(error: BaseException) -> BaseException:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import asyncpg
 from asyncpg.connect_utils import SessionAttribute
 
+from eventd.config.store_url import ESCAPES
 from eventd.core.errors import StoreError
 from eventd.store.postgres import escaping, schema
 from eventd.store.postgres.address import Server
@@ -106,13 +107,18 @@ def _check_server(server: Server, connection: Connection) -> None:
 def _explain(error: Exception) -> str:
     match error:
         case asyncpg.InvalidPasswordError():
-            return "refused the password; correct the user and password in the store's URL"
+            return f"refused the user or password; correct them in the store's URL, {ESCAPES}"
         case asyncpg.InvalidAuthorizationSpecificationError():
             return f"refused the user ({error}); correct the store's URL, or pg_hba.conf"
         case asyncpg.InvalidCatalogNameError():
             return f"says that {error}; make it with createdb, or correct the store's URL"
         case asyncpg.TooManyConnectionsError():
             return "has no connection to spare; raise its max_connections"
+        case asyncpg.InsufficientPrivilegeError():
+            return f"says: {error.message}; connect as the user that owns the database"
+        case asyncpg.UndefinedObjectError() if any(f'"{x}"' in str(error) for x in _SETTINGS):
+            # It refuses a setting before it has said what its version is.
+            return f"is too old; eventd needs {OLDEST_POSTGRES} or later, so upgrade it"
         case asyncpg.UndefinedObjectError():
             return f"says: {error.message}; remove that from the store's URL"
         case asyncpg.PostgresError():
@@ -121,7 +127,7 @@ def _explain(error: Exception) -> str:
             return "is a standby or read-only; name the primary in the store's URL too"
         case TimeoutError():
             return f"did not answer in {CONNECT_S:g} seconds; check its host, port and firewall"
-        case socket.gaierror():
+        case socket.gaierror() | UnicodeError():
             return "has a name that does not resolve; correct the host in the store's URL"
         case ssl.SSLError():
             return f"failed the TLS handshake ({error}); check sslmode and sslrootcert"
@@ -131,5 +137,5 @@ def _explain(error: Exception) -> str:
         case asyncpg.ClientConfigurationError():
             return f"cannot be used: {error}"
         case ValueError():  # Its text may quote the URL.
-            return "cannot be used: the options after ? in the store's URL must be KEY=VALUE"
+            return f"cannot be used; write the options after ? as KEY=VALUE, {ESCAPES}"
     return f"did not complete the connection ({type(error).__name__}); check its port and password"

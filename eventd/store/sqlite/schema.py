@@ -159,7 +159,7 @@ def open_for_writing(path: Path, migrations: Sequence[str] = MIGRATIONS) -> sqli
                 "put the database back, or move the log away to start afresh"
             )
         _create(path, migrations)
-    version = _recognise(path, len(migrations))
+    version = recognise(path, len(migrations))
     wal.secure(log)
     connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     connection.executescript(f"""
@@ -215,7 +215,7 @@ def _create(path: Path, migrations: Sequence[str]) -> None:
     files.sync_path(path.absolute().parent.parent)
 
 
-def _recognise(path: Path, newest: int) -> int:
+def recognise(path: Path, newest: int) -> int:
     with path.open("rb") as file:
         header = file.read(100)
     if not header.startswith(_SQLITE_MAGIC) or header[68:72] != APPLICATION_ID:

@@ -7,7 +7,8 @@ CREATE TABLE eventd.cluster (
     id uuid NOT NULL,
     format int NOT NULL,
     server_started timestamptz,  -- When this changes, numbers skip ahead: see `join_cluster`.
-    manual_clock_ms bigint
+    manual_clock_ms bigint,
+    migrated_from text           -- The fingerprint of the data that `eventd migrate` brought.
 );
 INSERT INTO eventd.cluster VALUES (gen_random_uuid(), 0);
 

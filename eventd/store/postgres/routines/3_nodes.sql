@@ -16,6 +16,9 @@ DECLARE
     own_connections text := (given->>'process') || '%';
     old record;
 BEGIN
+    IF NOT pg_try_advisory_xact_lock_shared(1702261860, 3) THEN
+        RAISE 'eventd migrate is filling it; start this node once that has finished';
+    END IF;
     -- Earlier connections may hold locks while they wait for a standby that has gone.
     PERFORM end_connections(own_connections, given->>'connection_name');
     FOR old IN
