@@ -57,7 +57,7 @@ CALL = "--json --socket="
 # Arguments come in order. An option that takes a value ends in "=", or in "=..." if it repeats.
 COMMANDS = {
     "eventd": "--socket= --version --install-completion --show-completion",
-    "eventd run": "--config= --data-dir= --socket= --http= --clock=",
+    "eventd run": "--config= --data-dir= --socket= --http= --clock= --store=",
     "eventd check": "[ARG] --skip-secrets --json",
     "eventd reload": CALL,
     "eventd init": "[ARG] --force",
@@ -90,6 +90,7 @@ COMMANDS = {
     "eventd target pause": f"ARG {CALL}",
     "eventd target resume": f"ARG --rate= {CALL}",
     "eventd backup": f"ARG {CALL}",
+    "eventd migrate": "--data-dir= --to= --config= --json",
     "eventd wait": f"--timeout= {CALL}",
     "eventd clock advance": f"ARG {CALL}",
 }
@@ -97,6 +98,7 @@ COMMANDS = {
 EVERY_KEY = """
 [daemon]
 data_dir = "data"
+store = { env = "EVENTD_STORE" }
 socket = "events.sock"
 socket_mode = "0660"
 socket_group = "eventd"
@@ -141,6 +143,7 @@ backoff_first = "1s"
 backoff_max = "1m"
 rate = 0.5
 order_by = "$.detail.order"
+shards = 2
 max_backlog = 1000
 when_full = "drop-oldest"
 arn = "arn:aws:lambda:*:*:function:export"

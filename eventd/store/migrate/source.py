@@ -14,6 +14,8 @@ from eventd.store.sqlite import schema, wal
 from eventd.store.sqlite.counts import Counters
 
 _CHUNK_BYTES = 1024**2
+# What a damaged row raises as it is decoded, or encoded again.
+_UNREADABLE = (ValueError, TypeError, IndexError, OverflowError, AttributeError)
 
 
 class Source:
@@ -59,7 +61,7 @@ def opened(path: Path) -> Iterator[Source]:
         schema.recognise(path, len(schema.MIGRATIONS))
         with closing(schema.open_for_reading(path)) as connection:
             yield Source(path, connection)
-    except (sqlite3.Error, ValueError, TypeError, IndexError, OverflowError) as error:
+    except (sqlite3.Error, *_UNREADABLE) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY):
             raise StoreError(f"cannot read {path}: {error}") from None

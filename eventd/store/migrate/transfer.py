@@ -118,8 +118,8 @@ async def _fill(source: Source, connection: Connection, progress: Progress) -> N
     async def rows_for(copy: tables.Copy) -> AsyncIterator[tables.Row]:
         nonlocal done
         expected = done + sizes[copy.source]
-        for row in copy.rows(source):
-            if done % _ROWS_BETWEEN_REPORTS == 0:
+        for number, row in enumerate(copy.rows(source)):
+            if number % _ROWS_BETWEEN_REPORTS == 0:
                 progress(done / max(total, 1), copy.source)
                 await asyncio.sleep(0)  # For Ctrl-C.
             done += 1
