@@ -78,9 +78,13 @@ def shown(daemon, ids):
     counts = ("delivered", "retried", "dropped", "backlog", "dead")
     return {
         "now": daemon.now_ms(),
-        "counters": {key: x for key, x in status.items() if isinstance(x, int) and key != "pid"}
-        | {"uptime_s": None},
-        "counts": {name: [x.get(key) for key in counts] for name, x in status["targets"].items()},
+        "counters": [status[key] for key in ("accepted", "unmatched")],
+        # After any start, an idle target that the file does not name is left out.
+        "counts": {
+            name: [x[key] for key in counts]
+            for name, x in status["targets"].items()
+            if not name.startswith("arn:")
+        },
         "held": status["targets"]["held"],
         "traces": [daemon.trace(each) for each in ids],
         "letters": daemon.dead_letters(),
@@ -196,8 +200,19 @@ def test_every_table_and_column_is_one_that_migrate_knows(tmp_path):
         ).fetchall()
     assert {name for name, _ in rows} == CARRIED
     assert dict(rows) == {
-        **{"meta": 1, "batch": 6, "body": 4, "pending": 4, "retry": 11, "dead": 11, "outcome": 6},
-        **{"loose": 1, "target": 3, "dedup": 3, "resource": 3, "schedule": 8, "archived": 6},
+        "meta": 1,
+        "batch": 6,
+        "body": 4,
+        "pending": 4,
+        "retry": 11,
+        "dead": 11,
+        "outcome": 6,
+        "loose": 1,
+        "target": 3,
+        "dedup": 3,
+        "resource": 3,
+        "schedule": 8,
+        "archived": 6,
         "sqlite_sequence": 2,
     }
     assert len(Counters.__struct_fields__) == 12
