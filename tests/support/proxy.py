@@ -16,8 +16,9 @@ class Proxy:
         self.upstream_port = upstream_port
         self.drop_notifications = False
         self.dropped_notifications = 0
+        self.is_cut = False
+        self.cut_before = None  # Bytes. It cuts itself, once, ahead of a request that has them.
         self._changed = threading.Condition()
-        self._is_cut = False
         self._drops = []
         self._links = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
@@ -33,12 +34,12 @@ class Proxy:
     def cut(self):
         """Holds all bytes and hang-ups, both ways, until `heal`. New connections hang."""
         with self._changed:
-            self._is_cut = True
+            self.is_cut = True
 
     def heal(self):
         """Delivers what was held, as TCP would. To lose it instead, `reset` first."""
         with self._changed:
-            self._is_cut = False
+            self.is_cut = False
             self._changed.notify_all()
 
     def reset(self):
@@ -119,7 +120,7 @@ class _Link:
 
     def wait_until_healed(self):
         with self.proxy._changed:
-            self.proxy._changed.wait_for(lambda: self.ended or not self.proxy._is_cut)
+            self.proxy._changed.wait_for(lambda: self.ended or not self.proxy.is_cut)
         if self.ended:
             raise ConnectionAbortedError
 
@@ -154,6 +155,9 @@ class _Link:
 
     def pass_request(self, message):
         kind = message[:1]
+        if (wanted := self.proxy.cut_before) and wanted in message:
+            self.proxy.cut_before = None
+            self.proxy.cut()
         if kind in (b"P", b"B", b"E"):
             name, second = message[5:].split(b"\0", 2)[:2]
             if kind == b"P":  # Parse: a statement's name and its text.
