@@ -90,9 +90,8 @@ class ReplicatedDatabase(Database):
 
     def cancel_waits(self):
         """Makes the commits that wait for a standby report success. Returns how many did."""
-        return self.value(
-            "SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-        )
+        waiting = "pg_stat_activity WHERE wait_event = 'SyncRep'"
+        return self.value(f"SELECT count(pg_cancel_backend(pid)) FROM {waiting}")
 
     def promote(self):
         """Replaces a primary that is dead or frozen with the standby that is further ahead."""

@@ -173,7 +173,7 @@ class Trial(ExitStack):
 
     def _check_alive(self):
         for node in self.nodes:
-            assert node.process.poll() is None, f"a node exited: {node.log_path.read_text()[-3000:]}"
+            assert node.process.poll() is None, node.log_path.read_text()[-3000:]
 
 
 def _backlog(status):
