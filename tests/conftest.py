@@ -1,6 +1,11 @@
 import os
+import shutil
 import signal
+import subprocess
+import sys
+import tempfile
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -97,6 +102,21 @@ def start(store):
 @pytest.fixture
 def start_manual(start):
     return lambda config="", **options: start(config, "--clock", "manual", **options)
+
+
+@pytest.fixture
+def clone(pytestconfig):
+    """Enough of a clone for `scripts/run`, which finds the tests' own environment installed."""
+    with tempfile.TemporaryDirectory(prefix="eventd-") as name:
+        root = Path(name)
+        for part in ("scripts", "config"):
+            shutil.copytree(pytestconfig.rootpath / part, root / part)
+        shutil.copy(pytestconfig.rootpath / "pyproject.toml", root)
+        (root / ".venv").mkdir()
+        (root / ".venv/bin").symlink_to(Path(sys.executable).parent)
+        stamp = "cat scripts/locks/run.txt pyproject.toml | cksum >.venv/.installed-run"
+        subprocess.run(["bash", "-ec", stamp], cwd=root, check=True)
+        yield root
 
 
 @pytest.fixture

@@ -9,7 +9,6 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 import tomllib
 from pathlib import Path
 
@@ -55,20 +54,6 @@ def run(command, directory, environment):
 
 def shell(text, directory, environment):
     return run(["bash", "-euo", "pipefail", "-c", text], directory, environment)
-
-
-@pytest.fixture
-def clone():
-    """Enough of a clone for `scripts/run`, which finds the tests' own environment installed."""
-    with tempfile.TemporaryDirectory(prefix="eventd-") as name:
-        root = Path(name)
-        for part in ("scripts", "config"):
-            shutil.copytree(ROOT / part, root / part)
-        shutil.copy(ROOT / "pyproject.toml", root)
-        (root / ".venv").mkdir()
-        (root / ".venv/bin").symlink_to(Path(sys.executable).parent)
-        shell("cat scripts/locks/run.txt pyproject.toml | cksum >.venv/.installed-run", root, None)
-        yield root
 
 
 def test_the_readme_delivers_its_event(clone):

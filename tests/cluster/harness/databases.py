@@ -77,12 +77,11 @@ class ReplicatedDatabase(Database):
     def __init__(self, quorum=QUORUM):
         with ExitStack() as stack:
             super().__init__(first := stack.enter_context(Postgres(name="a")))
-            self.pop_all()  # The database goes with its servers.
             self.link = stack.enter_context(Proxy(first.port))
             self.servers = [first, *(first.standby(name, self.link.port) for name in "bc")]
             self._quorum = quorum
             first.require_standbys(quorum)
-            self.push(stack.pop_all())
+            self.push(stack.pop_all())  # The servers go first, and the database with them.
 
     def way_in(self):
         hosts = ",".join(f"127.0.0.1:{server.port}" for server in self.servers)

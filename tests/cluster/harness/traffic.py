@@ -144,11 +144,11 @@ class Traffic:
 
 
 def _call(node, action, **given):
-    """Says whether the AWS API did it. Only a server's error may stop it."""
+    """Says whether the AWS API did it. Only an error that SDKs retry may stop it."""
     headers = PUT_EVENTS | {"X-Amz-Target": f"AWSEvents.{action}"}
     with closing(http.client.HTTPConnection(node.ready["http"], timeout=60)) as client:
         client.request("POST", "/", json.dumps(given).encode(), headers)
         response = client.getresponse()
         body = response.read()
-    assert response.status == 200 or response.status >= 500, (action, given, body)
+    assert response.status == 200 or b"Unavailable: " in body, (action, given, body)
     return response.status == 200 and not json.loads(body or "{}").get("FailedEntryCount")

@@ -146,9 +146,7 @@ class Trial(ExitStack):
         status, at = answered(node.status), self.ledger.events_at
         wanted = {"fired": self.ledger.due_times() + self._one_time_schedules}
         shown = {"fired": status["schedules"]["fired"]}
-        # The rest of what is accepted is eventd's own news, which no rule matches.
-        wanted["accepted"] = at("all") + at("forwarded")
-        shown["accepted"] = status["accepted"] - status["unmatched"]
+        wanted["accepted"], shown["accepted"] = at("all") - wanted["fired"], status["accepted"]
         for name, target in status["targets"].items():
             count = at("forwarded" if name == "forward" else name)
             is_refusing = name == "refusing"
