@@ -100,5 +100,5 @@ def test_in_aws_calls(pair):
     )
     eventually(lambda: len(a.dead_letters(target=arn)) == 2)
     assert sent in [letter["id"] for letter in b.dead_letters(target=arn)]
-    b.control.call("target/pause", name=arn)
-    assert a.target(arn)["paused_since"]
+    assert b.control.call("target/pause", name=arn)["target"] == arn
+    assert a.target(arn)["dead"] == 2

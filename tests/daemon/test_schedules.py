@@ -77,6 +77,7 @@ def test_neither_a_restart_nor_a_reload_shifts_a_rate(start_manual):
     assert listed(daemon) == []
 
 
+@pytest.mark.sqlite_only("a cluster goes by the database's clock")
 @pytest.mark.parametrize("stopped", [True, False], ids=["downtime", "clock step"])
 def test_missed_decides_what_follows_lost_time(start, tmp_path, stopped):
     clock = SteppedClock(tmp_path)
@@ -110,6 +111,7 @@ def test_missed_decides_what_follows_lost_time(start, tmp_path, stopped):
     eventually(lambda: sum(x["occurrences"] for x in daemon.log("schedule skipped")) == 13)
 
 
+@pytest.mark.sqlite_only("a cluster goes by the database's clock")
 def test_a_step_back_repeats_no_occurrence_and_delays_no_retry(start, tmp_path, webhook):
     clock = SteppedClock(tmp_path)
     webhook.answer = 503

@@ -53,6 +53,7 @@ class Forkers(ExitStack):
         super().__init__()
         self._environment = _read_early(environment)
         self._forkers = {}
+        self._starting = threading.Lock()
 
     def suit(self, environment):
         return _read_early(environment) == self._environment
@@ -61,8 +62,9 @@ class Forkers(ExitStack):
         """Two forkers take turns, so that a restart changes the hash seed, as a real one does."""
         modules = tuple(module for flag, module in _IMPORTED_FOR.items() if flag in arguments)
         key = (modules, earlier_starts % 2)
-        if key not in self._forkers:
-            self._forkers[key] = self.enter_context(Forker(self._environment, *modules))
+        with self._starting:
+            if key not in self._forkers:
+                self._forkers[key] = self.enter_context(Forker(self._environment, *modules))
         return self._forkers[key].fork(arguments, log, environment)
 
 

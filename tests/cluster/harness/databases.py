@@ -52,8 +52,12 @@ class Database(ExitStack):
 
     def stop_a_commit(self, node):
         """Returns when one of the node's commits is half done. `open_gate` lets it go on."""
-        close = "INSERT INTO gate SELECT connection_name FROM eventd.node WHERE id::text = $1"
-        eventually(lambda: self.value(close, node.id) or self.value(_AT_GATE))
+        # By its directory: the node may have a new id, and cannot be asked while it is held up.
+        close = "INSERT INTO gate SELECT connection_name FROM eventd.node WHERE home = $1"
+        home = eventually(
+            lambda: self.value("SELECT home FROM eventd.node WHERE id::text = $1", node.id)
+        )
+        eventually(lambda: self.value(close, home) or self.value(_AT_GATE))
 
     def open_gate(self):
         self.value("DELETE FROM gate")

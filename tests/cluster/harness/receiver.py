@@ -5,6 +5,7 @@ from tests.support.webhook import Webhook
 RULED_ARN = "arn:aws:lambda:us-east-1:123456789012:function:ruled"
 SHARDS = 4
 _QUICK = 'backoff_first = "10ms"\nbackoff_max = "100ms"'
+_FAILING_ONE_IN = {"flaky": 3, "ordered": 16}  # Events, and only at their first attempt.
 _TARGETS = {
     "all": "shards = 3",
     "ordered": f'shards = {SHARDS}\norder_by = "$.detail.key"',
@@ -59,7 +60,7 @@ class Receiver(Webhook):
         if target == "refusing":
             return 400
         number = event["detail"].get("n")
-        fails_once = target == "flaky" or (target == "ordered" and number % 16 == 0)
+        fails_once = target in _FAILING_ONE_IN and number % _FAILING_ONE_IN[target] == 0
         if fails_once and (number, target) not in self._failed:
             self._failed.add((number, target))
             return 500

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 
 from tests.cluster.harness.ledger import ClusterLedger
@@ -121,7 +122,7 @@ class Trial(ExitStack):
             eventually(lambda name=name: self.ledger.last_due_s(name) >= ended_s - 1)
             self._schedule(node, name, "rate(1 second)", {}, enabled=False)
         with suppress(AssertionError):  # The ledger then says what is missing.
-            eventually(lambda: not _backlog(answered(node.status)), DRAIN_S)
+            eventually(lambda: _is_drained(node), DRAIN_S)
         for letter in answered(node.dead_letters):
             if letter["target"] == "refusing":
                 self.ledger.dead_lettered("refusing", letter["event"])
@@ -174,5 +175,9 @@ class Trial(ExitStack):
             assert node.process.poll() is None, node.log_path.read_text()[-3000:]
 
 
-def _backlog(status):
-    return sum(target["backlog"] for target in status["targets"].values())
+def _is_drained(node):
+    """Only a breaker that a run of failures has opened is prodded, as its pauses reach a minute."""
+    targets = answered(node.status)["targets"]
+    for name in [name for name in targets if targets[name]["state"] == "down"]:
+        answered(partial(node.control.call, "target/resume", name=name))
+    return not any(target["backlog"] for target in targets.values())
