@@ -113,21 +113,18 @@ def held_snapshot(server, count, seed):
         return trial.outcome()
 
 
-def _until_overtaken(trial, fault, count):
-    """An event that later ones have passed is proof at once, with no wait to call it lost."""
-    for _ in range(count):
-        fault(trial)
-        trial.flow(60)
-        if trial.ledger.overtaken():
-            break
-    return trial.outcome_with({"out of order": trial.ledger.overtaken()})
-
-
 def without_horizon(server, count, seed):
     """As delayed-commits, but readers go straight to the latest position."""
     with Trial(Database(server), seed, ORDERED_ONLY) as trial:
         trial.database.rewrite("horizon", "RETURN least(", "RETURN greatest(")
-        return _until_overtaken(trial, faults.delay_commit, count)
+        for _ in range(count):
+            faults.delay_commit(trial)
+            if trial.figures["commits overtaken"] == 3:
+                break
+        trial.traffic.finish()
+        trial.nodes[0].wait()  # `all` never fails, so an idle cluster should owe it nothing.
+        lost = [each for each in trial.ledger.verdict().lost if each[1] == "all"]
+        return trial.outcome_with({"lost": lost})
 
 
 def without_fence(server, count, seed):
@@ -146,10 +143,15 @@ def without_fence(server, count, seed):
 def without_standby(_server, count, seed):
     """As cut-off-failovers, but commits wait for no standby."""
     with Trial(ReplicatedDatabase(quorum=""), seed, ORDERED_ONLY) as trial:
-        return _until_overtaken(trial, faults.fail_over_unconfirmed, count)
+        for _ in range(count):
+            faults.fail_over_unconfirmed(trial)
+            trial.flow(60)
+            if trial.ledger.overtaken():  # That is proof at once, with no wait to call it lost.
+                break
+        return trial.outcome_with({"out of order": trial.ledger.overtaken()})
 
 
-# With their full lengths. A control's is the most tries that it gets.
+# With their full lengths. A control's is the most faults that it gets.
 TRIALS = {
     node_faults: 200,
     failovers: 10,
@@ -165,7 +167,7 @@ TRIALS = {
 CONTROLS = {without_horizon: 20, without_fence: 5, without_standby: 5}
 # The breach that each control must show.
 EXPECTED = {
-    without_horizon: "out of order",
+    without_horizon: "lost",
     without_fence: "wrong counts",
     without_standby: "out of order",
 }
