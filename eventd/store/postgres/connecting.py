@@ -31,6 +31,7 @@ _SETTINGS = {
     "statement_timeout": "0",
     "lock_timeout": "0",
     "idle_session_timeout": "0",
+    "tcp_keepalives_idle": "30",  # Or a firewall may forget a connection that is seldom used.
     # A plan is kept, though it may be made while a table is empty. These leave only index scans.
     "plan_cache_mode": "force_generic_plan",
     "enable_seqscan": "off",

@@ -35,6 +35,11 @@ class Link:
     async def rows(self, sql: str, *values: Any, timeout_s: float = CALL_S) -> list[Any]:
         return await self.call(self.connection.fetch, sql, *values, timeout_s=timeout_s)
 
+    async def slow_rows(self, sql: str, *values: Any) -> list[Any]:
+        """A connection that died while idle must not pass for a slow query: takeovers wait here."""
+        await self.rows("SELECT", timeout_s=CALL_S)
+        return await self.rows(sql, *values, timeout_s=SLOW_CALL_S)
+
     async def call(
         self, function: Callable[..., Awaitable[T]], *arguments: Any, timeout_s: float = CALL_S
     ) -> T:
@@ -119,8 +124,7 @@ class Session:
             if not reading.cancelled():
                 reading.exception()
 
-        timeout_s = SLOW_CALL_S if is_slow else CALL_S
-        reading = self.loop.create_task(link.rows(sql, *values, timeout_s=timeout_s))
+        reading = self.loop.create_task((link.slow_rows if is_slow else link.rows)(sql, *values))
         reading.add_done_callback(give_back)
         return await asyncio.shield(reading)
 

@@ -38,7 +38,7 @@ from eventd.store.postgres.database import Database
 from eventd.store.postgres.feed import Feed
 from eventd.store.postgres.journal import AnyNews, Entry
 from eventd.store.postgres.membership import Membership
-from eventd.store.postgres.session import CALL_S, Session, SessionEnded
+from eventd.store.postgres.session import CALL_S, SLOW_CALL_S, Session, SessionEnded
 from eventd.store.storage import RESERVED_BYTES
 
 T = TypeVar("T")
@@ -47,6 +47,7 @@ BUILD_S = 0.02  # Writes left after this long go in the next commit, to let the 
 FOLD_COMMITS = 256
 FOLD_TALLIES = 2_000
 JOURNAL_KEPT = "5 minutes"
+OUTRUN_TIMES = 3  # Events that edits have outdated this often in a row make the next edit wait.
 _BYTES_A_SECOND = 1024**2  # The least that is expected of the database, past CALL_S.
 _NO_OUTCOME = Outcome(None, False, 0)
 
@@ -101,6 +102,7 @@ class Writer:
         self._number = 0
         self._unfolded = FOLD_COMMITS * FOLD_TALLIES - 1  # So that a short life folds once too.
         self._failures = 0  # Sessions in a row that ended during a commit.
+        self._outdated = 0  # Commits of events in a row that had an old catalog.
         database.on_end.append(self._after_session)
         database.on_give_up.append(self._refuse_events)
 
@@ -183,9 +185,12 @@ class Writer:
             session.end("no longer counts this node in, as its heartbeats were late")
         elif answer.pos is not None:
             self._failures, self._findings = 0, Findings()
+            if "catalog_version" in commit.header:
+                self._outdated = 0
             self._conclude(answer)
             self._announce(commit, answer, answer.pos)
         elif answer.catalog_version is not None:
+            self._outdated += 1
             self._findings.newer_versions[commit.header["catalog_version"]] = answer.catalog_version
             self._feed.note_position(await session.writer.value("SELECT latest_position()"))
         else:
@@ -235,8 +240,12 @@ class Writer:
             given["keys"] = [(key, *first) for key, first in sorted(commit.keys.items())]
         if self._membership.has_others:
             given["has_listeners"] = True
+        if self._outdated >= OUTRUN_TIMES:
+            given["is_outrun"] = True
         document, data = _encode(given), b"".join(commit.parts)
         timeout_s = CALL_S + (len(document) + len(data)) / _BYTES_A_SECOND
+        # A commit that is merely slow would otherwise be cut off and sent again for ever.
+        timeout_s = min(timeout_s * 2 ** min(self._failures, 6), SLOW_CALL_S)
         sql = "CALL commit_steps($1, $2, NULL)"
         return _decode_answer(await session.writer.value(sql, document, data, timeout_s=timeout_s))
 

@@ -138,6 +138,20 @@ BEGIN
     RETURN false;
 END $$;
 
+-- A stream of edits could outdate a node's events each time that it matched them again. So they
+-- queue for a turn too, under a number that is apart from that of the node's own edits.
+CREATE FUNCTION hold_edits(is_waiting boolean) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    me int := pg_backend_pid() + (1 << 30);
+BEGIN
+    IF is_waiting THEN
+        INSERT INTO contender VALUES (me, 2, clock_timestamp(), clock_timestamp() + '2 seconds')
+        ON CONFLICT (pid) DO UPDATE SET expires = excluded.expires;
+    ELSE
+        DELETE FROM contender WHERE pid = me;
+    END IF;
+END $$;
+
 -- The result is the catalog's version.
 CREATE FUNCTION change_catalog(step jsonb, data bytea, OUT done effect) LANGUAGE plpgsql AS $$
 DECLARE

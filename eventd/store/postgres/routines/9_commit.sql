@@ -35,6 +35,13 @@ BEGIN
         IF latest <> (given->'catalog_version')::bigint THEN
             answer := jsonb_build_object('catalog_version', latest);
         END IF;
+        IF given ? 'is_outrun' THEN
+            PERFORM hold_edits(answer IS NOT NULL);
+            IF answer IS NOT NULL THEN
+                COMMIT;
+                RETURN;
+            END IF;
+        END IF;
     END IF;
     IF answer IS NULL AND given ? 'keys' THEN
         keys := add_keys(given->'keys', (given->'dedup_window_ms')::bigint);

@@ -1,0 +1,78 @@
+"""Nothing holds a node up for good: not others' edits, a slow commit or a dead connection."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from urllib.parse import urlsplit
+
+import pytest
+
+from eventd.config.catalog import Catalog
+from eventd.service.resources import limits_of
+from eventd.store.postgres import session, writer
+from eventd.store.postgres.address import servers_in
+from eventd.store.postgres.store import PostgresStore
+from tests.support.daemon import event
+from tests.support.postgres import shared_server
+from tests.support.proxy import Proxy
+
+
+def test_a_stream_of_edits_on_one_node_lets_a_slower_one_take_events(nodes):
+    has_begun, is_done = threading.Event(), threading.Event()
+
+    def edit():
+        for number in count():
+            near.events.put_rule(Name="busy", EventPattern=f'{{"source": ["{number}"]}}')
+            has_begun.set()
+            if is_done.is_set():
+                return
+
+    with Proxy(urlsplit(nodes.url).port) as proxy, ThreadPoolExecutor() as threads:
+        (near,) = nodes.start("")
+        far = nodes.make(url=shared_server().url(nodes.url, proxy.port)).start()
+        proxy.delay_s = 0.01
+        editing = threads.submit(edit)
+        try:
+            assert has_begun.wait(60)
+            far.put(event())
+        finally:
+            is_done.set()
+        editing.result()
+
+
+def test_a_commit_that_outlasts_its_deadline_is_given_longer(nodes, tmp_path, monkeypatch):
+    async def commit():
+        store = PostgresStore(nodes.url, tmp_path, limits_of(Catalog()))
+        running = asyncio.create_task(store.run())
+        try:
+            await asyncio.wait_for(store.set_manual_clock(1), 60)
+        finally:
+            running.cancel()
+            await asyncio.wait([running])
+
+    call = session.Link.value
+
+    async def slowly(link, sql, *values, **options):
+        if "commit_steps" in sql:
+            await link.rows("SELECT pg_sleep(0.15)", **options)
+        return await call(link, sql, *values, **options)
+
+    monkeypatch.setattr(session.Link, "value", slowly)
+    monkeypatch.setattr(writer, "CALL_S", 0.1)
+    asyncio.run(commit())
+
+
+def test_a_slow_read_does_not_wait_its_whole_time_on_a_dead_connection(nodes, monkeypatch):
+    async def read(proxy):
+        opened = session.Session("eventd test")
+        try:
+            await opened.open(servers_in(shared_server().url(nodes.url, proxy.port)), is_first=True)
+            monkeypatch.setattr(session, "CALL_S", 0.1)
+            proxy.cut()
+            await asyncio.wait_for(opened.read("SELECT 1", (), is_slow=True), 60)
+        finally:
+            opened.end("was left")
+
+    with Proxy(urlsplit(nodes.url).port) as proxy, pytest.raises(session.SessionEnded):
+        asyncio.run(read(proxy))
