@@ -116,6 +116,7 @@ WRONG = {
     "database": ("{app}@{primary}/absent", "does not exist; make it with createdb"),
     "14": ("{app}@{v14}/good?sslmode=disable", "is version 14; eventd needs 15 or later"),
     "13": ("{app}@{v13}/good?sslmode=disable", "is too old; eventd needs 15 or later"),
+    "CA": ("{app}@{primary}/good?sslmode=verify-ca&sslrootcert=absent.pem", "check sslrootcert"),
     "not PostgreSQL": ("{app}@{web}/good", "check .* port"),
     "standby": ("{app}@{standby}/postgres", "is a standby or read-only; name the primary"),
     "foreign schema": ("{app}@{primary}/alien", "eventd did not make.*a database of its own"),

@@ -132,11 +132,13 @@ def _explain(error: Exception) -> str:
             return "has a name that does not resolve; correct the host in the store's URL"
         case ssl.SSLError():
             return f"failed the TLS handshake ({error}); check sslmode and sslrootcert"
+        case FileNotFoundError():
+            return "needs a file that is missing; check sslrootcert and sslcert, or its socket"
         case OSError():
             why = os.strerror(error.errno) if error.errno else str(error)
             return f"cannot be reached ({why}); check that it is running, and its host and port"
         case asyncpg.ClientConfigurationError():
-            return f"cannot be used: {error}"
+            return f"cannot be used: {error.args[0]}"  # Without the driver's lines of hints.
         case ValueError():  # Its text may quote the URL.
             return f"cannot be used; write the options after ? as KEY=VALUE, {ESCAPES}"
     return f"did not complete the connection ({type(error).__name__}); check its port and password"

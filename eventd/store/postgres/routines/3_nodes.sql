@@ -3,7 +3,9 @@
 -- Every commit holds its node's row against deletion. So once that row has gone, all the node's
 -- commits have ended and no more can begin: its leases are free, and a lost answer can be looked up.
 
-CREATE FUNCTION end_connections(name_pattern text, but text) RETURNS void LANGUAGE plpgsql AS $$
+-- One that has just ended by itself brings a warning, which would end the caller's session.
+CREATE FUNCTION end_connections(name_pattern text, but text) RETURNS void LANGUAGE plpgsql
+SET client_min_messages = error AS $$
 BEGIN
     PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name LIKE name_pattern AND application_name <> but
