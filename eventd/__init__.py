@@ -1,11 +1,19 @@
-"""Publish to an eventd daemon, or use its pattern matcher. Each name loads when first used."""
+"""Talk to an eventd daemon, or use its pattern matcher. Each name loads when first used."""
 
 TYPE_CHECKING = False  # Spares importing `typing`; type checkers go by the name.
 if TYPE_CHECKING:
-    from eventd.client.publishers import AsyncClient, Client, DaemonUnavailable, EventRefused
+    from eventd.client.clients import ApiError, AsyncClient, Client, DaemonUnavailable, EventRefused
     from eventd.core.patterns import PatternError, RuleSet
 
-__all__ = ["AsyncClient", "Client", "DaemonUnavailable", "EventRefused", "PatternError", "RuleSet"]
+__all__ = [
+    "ApiError",
+    "AsyncClient",
+    "Client",
+    "DaemonUnavailable",
+    "EventRefused",
+    "PatternError",
+    "RuleSet",
+]
 
 
 def __getattr__(name: str) -> object:
@@ -13,7 +21,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'eventd' has no attribute {name!r}")
     from importlib import import_module
 
-    module = "core.patterns" if name in ("PatternError", "RuleSet") else "client.publishers"
+    module = "core.patterns" if name in ("PatternError", "RuleSet") else "client.clients"
     return getattr(import_module(f"eventd.{module}"), name)
 
 

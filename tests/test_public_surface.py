@@ -13,12 +13,25 @@ import eventd.testing
 from eventd.cli import app
 from eventd.config.load import load_config
 
-PUBLISHER = "(self, socket_path=None, *, timeout=60)"
+PUBLISHER = "(self, socket_path=None, *, timeout=60, url=None, token=None)"
+SCHEDULE = (
+    "(self, name, *, at=None, expression=None, event=None, targets=None, group='default',"
+    " **settings)"
+)
+CANCEL = "(self, name, *, group='default')"
+SEARCH = (
+    "(self, *, since=None, until=None, pattern=None, text=None, bus=None, target=None, state=None,"
+    " limit=None)"
+)
 METHODS = {
     eventd.Client: {
         "__init__": PUBLISHER,
         "put": "(self, event)",
         "put_many": "(self, events)",
+        "schedule": SCHEDULE,
+        "cancel": CANCEL,
+        "search": SEARCH,
+        "trace": "(self, event_id)",
         "close": "(self)",
         "__enter__": "(self)",
         "__exit__": "(self, *_)",
@@ -27,6 +40,10 @@ METHODS = {
         "__init__": PUBLISHER,
         "put": "async (self, event)",
         "put_many": "async (self, events)",
+        "schedule": f"async {SCHEDULE}",
+        "cancel": f"async {CANCEL}",
+        "search": SEARCH,
+        "trace": "async (self, event_id)",
         "aclose": "async (self)",
         "__aenter__": "async (self)",
         "__aexit__": "async (self, *_)",
@@ -51,12 +68,13 @@ METHODS = {
 
 
 EVENT = "--source= --detail-type= --detail= --bus="
-LETTERS = "[ARG] --id= --target= --since= --until="
+LETTERS = "[ARG] --id= --target= --since= --until= --pattern="
+FOUND = "--since= --until= --pattern= --text= --state= --limit="
 SCHEDULES = "--group= --prefix= --due-before="
-CALL = "--json --socket="
+CALL = "--json --socket= --url="
 # Arguments come in order. An option that takes a value ends in "=", or in "=..." if it repeats.
 COMMANDS = {
-    "eventd": "--socket= --version --install-completion --show-completion",
+    "eventd": "--socket= --url= --version --install-completion --show-completion",
     "eventd run": "--config= --data-dir= --socket= --http= --clock= --store=",
     "eventd check": "[ARG] --skip-secrets --json",
     "eventd reload": CALL,
@@ -78,10 +96,14 @@ COMMANDS = {
     "eventd replay list": CALL,
     "eventd replay follow": f"ARG {CALL}",
     "eventd replay cancel": f"ARG {CALL}",
-    "eventd status": f"--watch -w {CALL}",
+    "eventd status": f"[ARG] --problems --watch -w {CALL}",
+    "eventd search": f"{FOUND} --bus= --target= {CALL}",
+    "eventd deliveries": f"{FOUND} {CALL}",
+    "eventd resend": f"ARG {CALL}",
+    "eventd target test": f"ARG {CALL}",
     "eventd tail": f"--pattern= --bus= --target= --routes {CALL}",
     "eventd trace": f"ARG {CALL}",
-    "eventd explain": f"[ARG...] --config= --id= --bus= --rule= {CALL}",
+    "eventd explain": f"[ARG...] --config= --id= --bus= --rule= --matched {CALL}",
     "eventd graph": f"--config= --format= {CALL}",
     "eventd dlq list": f"{LETTERS} {CALL}",
     "eventd dlq show": f"{LETTERS} {CALL}",
@@ -89,9 +111,9 @@ COMMANDS = {
     "eventd dlq purge": f"{LETTERS} --dry-run --yes -y {CALL}",
     "eventd target pause": f"ARG {CALL}",
     "eventd target resume": f"ARG --rate= {CALL}",
-    "eventd backup": f"ARG {CALL}",
+    "eventd backup": "ARG --json --socket=",
     "eventd migrate": "--data-dir= --to= --config= --json",
-    "eventd wait": f"--timeout= {CALL}",
+    "eventd wait": f"--timeout= --drained --target= {CALL}",
     "eventd clock advance": f"ARG {CALL}",
 }
 
@@ -118,6 +140,8 @@ log_level = "debug"
 
 [api]
 keys.SHOP = { secret = "a secret that is long enough", publish_only = true }
+tokens.shop = { secret = { env = "TOKEN" }, can = ["publish", "consume", "read", "manage"] }
+behind_proxy = true
 tls_cert = "cert.pem"
 tls_key = "key.pem"
 allowed_hosts = ["events.example"]
@@ -202,7 +226,7 @@ def signature(function):
 
 def test_the_exported_names_are_the_documented_ones(pytestconfig):
     assert set(eventd.__all__) == {
-        *("Client", "AsyncClient", "EventRefused", "DaemonUnavailable"),
+        *("Client", "AsyncClient", "EventRefused", "DaemonUnavailable", "ApiError"),
         *("RuleSet", "PatternError"),
     }
     assert set(eventd.testing.__all__) == {"PrivateDaemon", "start_eventd"}

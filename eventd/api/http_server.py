@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Any
 
 import anyio
 from aiohttp import web
@@ -21,7 +22,8 @@ IDLE_TIMEOUT_S = 120.0  # Longer than the SDKs' own, so that they are the ones t
 HANDSHAKE_TIMEOUT_S = 10.0
 SHUTDOWN_S = 0.5
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.Response]]
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+RequestTest = Callable[[web.BaseRequest], bool]
 
 
 async def resolve(address: Address) -> list[str]:
@@ -37,9 +39,13 @@ async def serve_http(
     address: Address,
     hosts: list[str],
     context: ssl.SSLContext | None = None,
+    ends_with_caller: RequestTest = lambda _: False,
 ) -> AsyncIterator[str]:
-    """Yields the HOST:PORT it listens on. `hosts` are what the address resolved to."""
-    server = _Server(handle, note_refusal)
+    """Yields the HOST:PORT it listens on. `hosts` are what the address resolved to.
+
+    The requests that `ends_with_caller` picks are cancelled if their connection is lost.
+    """
+    server = _Server(handle, note_refusal, ends_with_caller)
     listener = await asyncio.get_running_loop().create_server(
         server,
         hosts if address.port else hosts[:1],  # Each would be given a different free port.
@@ -65,7 +71,11 @@ async def serve_http(
 class _Server(web.Server):
     """aiohttp's lowest layer: PutEvents pays for no router, middleware or access log."""
 
-    def __init__(self, handle: Handler, note_refusal: Callable[[str], None]) -> None:
+    def __init__(
+        self, handle: Handler, note_refusal: Callable[[str], None], ends_with_caller: RequestTest
+    ) -> None:
+        self._ends_with_caller = ends_with_caller
+        self._to_cancel: dict[web.RequestHandler, asyncio.Task[Any]] = {}
         self._answer = handle
         self._note_refusal = note_refusal
         self._open: dict[web.RequestHandler, asyncio.Transport] = {}  # Longest idle first.
@@ -96,12 +106,27 @@ class _Server(web.Server):
         self, handler: web.RequestHandler, exc: BaseException | None = None
     ) -> None:
         self._open.pop(handler, None)
+        if task := self._to_cancel.pop(handler, None):
+            task.cancel()
         super().connection_lost(handler, exc)
 
-    def _handle(self, request: web.BaseRequest) -> Awaitable[web.Response]:
+    def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
         if transport := self._open.pop(request.protocol, None):
             self._open[request.protocol] = transport
-        return self._answer(request)
+        return (
+            self._answer_caller(request)
+            if self._ends_with_caller(request)
+            else self._answer(request)
+        )
+
+    async def _answer_caller(self, request: web.BaseRequest) -> web.StreamResponse:
+        task = asyncio.current_task()
+        assert task is not None
+        self._to_cancel[request.protocol] = task
+        try:
+            return await self._answer(request)
+        finally:
+            self._to_cancel.pop(request.protocol, None)
 
     def _is_our_fault(self, record: logging.LogRecord) -> bool:
         """aiohttp would log bad HTTP with a traceback that quotes it, credentials and all."""

@@ -9,17 +9,20 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from eventd.cli.options import Socket
+from eventd.cli.options import Socket, Url, WrongCall
 from eventd.cli.output import Failure, warn
 
 # For each heading of the help, its commands and the modules that hold them.
 _COMMANDS = {
     "Run": {"run": "service", "check": "service", "reload": "service", "init": "init"},
     "Publish": {"put": "put", "schedule": "schedule", "replay": "replay"},
-    "Look": {name: name for name in ("status", "tail", "trace", "explain", "graph")},
-    "Operate": {"dlq": "dlq", "target": "target", "backup": "backup", "migrate": "migrate"},
+    "Look": {"status": "status", "search": "search", "deliveries": "search"}
+    | {name: name for name in ("tail", "trace", "explain", "graph")},
+    "Operate": {"dlq": "dlq", "resend": "trace"}
+    | {name: name for name in ("target", "backup", "migrate")},
     "Test": {"wait": "waiting", "clock": "waiting"},
 }
+_ONLY_LOCAL = ("run", "backup")
 
 
 class _LazyGroup(TyperGroup):
@@ -35,6 +38,8 @@ class _LazyGroup(TyperGroup):
                     group = typer.main.get_group(import_module(f"{__name__}.{module}").app)
                     command: Any = group.commands[name]
                     command.rich_help_panel = heading
+                    if name not in _ONLY_LOCAL:
+                        _add_url(command)
                     _leave_flags_bare(command, ctx)
                     self.commands[name] = command
         return self.commands.get(cmd_name)
@@ -42,6 +47,22 @@ class _LazyGroup(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _leave_flags_bare(self, ctx)
         super().format_help(ctx, formatter)
+
+
+def _takes_url(url: Url = None) -> None:
+    """Typer makes an option only from a function's parameter."""
+
+
+def _add_url(command: Any) -> None:
+    """Whatever takes `--socket` takes `--url`, which `options.endpoint` finds."""
+    if any(parameter.name == "socket" for parameter in command.params):
+        lender = typer.Typer(add_completion=False)
+        lender.command()(_takes_url)
+        (url,) = typer.main.get_command(lender).params
+        url.expose_value = False
+        command.params.append(url)
+    for inner in getattr(command, "commands", {}).values():
+        _add_url(inner)
 
 
 def _leave_flags_bare(command: Any, context: Any) -> None:
@@ -72,6 +93,7 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def _root(
     socket: Socket = None,
+    url: Url = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
@@ -83,8 +105,11 @@ def _root(
     $ eventd put --source shop --detail-type 'Order Placed'
     $ eventd status
     """
+    if socket is not None and url is not None:
+        raise WrongCall("give --socket or --url, not both")
     if socket is not None:
         os.environ["EVENTD_SOCKET"] = str(socket)
+        os.environ.pop("EVENTD_URL", None)
 
 
 def main() -> None:

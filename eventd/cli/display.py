@@ -1,8 +1,9 @@
 """Colour, tables and progress bars. Users' text is always a `Text`, never read as markup."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
@@ -14,12 +15,15 @@ from rich.text import Text
 from eventd.cli.output import say
 from eventd.core.terminal import escape_controls, escape_json_controls
 
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
 SAMPLE_ROWS = 200  # A listing's columns are as wide as these need.
 MAX_HIGHLIGHTED_CHARS = 20_000
 STATE_STYLES = {
     **dict.fromkeys(("ok", "delivered"), "green"),
     **dict.fromkeys(("failing", "paused", "retrying", "dropped"), "yellow"),
-    **dict.fromkeys(("down", "missing", "dead"), "red"),
+    **dict.fromkeys(("down", "missing", "dead", "failed"), "red"),
 }
 
 Part = str | tuple[str, str]  # Text, or text and its style.
@@ -89,8 +93,24 @@ def show_listing(headings: Sequence[str], rows: Iterable[Sequence[object]], if_e
         say(line(row))
 
 
+class Bar:
+    def __init__(self, progress: "Progress", total: int | None) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=total)
+
+    def __call__(self, done: int, words: str) -> None:
+        self._progress.update(self._task, completed=done, description=words)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        """While results are printed on the same terminal."""
+        self._progress.stop()
+        yield
+        self._progress.start()
+
+
 @contextmanager
-def progress(label: str, total: int | None) -> Iterator[Callable[[int, str], None]]:
+def progress(label: str, total: int | None) -> Iterator[Bar]:
     """Gives `update(done, words)`. The bar is on standard error, and only on a terminal."""
     from rich import progress as bars
 
@@ -106,5 +126,4 @@ def progress(label: str, total: int | None) -> Iterator[Callable[[int, str], Non
         redirect_stdout=console.is_terminal,
         disable=not errors.is_terminal,
     ) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda done, words: bar.update(task, completed=done, description=words)
+        yield Bar(bar, total)

@@ -10,13 +10,14 @@ from eventd.cli import display
 from eventd.cli.options import (
     DryRun,
     Json,
+    Pattern,
     Rate,
     Socket,
     WrongCall,
     Yes,
     control,
     daemon_clock,
-    read_moment_ms,
+    read_moment,
     text_option,
 )
 from eventd.cli.output import (
@@ -31,6 +32,9 @@ from eventd.cli.output import (
     warn,
 )
 from eventd.client.control import CommandFailed, ControlClient
+
+STEP_LETTERS = 512  # In one request.
+STEP_S = 0.25  # Under a rate.
 
 Id = Annotated[str | None, typer.Argument(metavar="ID", help="Only this event's.")]
 IdFlag = Annotated[str | None, text_option("--id", "ID", "The same, as an option.")]
@@ -56,6 +60,7 @@ def list_letters(
     target: Target = None,
     since: Since = None,
     until: Until = None,
+    pattern: Pattern = None,
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
@@ -66,7 +71,9 @@ def list_letters(
     $ eventd dlq list --json | jq -r .reason | sort | uniq -c
     """
     daemon = control(socket)
-    lines = daemon.lines("dlq/list", **_filters(daemon, event_id, id_flag, target, since, until))
+    lines = daemon.lines(
+        "dlq/list", **_filters(daemon, event_id, id_flag, target, since, until, pattern)
+    )
     if as_json:
         emit_lines(lines)
         return
@@ -81,6 +88,7 @@ def show(
     target: Target = None,
     since: Since = None,
     until: Until = None,
+    pattern: Pattern = None,
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
@@ -90,7 +98,7 @@ def show(
     $ eventd dlq show 6a7e8feb-b491-4cf7-a9f1-bf3703467718
     """
     daemon = control(socket)
-    filters = _filters(daemon, event_id, id_flag, target, since, until)
+    filters = _filters(daemon, event_id, id_flag, target, since, until, pattern)
     shown = 0
     for shown, line in enumerate(daemon.lines("dlq/list", with_payload=True, **filters), start=1):
         if shown > 1 and not as_json:
@@ -108,6 +116,7 @@ def redrive(
     target: Target = None,
     since: Since = None,
     until: Until = None,
+    pattern: Pattern = None,
     rate: Rate = None,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -122,8 +131,10 @@ def redrive(
     $ eventd dlq redrive --target export --since 2h --rate 50
     """
     daemon = control(socket)
-    filters = _filters(daemon, event_id, id_flag, target, since, until)
-    count = _total("Redriving", daemon.stream("dlq/redrive", dry_run=dry_run, rate=rate, **filters))
+    filters = _filters(daemon, event_id, id_flag, target, since, until, pattern)
+    limit = STEP_LETTERS if rate is None or dry_run else min(STEP_LETTERS, 1 + int(rate * STEP_S))
+    steps = daemon.steps("dlq/redrive", limit=limit, dry_run=dry_run, rate=rate, **filters)
+    count = _total("Redriving", steps)
     _conclude("Would redrive" if dry_run else "Redrove", count, filters, dry_run, as_json)
 
 
@@ -134,6 +145,7 @@ def purge(
     target: Target = None,
     since: Since = None,
     until: Until = None,
+    pattern: Pattern = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: Json = False,
@@ -146,11 +158,15 @@ def purge(
     $ eventd dlq purge --target export --yes
     """
     daemon = control(socket)
-    filters = _filters(daemon, event_id, id_flag, target, since, until)
+    filters = _filters(daemon, event_id, id_flag, target, since, until, pattern)
     if is_interactive() and not (yes or dry_run or filters["id"]):
-        if count := _total("Counting", daemon.stream("dlq/purge", dry_run=True, **filters)):
+        if count := _total(
+            "Counting", daemon.steps("dlq/purge", limit=STEP_LETTERS, dry_run=True, **filters)
+        ):
             confirm(f"Delete {counted(count, 'dead letter')} for good?")
-    count = _total("Purging", daemon.stream("dlq/purge", dry_run=dry_run, **filters))
+    count = _total(
+        "Purging", daemon.steps("dlq/purge", limit=STEP_LETTERS, dry_run=dry_run, **filters)
+    )
     _conclude("Would purge" if dry_run else "Purged", count, filters, dry_run, as_json)
 
 
@@ -161,6 +177,7 @@ def _filters(
     target: str | None,
     since: str | None,
     until: str | None,
+    pattern: str | None,
 ) -> dict[str, Any]:
     if event_id is not None and id_flag is not None:
         raise WrongCall("give the id once")
@@ -169,8 +186,9 @@ def _filters(
     return {
         "id": event_id or id_flag,
         "target": target,
-        "since_ms": read_moment_ms("--since", since, daemon_clock(daemon)),
-        "until_ms": read_moment_ms("--until", until, daemon_clock(daemon)),
+        "pattern": pattern,
+        "since": read_moment("--since", since, daemon_clock(daemon)),
+        "until": read_moment("--until", until, daemon_clock(daemon)),
     }
 
 
@@ -183,7 +201,7 @@ def _total(label: str, pages: Iterator[dict[str, int]]) -> int:
                 update(count, f"{count:,}")
     except (KeyboardInterrupt, CommandFailed):
         if count:
-            warn(f"Stopped after {counted(count, 'dead letter')}.")
+            warn(f"Stopped after at least {counted(count, 'dead letter')}.")
         raise
     return count
 

@@ -26,6 +26,7 @@ from eventd.cli.records import STANDARD_INPUT, RecordReader
 from eventd.client.control import CommandFailed, ControlClient
 from eventd.config.load import Config, load_config
 from eventd.core.envelope import EventReader, parse_body, too_large
+from eventd.core.errors import NotFound
 from eventd.core.explain import Explanation
 from eventd.core.model import DEFAULT_BUS, Refused
 from eventd.core.units import format_time
@@ -49,6 +50,7 @@ def explain(
     ] = None,
     bus: Annotated[str | None, text_option("--bus", "NAME", "As if sent to this bus.")] = None,
     rule: Annotated[str | None, text_option("--rule", "NAME", "Show only this rule.")] = None,
+    matched: Annotated[bool, typer.Option("--matched", help="Leave out those that miss.")] = False,
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
@@ -69,21 +71,21 @@ def explain(
             raise WrongCall(
                 "an id goes with the daemon's own rules: give no file, --config or --bus"
             )
-        answers = iter([control(socket).call("explain", id=event_id)])
+        answers = iter([control(socket).call("explain", id=event_id, rule=rule)])
     elif config is None:
-        answers = _explain_each(given, bus, _live(control(socket)))
+        answers = _explain_each(given, bus, _live(control(socket), rule))
     else:
-        answers = _explain_each(given, bus, _offline(load_config(config, read_secrets=False)))
+        answers = _explain_each(given, bus, _offline(load_config(config, read_secrets=False), rule))
     failed = False
     for index, answer in enumerate(answers):
         if answer is None:
             failed = True
             continue
-        if rule is not None:
-            answer = _only(rule, answer)
+        has_rules = bool(answer["missed"])
+        answer |= {"missed": []} if matched else {}
         if index and not as_json:
             say()
-        emit(answer) if as_json else _show(answer)
+        emit(answer) if as_json else _show(answer, has_rules)
         sys.stdout.flush()
     raise typer.Exit(int(failed))
 
@@ -102,24 +104,21 @@ def _explain_each(
                 if record.problem:
                     raise Failure(record.problem)
                 yield explain_one(steered(record.text, {} if bus is None else {"bus": bus}))
-            except (Failure, CommandFailed) as error:
+            except (Failure, CommandFailed, NotFound) as error:
                 warn(f"{record.place}: {error}")
                 yield None
 
 
-def _live(daemon: ControlClient) -> Callable[[bytes], Answer]:
+def _live(daemon: ControlClient, rule: str | None) -> Callable[[bytes], Answer]:
     daemon.call("clock/now")  # A stopped daemon is one message, not one for each event.
 
     def explain_one(text: bytes) -> Answer:
-        try:
-            return dict(daemon.call("explain", event=text.decode()))
-        except UnicodeDecodeError:
-            raise Failure("the event is not valid UTF-8") from None
+        return dict(daemon.call("explain/new", documents=[text], rule=rule))
 
     return explain_one
 
 
-def _offline(config: Config) -> Callable[[bytes], Answer]:
+def _offline(config: Config, only: str | None) -> Callable[[bytes], Answer]:
     settings = config.daemon
     reader = EventReader(settings.account, settings.region, lambda: str(uuid.uuid4()))
 
@@ -136,21 +135,14 @@ def _offline(config: Config) -> Callable[[bytes], Answer]:
             raise Failure(f"there is no bus {event.bus!r}")
         explanation = Explanation(event.body, event.bus, now_ms)
         for rule in config.rules.values():
-            explanation.add(rule)
-        return explanation.as_json()
+            if only in (None, rule.name):
+                explanation.add(rule)
+        return explanation.as_json(only)
 
     return explain_one
 
 
-def _only(rule: str, answer: Answer) -> Answer:
-    lists = answer.keys() & {"matched", "missed", "warnings"}
-    kept = {key: [x for x in answer[key] if x["rule"] == rule] for key in lists}
-    if not any(kept.values()):
-        raise Failure(f"there is no rule {rule!r} with a pattern")
-    return answer | kept
-
-
-def _show(answer: Answer) -> None:
+def _show(answer: Answer, has_rules: bool) -> None:
     show((f"Event {answer['id']}", "bold"))
     first_to_get: dict[str, str] = {}
     for match in answer["matched"]:
@@ -167,7 +159,7 @@ def _show(answer: Answer) -> None:
         show(("missed  ", "yellow"), (miss["rule"], "bold"))
         show(miss["reason"], indent=8)
     if not answer["matched"]:
-        show("No rule matches." if answer["missed"] else "There are no rules.")
+        show("No rule matches." if has_rules else "There are no rules.")
     for found in answer.get("warnings", ()):
         show(("warning ", "yellow"), (found["rule"], "bold"))
         show(found["warning"], indent=8)

@@ -1,4 +1,4 @@
-"""Take the event out of a line that `dlq list`, `trace` or `tail` printed."""
+"""Take the event out of a line that `dlq list`, `search`, `trace` or `tail` printed."""
 
 import re
 
@@ -27,7 +27,7 @@ def _unwrapped(record: Record) -> Record | None:
             missed = counted(msgspec.json.decode(line["missed"], type=int), "event")
             warn(f"{record.place}: warning: tail missed {missed} here")
             return None
-        if "event" in line and ("attempts" in line or "rules" in line):
+        if "event" in line and not line.keys().isdisjoint(("attempts", "rules", "accepted")):
             steering = {key: line[name] for name, key in _STEERING.items() if name in line}
             event = _decode_keys(line["event"]) | steering
     except (ValueError, RecursionError):

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from eventd.config import paths
-from eventd.core.units import LAST_MS, parse_duration_ms, parse_time_ms
+from eventd.client.endpoint import Local, Remote, find_endpoint
+from eventd.core.units import format_time, parse_duration_ms, parse_moment_ms, parse_time_ms
 
 if TYPE_CHECKING:
     from eventd.client.control import ControlClient
 
 MIN_RATE, MAX_RATE = 0.0001, 1e9
+
+_urls_given: list[str] = []
 
 
 def text_option(name: str, metavar: str, words: str) -> object:
@@ -27,8 +29,25 @@ def _check_rate(rate: float | None) -> float | None:
     return rate
 
 
+def _note_url(context: typer.Context, url: str | None) -> str | None:
+    """It may come before the command, or after it."""
+    if url is not None or context.parent is None:
+        _urls_given[:] = [] if url is None else [url]
+    return url
+
+
 Socket = Annotated[
     Path | None, text_option("--socket", "PATH", "The events socket, or set EVENTD_SOCKET.")
+]
+Url = Annotated[
+    str | None,
+    typer.Option(
+        "--url",
+        metavar="URL",
+        callback=_note_url,
+        help="The HTTP API, or set EVENTD_URL. It takes a token in EVENTD_TOKEN.",
+        show_default=False,
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only count; change nothing.")]
@@ -54,10 +73,17 @@ class WrongCall(typer.BadParameter):
         return self.message
 
 
+def endpoint(socket: Path | None) -> Local | Remote:
+    try:
+        return find_endpoint(socket, *_urls_given)
+    except ValueError as error:
+        raise WrongCall(str(error)) from None
+
+
 def control(socket: Path | None, timeout_s: float | None = None) -> "ControlClient":
     from eventd.client.control import ControlClient  # `put` seldom needs HTTP.
 
-    return ControlClient(socket or paths.find_socket(), timeout_s)
+    return ControlClient(endpoint(socket), timeout_s)
 
 
 def real_now_ms() -> int:
@@ -82,17 +108,13 @@ def read_time_ms(name: str, text: str) -> int:
         raise WrongCall(f"{name}: {error}") from None
 
 
-def read_moment_ms(
+def read_moment(
     name: str, text: str | None, now_ms: Callable[[], int], *, ahead: bool = False
-) -> int | None:
-    """A time, or a duration that counts back from now, or `ahead` of it."""
+) -> str | None:
+    """A duration becomes a time here, so that it does not move from one page to the next."""
     if text is None:
         return None
     try:
-        distance_ms = 0 if text == "now" else parse_duration_ms(text)
-    except ValueError:
-        try:
-            return parse_time_ms(text)
-        except ValueError as error:
-            raise WrongCall(f"{name}: {error}, or a duration such as 2h") from None
-    return min(max(0, now_ms() + (distance_ms if ahead else -distance_ms)), LAST_MS)
+        return format_time(parse_moment_ms(text, now_ms, ahead=ahead), milliseconds=True)
+    except ValueError as error:
+        raise WrongCall(f"{name}: {error}") from None

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,11 +15,15 @@ from eventd.cli.listings import events_in
 from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCall, text_option
 from eventd.cli.output import Failure, counted, emit, emit_lines, is_interactive, warn
 from eventd.cli.records import Record, RecordReader
+from eventd.client.endpoint import Local
 from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection
 from eventd.client.replies import read_reply
-from eventd.config import paths
+from eventd.client.wire import ApiError, in_words
 from eventd.core.terminal import escape_controls
 from eventd.core.units import LAST_MS, format_time
+
+if TYPE_CHECKING:
+    from eventd.client.remote_events import RemoteEvents
 
 app = typer.Typer()
 
@@ -47,7 +51,7 @@ def put(
     """Publish events, and print each id once it is on disk.
 
     Reads JSON Lines, an array, pretty-printed events or {"Entries": [...]},
-    and what dlq list, trace and tail print with --json.
+    and what dlq list, search, trace and tail print with --json.
     A refused event is named by file and line, and the rest still go in.
 
     Examples:
@@ -63,14 +67,13 @@ def put(
     batches: Iterable[list[Record]] = [[Record("the event", 0, event or b"")]]
     if event is None:
         batches = map(events_in, RecordReader(files).batches(WINDOW_EVENTS))
-    connection = EventsConnection(socket or paths.find_socket())
-    connection.connect()
+    connection = _connect(socket)
     if event is None and not files and is_interactive():
         warn("Reading events from the terminal; end with Ctrl-D.")
     answers = _Answers(as_json, quiet)
     try:
         _publish(batches, steering, connection, answers)
-    except DaemonUnavailable as error:
+    except (DaemonUnavailable, ApiError) as error:
         raise Failure(f"{error}; {answers.extent()}") from None
     except BrokenPipeError:
         raise Failure(f"stopped, as the output was closed; {answers.extent()}") from None
@@ -154,10 +157,25 @@ class _Answers:
         sys.stdout.flush()
 
 
+def _connect(socket: Path | None) -> "EventsConnection | RemoteEvents":
+    connection: EventsConnection | RemoteEvents
+    if isinstance(endpoint := options.endpoint(socket), Local):
+        connection = EventsConnection(endpoint.events_socket)
+    else:
+        from eventd.client import remote_events  # HTTP is slow to import.
+
+        connection = remote_events.RemoteEvents(endpoint)
+    try:
+        connection.connect()
+    except ApiError as error:
+        raise Failure(in_words(error)) from None
+    return connection
+
+
 def _publish(
     batches: Iterable[list[Record]],
     steering: _Steering,
-    connection: EventsConnection,
+    connection: "EventsConnection | RemoteEvents",
     answers: _Answers,
 ) -> None:
     def settle(leaving: int) -> None:

@@ -15,7 +15,7 @@ from eventd.cli.options import (
     WrongCall,
     control,
     daemon_clock,
-    read_moment_ms,
+    read_moment,
     text_option,
 )
 from eventd.cli.output import Failure, counted, emit_lines, report, warn
@@ -64,8 +64,8 @@ def replay(
     daemon = control(socket)
     begun = daemon.call(
         "replay/start",
-        since_ms=read_moment_ms("--since", since, daemon_clock(daemon)),
-        until_ms=read_moment_ms("--until", until, daemon_clock(daemon)),
+        since=read_moment("--since", since, daemon_clock(daemon)),
+        until=read_moment("--until", until, daemon_clock(daemon)),
         target=target,
         pattern=pattern,
         bus=bus,

@@ -14,7 +14,7 @@ from eventd.cli.options import (
     Yes,
     control,
     daemon_clock,
-    read_moment_ms,
+    read_moment,
     text_option,
 )
 from eventd.cli.output import confirm, counted, emit_lines, is_interactive, report, warn
@@ -153,14 +153,14 @@ def delete(
 def _filters(
     daemon: ControlClient, group: str | None, prefix: str | None, due_before: str | None
 ) -> dict[str, Any]:
-    due_ms = read_moment_ms("--due-before", due_before, daemon_clock(daemon), ahead=True)
-    return {"group": group, "prefix": prefix or "", "due_before_ms": due_ms}
+    due = read_moment("--due-before", due_before, daemon_clock(daemon), ahead=True)
+    return {"group": group, "prefix": prefix or "", "due_before": due}
 
 
 def _delete_matching(daemon: ControlClient, filters: dict[str, Any], dry: bool) -> dict[str, int]:
     totals = {"deleted": 0, "from_file": 0}
     with display.progress("Counting" if dry else "Deleting", None) as update:
-        for page in daemon.stream("schedule/delete-matching", dry_run=dry, **filters):
+        for page in daemon.steps("schedule/delete-matching", dry_run=dry, limit=2_000, **filters):
             totals = {key: total + page[key] for key, total in totals.items()}
             update(totals["deleted"], f"{totals['deleted']:,}")
     return totals

@@ -87,7 +87,7 @@ def add(
     except UnicodeError:
         raise WrongCall("an argument is not valid UTF-8") from None
     daemon = options.control(socket)
-    for note in daemon.stream("schedule/import", lines=[text.decode()]):
+    for note in daemon.call("schedule/import", documents=[text]).get("notes", ()):
         if "refused" in note:
             raise Failure(note["refused"])
         if "warning" in note:
@@ -150,8 +150,9 @@ def _save(daemon: ControlClient, records: list[Record]) -> Iterator[dict[str, An
             notes.append({"index": index, "refused": problem})
         if lines and (size_bytes > REQUEST_BYTES or index == len(records) - 1):
             indexes = list(lines)
-            for note in daemon.stream("schedule/import", lines=list(lines.values())):
-                notes.append(note | {"index": indexes[note["index"]]} if "index" in note else note)
+            answer = daemon.call("schedule/import", documents=list(lines.values()))
+            notes += [note | {"index": indexes[note["index"]]} for note in answer.get("notes", ())]
+            notes.append({"saved": answer["saved"]})
             lines, size_bytes = {}, 0
     yield from sorted(notes, key=lambda note: note.get("index", -1))
 

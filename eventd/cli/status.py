@@ -27,6 +27,12 @@ app = typer.Typer()
 
 @app.command()
 def status(
+    name: Annotated[
+        str | None, typer.Argument(metavar="NAME", help="Only this target, or those of a glob.")
+    ] = None,
+    problems: Annotated[
+        bool, typer.Option("--problems", help="Only targets in trouble, or with dead letters.")
+    ] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every second.")] = False,
     as_json: Json = False,
     socket: Socket = None,
@@ -35,10 +41,11 @@ def status(
 
     Examples:
     $ eventd status
-    $ eventd status --watch
+    $ eventd status --problems --watch
+    $ eventd status 'customer-*'
     $ eventd status --json | jq .targets.export.backlog
     """
-    readings = _readings(control(socket), watch)
+    readings = _readings(control(socket), {"target": name, "problems": problems}, watch)
     if not console.is_terminal:
         console.width = PIPED_WIDTH
     if watch and console.is_terminal and not as_json:
@@ -57,13 +64,13 @@ def status(
 
 
 def _readings(
-    daemon: ControlClient, watch: bool
+    daemon: ControlClient, filters: dict[str, object], watch: bool
 ) -> Iterator[tuple[Status, dict[str, float] | None]]:
     """Each status, and when watching, the rate of each target. That of accepting is under ""."""
     before: dict[str, int] = {}
     before_s = 0.0
     while True:
-        now, now_s = daemon.call("status"), time.monotonic()
+        now, now_s = daemon.call("status", **filters), time.monotonic()
         counts = {name: facts["delivered"] for name, facts in now["targets"].items()}
         counts[""] = now["accepted"]
         rates = {key: (n - before.get(key, n)) / (now_s - before_s) for key, n in counts.items()}

@@ -20,6 +20,12 @@ app.add_typer(clock, name="clock")
 
 @app.command()
 def wait(
+    drained: Annotated[
+        bool, typer.Option("--drained", help="Until no target has any backlog.")
+    ] = False,
+    target: Annotated[
+        str | None, text_option("--target", "NAME", "Until this target has none.")
+    ] = None,
     timeout: Annotated[
         str | None, text_option("--timeout", "DURATION", "Fail after this long.")
     ] = None,
@@ -28,16 +34,18 @@ def wait(
 ) -> None:
     """Return once nothing is in flight or due.
 
-    Paused targets, and retries that are not yet due, do not count.
+    Paused targets, and retries that are not yet due, count only with
+    --drained or --target.
 
     Examples:
     $ eventd put events.jsonl && eventd wait --timeout 30s
+    $ eventd dlq redrive && eventd wait --drained
     """
     timeout_s = None
     if timeout is not None:
         timeout_s = max(read_duration_ms("--timeout", timeout) / 1000, SHORTEST_WAIT_S)
     try:
-        answer = control(socket, timeout_s).call("wait")
+        answer = control(socket, timeout_s).call("wait", drained=drained, target=target)
     except TimeoutError:
         raise Failure(f"still busy after {timeout}; see `eventd status`") from None
     if as_json:
@@ -55,6 +63,6 @@ def advance(
     Examples:
     $ eventd clock advance 3d
     """
-    duration_ms = read_duration_ms("DURATION", duration)
-    answer = control(socket).call("clock/advance", duration_ms=duration_ms)
-    report(as_json, answer, f"The clock reads {to_the_second(answer['time'])}.")
+    read_duration_ms("DURATION", duration)
+    time = control(socket).call("clock/advance", duration=duration)["time"]
+    report(as_json, {"time": time}, f"The clock reads {to_the_second(time)}.")

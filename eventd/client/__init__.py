@@ -1,1 +1,1 @@
-"""Talking to a running daemon through its sockets."""
+"""Talking to a running daemon, through its sockets or its HTTP API."""

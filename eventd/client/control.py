@@ -1,95 +1,135 @@
-"""The commands' side of the control socket."""
+"""The commands' side of the HTTP API, on the control socket or at a URL."""
 
-import http.client
-import socket
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import msgspec
 import orjson
 
-from eventd.config import paths
+from eventd.client import wire
+from eventd.client.endpoint import Local, Remote
+from eventd.client.events import DaemonUnavailable
+from eventd.client.routes import MAX_PAGE_ITEMS
+from eventd.client.transport import Transport
 
-_DONE = b'{"done":true}\n'
 _CHUNK_BYTES = 1024**2
+_LISTINGS = (
+    "search",
+    "trace",
+    "deliveries",
+    "target/list",
+    "dlq/list",
+    "replay/list",
+    "schedule/list",
+)
 
 
 class CommandFailed(Exception):
     """The daemon refused, or could not be reached. The message is fit to show as it is."""
 
 
-class ControlClient:
-    def __init__(self, events_socket: Path, timeout_s: float | None = None) -> None:
-        """Past `timeout_s` without a word from the daemon, TimeoutError is raised."""
-        self.path = paths.control_socket(events_socket)
-        self._timeout_s = timeout_s
+class Page(msgspec.Struct):
+    items: list[msgspec.Raw]
+    next: str | None
+    scanned: int = 0
 
-    def lines(self, operation: str, /, **arguments: object) -> Iterator[bytes]:
-        """The reply's JSON lines as they come, with numbers spelt as their senders spelt them."""
-        with self._reply(operation, arguments) as reply:
-            yield from _until_done(reply)
+
+class ControlClient:
+    """Operations go by their names in `routes`. Arguments that are None are left out."""
+
+    def __init__(self, endpoint: Local | Remote | Path, timeout_s: float | None = None) -> None:
+        """A path is the events socket's. Past `timeout_s` with no word, TimeoutError is raised."""
+        self.endpoint = Local(endpoint) if isinstance(endpoint, Path) else endpoint
+        self._transport = Transport(self.endpoint, timeout_s)
+
+    def pages(
+        self, operation: str, /, limit: int | None = None, **arguments: object
+    ) -> Iterator[Page]:
+        """`limit` is for all of them together."""
+        cursor = None
+        while limit != 0:
+            more = {"cursor": cursor, "limit": min(MAX_PAGE_ITEMS, limit or MAX_PAGE_ITEMS)}
+            with _failing():
+                page = msgspec.json.decode(self._send(operation, arguments | more), type=Page)
+            yield page
+            if (cursor := page.next) is None:
+                return
+            limit = limit and limit - len(page.items)
+
+    def lines(self, operation: str, /, **arguments: Any) -> Iterator[bytes]:
+        """A listing's items, or the one answer, with numbers spelt as their senders spelt them."""
+        if operation == "tail":
+            yield from self._follow(operation, arguments)
+        elif operation in _LISTINGS:
+            for page in self.pages(operation, **arguments):
+                yield from [bytes(item) + b"\n" for item in page.items]
+        else:
+            yield self._send(operation, arguments)
 
     def stream(self, operation: str, /, **arguments: object) -> Iterator[Any]:
-        return map(orjson.loads, self.lines(operation, **arguments))
+        return map(_parsed, self.lines(operation, **arguments))
 
     def call(self, operation: str, /, **arguments: object) -> Any:
-        """For an operation that answers with one line."""
+        """For an operation with one answer, or a listing of one item."""
         (answer,) = self.stream(operation, **arguments)
         return answer
 
+    def steps(self, operation: str, /, **arguments: object) -> Iterator[Any]:
+        """For a change to many things: each request's answer, until there is no `next`."""
+        answer = {"next": None}
+        while True:
+            yield (answer := self.call(operation, cursor=answer["next"], **arguments))
+            if answer["next"] is None:
+                return
+
     def download(self, operation: str, file: BinaryIO) -> int:
-        with self._reply(operation, {}) as reply:
-            size_bytes = left_bytes = int(orjson.loads(next(_until_done(reply)))["bytes"])
-            while left_bytes and (chunk := reply.read(min(left_bytes, _CHUNK_BYTES))):
-                left_bytes -= file.write(chunk)
-            list(_until_done(reply))
-        return size_bytes
+        with _failing(), self._transport.open(wire.request_for(operation, {})) as response:
+            if response.status != 200:
+                wire.check(response.status, response.read())
+            return sum(map(file.write, response.stream(_CHUNK_BYTES)))
 
-    @contextmanager
-    def _reply(self, operation: str, arguments: object) -> Iterator[http.client.HTTPResponse]:
-        try:
-            body = orjson.dumps(arguments)
-        except TypeError as error:
-            raise CommandFailed(f"an argument cannot be sent: {error}") from None
-        with closing(http.client.HTTPConnection("eventd")) as connection:
-            connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(self._timeout_s)
-            self._connect(connection.sock)
-            try:
-                connection.request("POST", f"/v1/{operation}", body)
-                with connection.getresponse() as reply:
-                    if reply.status != 200:
-                        raise CommandFailed(f"the daemon answered {reply.status} {reply.reason}")
-                    yield reply
-            except (ConnectionError, http.client.HTTPException):
-                raise _stopped() from None
+    def close(self) -> None:
+        self._transport.close()
 
-    def _connect(self, connection: socket.socket) -> None:
-        try:
-            connection.connect(str(self.path))
-        except (FileNotFoundError, ConnectionRefusedError):
-            raise CommandFailed(
-                f"eventd is not running at {self.path.parent}; "
-                "start it with `eventd run`, or give --socket"
-            ) from None
-        except PermissionError:
-            raise CommandFailed(f"{self.path} is only for the daemon's own user and root") from None
-        except OSError as error:
-            raise CommandFailed(f"cannot reach {self.path}: {error}") from None
+    def _send(self, operation: str, arguments: dict[str, Any]) -> bytes:
+        """The events or schedules for its body are the argument `documents`."""
+        documents: Sequence[bytes | str] = arguments.pop("documents", ())
+        with _failing():
+            texts = [each.encode() if isinstance(each, str) else each for each in documents]
+            return wire.check(*self._transport.send(wire.request_for(operation, arguments, texts)))
+
+    def _follow(self, operation: str, arguments: dict[str, object]) -> Iterator[bytes]:
+        with _failing(), self._transport.open(wire.request_for(operation, arguments)) as response:
+            if response.status != 200:
+                wire.check(response.status, response.read())
+            partial = b""
+            while data := response.read1(_CHUNK_BYTES):
+                *whole, partial = (partial + data).split(b"\n")
+                for line in filter(None, whole):
+                    if line.startswith(b'{"error":'):
+                        wire.check(400, line)
+                    yield line + b"\n"
+            raise wire.NoAnswer
 
 
-def _until_done(reply: http.client.HTTPResponse) -> Iterator[bytes]:
-    for line in reply:
-        if line == _DONE:
-            return
-        if not line.endswith(b"\n"):
-            break
-        if line.startswith(b'{"error":'):
-            raise CommandFailed(orjson.loads(line)["error"])
-        yield line
-    raise _stopped()
+def _parsed(line: bytes) -> Any:
+    with _failing():
+        return orjson.loads(line)
 
 
-def _stopped() -> CommandFailed:
-    return CommandFailed("the daemon stopped before it had answered")
+@contextmanager
+def _failing() -> Iterator[None]:
+    try:
+        yield
+    except wire.ApiError as error:
+        raise CommandFailed(wire.in_words(error)) from None
+    except DaemonUnavailable as error:
+        if isinstance(error, wire.NoAnswer) and error.timeout_s is not None:
+            raise TimeoutError(str(error)) from None
+        raise CommandFailed(str(error)) from None
+    except (msgspec.DecodeError, orjson.JSONDecodeError):
+        raise CommandFailed("the answer is not one of eventd's API") from None
+    except ValueError as error:
+        raise CommandFailed(f"an argument cannot be sent: {error}") from None

@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def unanswered(timeout_s: float | None = None) -> DaemonUnavailable:
     return DaemonUnavailable(f"the daemon {what}; unanswered events may or may not be stored")
 
 
-def on_the_wire(events: list[bytes]) -> bytes:
+def on_the_wire(events: Sequence[bytes]) -> bytes:
     """No event may be blank, since a blank line gets no reply."""
     # JSON treats CR exactly as it does LF, so this neither breaks an event nor mends one.
     return b"".join([event.replace(b"\n", b"\r") + b"\n" for event in events])

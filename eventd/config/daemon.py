@@ -8,11 +8,15 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 from msgspec.structs import force_setattr
 
-from eventd.config.values import Duration, Secret, Settings, Size, parse_address
+from eventd.config.values import Duration, Secret, Settings, Size, check_name, parse_address
 from eventd.core.envelope import MAX_EVENT_BYTES
 from eventd.core.regions import plain, qualified, region_of
 
 LARGEST_EVENT_LIMIT = 16 * 1024**2
+MAX_TOKENS = 1_000
+SHORTEST_SAFE_TOKEN = 16
+
+Right = Literal["publish", "consume", "read", "manage"]
 
 
 class DaemonSettings(Settings, frozen=True, kw_only=True):
@@ -74,10 +78,24 @@ class ApiKey(Settings, frozen=True, kw_only=True):
     publish_only: bool = False
 
 
+class ApiToken(Settings, frozen=True, kw_only=True):
+    secret: Secret
+    can: Annotated[tuple[Right, ...], Meta(min_length=1)]
+
+    def __post_init__(self) -> None:
+        secret = self.secret.value.strip()
+        if self.secret.in_place and not secret:
+            raise ValueError("secret is empty; make one with: openssl rand -hex 32")
+        if not (secret.isascii() and secret.isprintable()):
+            raise ValueError("secret must be printable ASCII, to go in a header")
+
+
 class ApiSettings(Settings, frozen=True, kw_only=True):
-    """Who may call the AWS API, and where the destinations they define may point."""
+    """Who may call over TCP, and where the destinations that they define may point."""
 
     keys: dict[str, ApiKey] = {}  # By access key id.
+    tokens: dict[str, ApiToken] = {}  # By name.
+    behind_proxy: bool = False  # Something in front does the TLS, and lets strangers in.
     tls_cert: Path | None = None
     tls_key: Path | None = None
     allowed_hosts: tuple[str, ...] = ()  # Host names answered without keys, besides loopback's.
@@ -89,3 +107,17 @@ class ApiSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("tls_cert and tls_key go together")
         for network in self.allow_networks + self.deny_networks:
             ipaddress.ip_network(network, strict=False)
+        if len(self.tokens) > MAX_TOKENS:
+            raise ValueError(f"there are more tokens than the limit of {MAX_TOKENS:,}")
+        holders: dict[str, str] = {}
+        for name, token in self.tokens.items():
+            check_name("tokens", name)
+            if (secret := token.secret.value.strip()) and holders.setdefault(secret, name) != name:
+                raise ValueError(f"tokens.{holders[secret]} and tokens.{name} have the same secret")
+
+    def warnings(self) -> list[str]:
+        return [
+            f"api.tokens.{name}: a secret of under {SHORTEST_SAFE_TOKEN} characters can be guessed"
+            for name, token in self.tokens.items()
+            if 0 < len(token.secret.value) < SHORTEST_SAFE_TOKEN
+        ]

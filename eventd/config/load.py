@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from eventd.config.daemon import ApiSettings, DaemonSettings
+from eventd.config.daemon import ApiSettings, ApiToken, DaemonSettings
 from eventd.config.invisible import parse_toml, value_cause
 from eventd.config.routes import read_routes, route_warnings
 from eventd.config.schedules import ScheduleReader, warnings_for
@@ -77,7 +77,7 @@ class Config:
             found += [f"rules.{name}.{x}" for x in route_warnings(rule.routes)]
         for name, schedule in self.schedules.items():
             found += [f"schedules.{name}: {x}" for x in warnings_for(schedule, now_ms)]
-        return found
+        return found + self.api.warnings()
 
 
 def load_config(path: Path, *, read_secrets: bool = True) -> Config:
@@ -122,7 +122,7 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
     known = ScheduleReader(daemon, bus_names, targets, bus_targets)
     return Config(
         daemon=daemon,
-        api=converter.convert(file.api, ApiSettings, "api"),
+        api=_read_api(file.api, converter),
         aws=None if file.aws is None else converter.convert(file.aws, AwsSettings, "aws"),
         buses={name: Bus(name=name, owner="file") for name in file.buses if name != DEFAULT_BUS},
         targets=targets,
@@ -136,6 +136,13 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
             for name, table in file.schedules.items()
         },
     )
+
+
+def _read_api(table: dict[str, Any], converter: Converter) -> ApiSettings:
+    if isinstance(tokens := table.get("tokens"), dict):  # Singly, for an error to name its token.
+        for name, token in tokens.items():
+            converter.convert(token, ApiToken, f"api.tokens.{name}")
+    return converter.convert(table, ApiSettings, "api")
 
 
 def _read_target(table: object, key: str, converter: Converter, buses: set[str]) -> Target:

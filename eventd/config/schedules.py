@@ -22,7 +22,7 @@ _decode_table = msgspec.json.Decoder(dict[str, Raw]).decode
 _CHECKER = EventReader("", "", new_id=lambda: "-")
 
 
-class _ScheduleSettings(Settings, frozen=True, kw_only=True):
+class ScheduleSettings(Settings, frozen=True, kw_only=True):
     name: str
     expression: str
     group: str = DEFAULT_GROUP
@@ -31,7 +31,7 @@ class _ScheduleSettings(Settings, frozen=True, kw_only=True):
     max_late_ms: Duration | None = field(default=None, name="max_late")
     start_ms: Time | None = field(default=None, name="start")
     end_ms: Time | None = field(default=None, name="end")
-    window_ms: Duration = field(default=Duration(0), name="window")
+    window_ms: Duration = field(default_factory=Duration, name="window")
     enabled: bool = True
     delete_after_completion: bool = False
     event: Any = None
@@ -49,7 +49,7 @@ class ScheduleReader:
     bus_targets: Container[str]
 
     def read(self, table: object, key: str, owner: Owner) -> Schedule:
-        given = Converter().convert(table, _ScheduleSettings, key)
+        given = Converter().convert(table, ScheduleSettings, key)
         prefix = f"{key}." if key else ""
         name = read_name(f"{prefix}name", given.name)
         group = read_name(f"{prefix}group", given.group)
@@ -95,7 +95,7 @@ class ScheduleReader:
             delete_after_completion=given.delete_after_completion,
         )
 
-    def _read_event(self, given: _ScheduleSettings, arn: str, key: str) -> bytes:
+    def _read_event(self, given: ScheduleSettings, arn: str, key: str) -> bytes:
         source = given.event
         if source is None:
             source = {"source": "aws.scheduler", "detail-type": "Scheduled Event"}

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from eventd.core.errors import NotFound
 from eventd.core.model import Route
 from eventd.core.patterns import first_miss, parse_pattern, pattern_warnings
 from eventd.core.payload import render_payload
@@ -45,7 +46,10 @@ class Explanation:
         else:
             self.matched.append({"rule": rule.name, "target": None, "payload": None})
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self, only_rule: str | None = None) -> dict[str, Any]:
+        """Raises NotFound if it was to be about one rule, and that has not been added."""
+        if only_rule is not None and not (self.matched or self.missed):
+            raise NotFound(f"there is no rule {only_rule!r} with a pattern")
         answer = {"id": self._fields["id"], "matched": self.matched, "missed": self.missed}
         return answer | ({"warnings": self.warnings} if self.warnings else {})
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 DEFAULT_BUS = "default"
 TO_BUS = "bus:"  # Starts the name of a target that holds events whose bus has gone.
+ANSWER_CHARS = 200  # Of a target's answer, in the attempt log.
 
 
 class Origin(IntEnum):
@@ -20,6 +21,7 @@ class Origin(IntEnum):
     OWN = 3  # eventd's announcement about itself.
     DELAYED = 4  # Accepted earlier with `deliver-at`, and now due.
     DIRECT = 5  # A schedule's event for its own targets: it never passed through rules.
+    RESENT = 6  # A copy of a past event, for one target.
 
 
 class Route(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -141,9 +143,27 @@ class Outcome(Struct, frozen=True):
     error: str = ""  # Short, free of secrets, cause first: "503: upstream is busy".
     code: str = ""  # AWS's dead-letter code, such as TIMEOUT or INVALID_PARAMETER.
     retry_after_ms: int = 0  # The target asked for at least this long a wait.
+    status: int | None = None  # The HTTP or exit status, if there was one.
+    answer: str = ""  # With a status: the start of what came with it, free of secrets.
 
 
 DELIVERED = Outcome(Verdict.DELIVERED)
+
+
+class AttemptRecord(Struct, frozen=True, array_like=True, gc=False):
+    """An entry of the attempt log. Its fields are stored in this order."""
+
+    time_ms: int
+    duration_us: int
+    was_delivered: bool
+    status: int | None
+    answer: str  # Without a status, why the attempt failed.
+
+    @classmethod
+    def of(cls, outcome: Outcome, time_ms: int, duration_s: float) -> "AttemptRecord":
+        status, was_delivered = outcome.status, outcome.verdict is Verdict.DELIVERED
+        answer = outcome.error[:ANSWER_CHARS] if status is None else outcome.answer
+        return cls(time_ms, int(duration_s * 1e6), was_delivered, status, answer)
 
 
 class Retry(NamedTuple):

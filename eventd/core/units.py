@@ -1,6 +1,7 @@
 """Durations, sizes and times as people write them. Each parser raises ValueError with the fix."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -66,6 +67,18 @@ def parse_time_ms(text: str) -> int:
     if not 0 <= ms <= LAST_MS:
         raise ValueError(f"{text!r} is outside the years 1970 to 9998")
     return ms
+
+
+def parse_moment_ms(text: str, now_ms: Callable[[], int], *, ahead: bool = False) -> int:
+    """A time, or a duration that counts back from now, or `ahead` of it."""
+    try:
+        distance_ms = 0 if text == "now" else parse_duration_ms(text)
+    except ValueError:
+        try:
+            return parse_time_ms(text)
+        except ValueError as error:
+            raise ValueError(f"{error}, or a duration such as 2h") from None
+    return min(max(0, now_ms() + (distance_ms if ahead else -distance_ms)), LAST_MS)
 
 
 def as_rfc3339(text: str) -> str:

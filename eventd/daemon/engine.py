@@ -30,6 +30,8 @@ from eventd.service.history import HistoryService
 from eventd.service.replays import ReplayService
 from eventd.service.resources import ResourceService, limits_of
 from eventd.service.schedules import ScheduleService
+from eventd.service.search import SearchService
+from eventd.service.sending import SendingService
 from eventd.service.services import Services
 from eventd.service.status import StatusService
 from eventd.service.targets import TargetService
@@ -40,11 +42,12 @@ from eventd.targets import factory
 
 
 class Engine:
-    def __init__(self, context: Context, tasks: TaskGroup) -> None:
+    def __init__(self, context: Context, tasks: TaskGroup, open_sink: OpenSink) -> None:
         self._context = context
         schedules = ScheduleService(context)
         resources = ResourceService(context, schedules)
         cluster = ClusterService(context, resources)
+        history = HistoryService(context)
         self.services = Services(
             context.catalog,
             context.clock,
@@ -57,7 +60,9 @@ class Engine:
             targets=TargetService(context),
             dead_letters=DeadLetterService(context),
             replays=ReplayService(context, tasks),
-            history=HistoryService(context),
+            history=history,
+            search=SearchService(context),
+            sending=SendingService(context, history, open_sink),
             status=StatusService(context, schedules, cluster),
             waiting=WaitService(context),
         )
@@ -93,7 +98,10 @@ async def run_engine(
             clock = store.cluster.clock if store.cluster else Clock()
             clock = await _manual_clock(store) if manual_clock else clock
             context = Context.around(store, catalog, clock)
-            engine = Engine(context, tasks)
+            open_sink = open_sink or partial(
+                factory.open_sink, state_dir=directory, in_cluster=store.cluster is not None
+            )
+            engine = Engine(context, tasks, open_sink)
             services = engine.services
 
             tasks.start_soon(MatcherActor(context).run)
@@ -105,9 +113,6 @@ async def run_engine(
                 config = await with_shards_held(config, catalog.shared, store)
             await services.resources.apply_config(config, is_start=True)
 
-            open_sink = open_sink or partial(
-                factory.open_sink, state_dir=directory, in_cluster=context.store.cluster is not None
-            )
             tasks.start_soon(IngestActor(context).run)
             tasks.start_soon(DeliverySupervisor(context, budgets, open_sink).run)
             tasks.start_soon(DlqActor(context).run)

@@ -11,18 +11,17 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 import anyio.to_thread
 import structlog
 
-from eventd.api.control.monitor import serve_metrics
-from eventd.api.control.server import serve_control
+from eventd.api.control_socket import serve_control
 from eventd.api.events_socket import EventsSocket
 from eventd.api.listeners import ListenError, unix_listener
+from eventd.api.monitor import serve_metrics
 from eventd.config import paths
-from eventd.config.daemon import ApiSettings
 from eventd.config.load import Config, load_config
 from eventd.config.values import ConfigError, parse_address
 from eventd.core.errors import ControlError, StorageFull, StoreError, Unavailable
@@ -36,6 +35,9 @@ from eventd.runtime import log as logging
 from eventd.runtime.budgets import Descriptors
 from eventd.service.services import Services
 from eventd.targets.aws import forget_credentials
+
+if TYPE_CHECKING:
+    from eventd.api.http_listener import HttpListener
 
 DRAIN_S = 5.0
 MAX_WARNINGS = 20
@@ -102,7 +104,7 @@ class _Daemon:
         self._is_node = url is not None
         self._open_store = store_for(url, manual_clock=options.manual_clock)
         self._reloading = asyncio.Lock()
-        self._renew_certificate: Callable[[ApiSettings], None] | None = None
+        self._listener: HttpListener | None = None
         self._broken: asyncio.Future[None]
 
     def check_data_dir(self) -> None:
@@ -180,10 +182,10 @@ class _Daemon:
                 continue
             serve = serve_metrics
             if name == "http":
-                from eventd.api.aws.server import AwsListener  # botocore is slow to import.
+                from eventd.api.http_listener import HttpListener  # botocore is slow to import.
 
-                listener = AwsListener()
-                serve, self._renew_certificate = listener.serve, listener.renew_certificate
+                self._listener = HttpListener(lambda: self._reload(services))
+                serve = self._listener.serve
             try:
                 addresses[name] = await stack.enter_async_context(
                     serve(parse_address(text), services)
@@ -232,6 +234,8 @@ class _Daemon:
             self._systemd.reloading()
             try:
                 config = await anyio.to_thread.run_sync(self._read_config, abandon_on_cancel=True)
+                if self._listener is not None:
+                    self._listener.check(config.api)
                 warnings = await services.resources.apply_config(config)
             except (ConfigError, ControlError, StorageFull) as error:
                 log.error("reload failed: nothing changed", error=str(error))
@@ -239,8 +243,8 @@ class _Daemon:
             finally:
                 self._systemd.notify("READY=1")
         forget_credentials()
-        if self._renew_certificate is not None:
-            self._renew_certificate(config.api)
+        if self._listener is not None:
+            self._listener.renew_certificate(config.api)
         warnings = await self._warn(config, services, *warnings)
         log.info("reloaded", rules=len(services.catalog.rules), targets=len(config.targets))
         return warnings

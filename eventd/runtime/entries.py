@@ -11,7 +11,7 @@ from eventd.core.rawjson import compact, skim, why_malformed
 from eventd.core.units import format_time
 
 _TIME_BYTES = 14  # What AWS counts for an entry's Time.
-_AWS_SOURCE = Refused(
+AWS_SOURCE_REFUSED = Refused(
     "NotAuthorizedForSourceException",
     "Not authorized for the source. Set allow_aws_sources to publish aws.* events.",
 )
@@ -35,7 +35,7 @@ def read_entry(
         message = f"Parameter {name} is not valid. Reason: {name} is a required argument."
         return Refused("InvalidArgument", message)
     if source.startswith("aws.") and not settings.allow_aws_sources:
-        return _AWS_SOURCE
+        return AWS_SOURCE_REFUSED
     if size > settings.max_event_bytes:
         return too_large(settings.max_event_bytes)
     try:

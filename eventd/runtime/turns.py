@@ -8,6 +8,9 @@ SLICE_S = 0.01  # The longest that any one piece of work means to hold the loop.
 UNITS_PER_PASS = 64  # A unit is about the cost of starting one attempt.
 UNIT_S = 0.0005
 _WOKEN_PER_PASS = 16
+BACKGROUND_SLICE_S = 0.0002
+_EMPTY_PASS_S = 0.00002  # A pass of the loop that takes longer has done work for someone.
+_PASSES_GIVEN = 8
 
 
 class Turns:
@@ -57,6 +60,33 @@ class Turns:
                     turn.set_result(None)
         if any(self._lines):
             self._refill_soon()
+
+
+class Background:
+    """For long reading that senders should hardly notice.
+
+    An acknowledgement takes several passes of the loop, and a slice between each two would add up.
+    So after each slice it waits for the loop to fall idle. On a busy loop its slices grow instead,
+    which leaves it about a tenth of the time.
+    """
+
+    def __init__(self) -> None:
+        self._ends_s = time.perf_counter() + BACKGROUND_SLICE_S
+
+    def is_over(self) -> bool:
+        return time.perf_counter() > self._ends_s
+
+    async def give_way(self) -> None:
+        """If its slice is over."""
+        began_s = now_s = time.perf_counter()
+        if now_s <= self._ends_s:
+            return
+        for _ in range(_PASSES_GIVEN):
+            await asyncio.sleep(0)
+            before_s, now_s = now_s, time.perf_counter()
+            if now_s - before_s < _EMPTY_PASS_S:
+                break
+        self._ends_s = now_s + min(SLICE_S, max(BACKGROUND_SLICE_S, (now_s - began_s) / 9))
 
 
 class Slices:

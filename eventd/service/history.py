@@ -9,13 +9,14 @@ from eventd.actors.context import Context
 from eventd.core.batch import Batch
 from eventd.core.errors import LimitExceeded, NotFound
 from eventd.core.units import format_time, shorten
-from eventd.store.events import EventQuery, EventTrace
+from eventd.store.events import AttemptLog, DeliveryTrace, EventQuery, EventTrace
 from eventd.store.notices import EventsAdded, Missed
 
-__all__ = ["EventTrace", "Follower", "HistoryService"]
+__all__ = ["AttemptLog", "DeliveryTrace", "EventTrace", "Follower", "HistoryService"]
 
 MAX_BUFFERED_BYTES = 4 * 1024**2
 MAX_FOLLOWERS = 16
+_LOGS_TOGETHER = 250
 _DELIVERY_BYTES = 8  # What a batch holds for each.
 
 
@@ -68,6 +69,14 @@ class HistoryService:
             "history is empty" if start_ms is None else f"history starts at {format_time(start_ms)}"
         )
         raise NotFound(f"no event has the id {shorten(event_id)!r}; {extent}")
+
+    async def logs(self, copy: EventTrace) -> list[AttemptLog]:
+        """One for each of its deliveries."""
+        logs = []
+        for start in range(0, len(copy.routed), _LOGS_TOGETHER):
+            logs += await self._store.attempts(copy.routed[start : start + _LOGS_TOGETHER])
+            await asyncio.sleep(0)
+        return logs
 
     async def archive_size(self, name: str) -> tuple[int, int]:
         """In events and in bytes."""

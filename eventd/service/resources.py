@@ -124,8 +124,8 @@ class ResourceService:
         resource_checks.check_change(self._catalog, save, delete)
         for resource in delete:
             if isinstance(resource, ScheduleGroup):
-                async for _ in self._schedules.delete_matching(ScheduleFilter(group=resource.name)):
-                    pass
+                async for page in self._schedules.pages(ScheduleFilter(group=resource.name)):
+                    await self._schedules.delete_page(page)
         for resource in save:
             if isinstance(resource, Archive) and resource.name not in self._catalog.archives:
                 await self._empty_namesake(resource)

@@ -1,9 +1,11 @@
 """Changes to schedules, and paging through them."""
 
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 import anyio.lowlevel
+from msgspec.structs import replace
 
 from eventd.actors import firing
 from eventd.actors.context import Context
@@ -16,6 +18,19 @@ from eventd.store.catalog import OwnerDiffers, ScheduleEdit, ScheduleKey
 from eventd.store.events import Admission, SchedulesFired
 
 PAGE_ROWS = 250
+
+
+class SchedulePlace(NamedTuple):
+    """Where a schedule comes in either order of listing."""
+
+    group: str
+    name: str
+    due_ms: int
+    id: int
+
+    @classmethod
+    def of(cls, row: StoredSchedule) -> "SchedulePlace":
+        return cls(row.schedule.group, row.schedule.name, max(0, row.timing.due_ms or 0), row.id)
 
 
 class ScheduleService:
@@ -46,10 +61,12 @@ class ScheduleService:
     async def count(self, wanted: ScheduleFilter) -> int:
         return await self._store.count_schedules(wanted)
 
-    async def pages(self, wanted: ScheduleFilter) -> AsyncIterator[list[StoredSchedule]]:
+    async def pages(
+        self, wanted: ScheduleFilter, after: SchedulePlace | None = None
+    ) -> AsyncGenerator[list[StoredSchedule]]:
         """No cursor stays open between pages, and other work runs between them."""
-        source = self._by_name(wanted) if wanted.due_before_ms is None else self._by_due(wanted)
-        async for page in source:
+        in_order = self._by_name if wanted.due_before_ms is None else self._by_due
+        async for page in in_order(wanted, after):
             if page:
                 yield page
             await anyio.lowlevel.checkpoint()
@@ -91,15 +108,12 @@ class ScheduleService:
         if not dry_run:
             await self._delete([(group, name)])
 
-    async def delete_matching(
-        self, wanted: ScheduleFilter, *, dry_run: bool = False
-    ) -> AsyncIterator[tuple[int, int]]:
-        """For each page, how many were deleted and how many the file owns, which stay."""
-        async for page in self.pages(wanted):
-            keys = [_key(row.schedule) for row in page if row.schedule.owner != "file"]
-            if not dry_run:
-                await self._delete(keys)
-            yield len(keys), len(page) - len(keys)
+    async def delete_page(self, page: Sequence[StoredSchedule], *, dry_run: bool = False) -> int:
+        """Returns how many were deleted. Those that the file owns stay."""
+        keys = [_key(row.schedule) for row in page if row.schedule.owner != "file"]
+        if not dry_run:
+            await self._delete(keys)
+        return len(keys)
 
     async def fire_now(self, group: str, name: str) -> str:
         """An extra firing, which leaves the schedule's own times alone. Returns the event's id."""
@@ -167,22 +181,29 @@ class ScheduleService:
         now_ms = self._context.clock.now_ms()
         await self._store.edit_schedules(ScheduleEdit(now_ms=now_ms, delete=keys))
 
-    async def _by_name(self, wanted: ScheduleFilter) -> AsyncIterator[list[StoredSchedule]]:
+    async def _by_name(
+        self, wanted: ScheduleFilter, place: SchedulePlace | None
+    ) -> AsyncIterator[list[StoredSchedule]]:
         if not wanted.group:
-            async for group in self.groups_in_use():
-                async for page in self._by_name(ScheduleFilter(group=group, prefix=wanted.prefix)):
+            if place is not None and place.group:
+                async for page in self._by_name(replace(wanted, group=place.group), place):
+                    yield page
+            async for group in self.groups_in_use(place.group if place else ""):
+                async for page in self._by_name(replace(wanted, group=group), None):
                     yield page
                 yield []
             return
-        after = ""
+        after = place.name if place else ""
         while page := await self._store.schedules(
             catalog.InGroup(wanted.group, wanted.prefix, after, PAGE_ROWS)
         ):
             after = page[-1].schedule.name
             yield page
 
-    async def _by_due(self, wanted: ScheduleFilter) -> AsyncIterator[list[StoredSchedule]]:
-        after = catalog.BEFORE_ALL
+    async def _by_due(
+        self, wanted: ScheduleFilter, place: SchedulePlace | None
+    ) -> AsyncIterator[list[StoredSchedule]]:
+        after = (place.due_ms, place.id) if place else catalog.BEFORE_ALL
         while page := await self._store.schedules(
             catalog.DueBefore(wanted.due_before_ms or 0, after, PAGE_ROWS)
         ):

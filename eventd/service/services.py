@@ -13,6 +13,8 @@ from eventd.service.publish import Publisher
 from eventd.service.replays import ReplayService
 from eventd.service.resources import ResourceService
 from eventd.service.schedules import ScheduleService
+from eventd.service.search import SearchService
+from eventd.service.sending import SendingService
 from eventd.service.status import StatusService
 from eventd.service.targets import TargetService
 from eventd.service.waiting import WaitService
@@ -33,5 +35,7 @@ class Services:
     dead_letters: DeadLetterService
     replays: ReplayService
     history: HistoryService
+    search: SearchService
+    sending: SendingService
     status: StatusService
     waiting: WaitService

@@ -1,6 +1,7 @@
 """How the daemon and its targets are doing."""
 
-from typing import Any
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
 from eventd.actors.context import Context
 from eventd.config.targets import MissingTarget
@@ -15,6 +16,12 @@ from eventd.store.catalog import BEFORE_ALL
 from eventd.store.deliveries import TargetCounts, TargetRecord, TargetStatus
 
 _UNUSED = TargetStatus(TargetCounts(), TargetRecord())
+
+
+class TargetFilter(NamedTuple):
+    name: str | None = None
+    glob: str | None = None
+    problems: bool = False  # Only those that are not ok, or have dead letters.
 
 
 class StatusService:
@@ -49,12 +56,12 @@ class StatusService:
             found.append("a manual clock ran ahead of now; stored schedules and retries go by it")
         return found
 
-    async def snapshot(self, *, flush: bool = False) -> dict[str, Any]:
+    async def snapshot(self, wanted: TargetFilter, *, flush: bool = False) -> dict[str, Any]:
         context, store, stats = self._context, self._context.store, self._context.stats
         if flush:
             await store.flush()
         live = await self._cluster.live()
-        targets = await self._targets(live.targets)
+        targets = await self._targets(live.targets, wanted)
         usage, upcoming = await store.usage(), await store.upcoming(BEFORE_ALL, 1)
         return {
             "time": time_or_none(context.clock.now_ms()),
@@ -86,19 +93,29 @@ class StatusService:
             },
         } | await self._cluster.describe()
 
-    async def _targets(self, live: dict[str, LiveTarget]) -> dict[str, dict[str, Any]]:
-        stored = await self._context.store.targets(with_ages=True)
-        catalog, slices, targets = self._context.catalog, Slices(), {}
+    async def _targets(
+        self, live: dict[str, LiveTarget], wanted: TargetFilter
+    ) -> dict[str, dict[str, Any]]:
+        names = None if wanted.name is None else [wanted.name]
+        stored = await self._context.store.targets(names, with_ages=True)
+        slices, targets = Slices(), {}
+        for name in names or self._listed(stored, live):
+            if wanted.glob is None or fnmatchcase(name, wanted.glob):
+                facts = self._target(name, stored.get(name, _UNUSED), live.get(name))
+                if not wanted.problems or facts["state"] != "ok" or facts["dead"]:
+                    targets[name] = facts
+            await slices.pause()
+        return targets
+
+    def _listed(self, stored: dict[str, TargetStatus], live: dict[str, LiveTarget]) -> list[str]:
+        catalog = self._context.catalog
         configured = dict.fromkeys([*catalog.config.targets, *catalog.routed_targets])
         others = [
             name
             for name, each in stored.items()
             if name not in configured and self._is_in_use(name, each, name in live)
         ]
-        for name in [*configured, *sorted(others)]:
-            targets[name] = self._target(name, stored.get(name, _UNUSED), live.get(name))
-            await slices.pause()
-        return targets
+        return [*configured, *sorted(others)]
 
     def _is_in_use(self, name: str, status: TargetStatus, has_actor: bool) -> bool:
         counts = status.counts

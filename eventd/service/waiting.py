@@ -13,6 +13,7 @@ from eventd.runtime.mailbox import Mailbox
 from eventd.store.notices import IdleAsked, Missed
 
 MAX_QUESTIONS = 100_000
+DRAIN_POLL_S = 0.1
 
 
 class WaitService:
@@ -31,6 +32,18 @@ class WaitService:
             await self._wait_here()
             await cluster.wait_for_others()
         return None
+
+    async def wait_until_drained(self, target: str | None) -> None:
+        """Until that target, or every one, has no backlog: paused, retried or held, all counts."""
+        store = self._context.store
+        while True:
+            await (self.wait() if target is None else store.flush())
+            found = await store.targets(None if target is None else [target])
+            if (behind := next((n for n in found if found[n].counts.backlog), None)) is None:
+                return
+            # Watching only one costs the same with thousands of targets.
+            while await self._has_backlog(behind):  # noqa: ASYNC110 - no notice says it has none
+                await asyncio.sleep(DRAIN_POLL_S)
 
     async def answer_others(self) -> None:
         cluster = self._context.store.cluster
@@ -58,6 +71,10 @@ class WaitService:
             while clock.now_ms() < end_ms:
                 await self._context.tick.ask(partial(AdvanceClock, end_ms))
                 await self.wait()
+
+    async def _has_backlog(self, target: str) -> bool:
+        found = await self._context.store.targets([target])
+        return target in found and found[target].counts.backlog > 0
 
     async def _wait_here(self) -> None:
         context, before = self._context, None

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from eventd.core.dead_letters import DeadLetter
 from eventd.core.errors import WriteRefused
-from eventd.core.model import Delivery, Position, Retry
+from eventd.core.model import AttemptRecord, Delivery, Position, Retry
 from eventd.core.retry import Pauses, with_pause
 
 DELIVERY_BYTES = 256  # What a delivery takes in memory besides its event.
@@ -152,6 +152,7 @@ class Results(Struct, kw_only=True):
     keyed: list[Delivery] = []  # Each becomes a row under its `order_key`.
     letters: list[LetterResult] = []
     health: Health | None = None
+    attempts: list[tuple[AttemptRecord, Sequence[Delivery]]] = []  # For the attempt log.
 
 
 class Pause(Struct, frozen=True):

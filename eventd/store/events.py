@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from eventd.core.batch import Batch
 from eventd.core.errors import WriteRefused
-from eventd.core.model import Delivery, Event, Reply
+from eventd.core.model import AttemptRecord, Delivery, Event, Reply, Route
 from eventd.core.resources import Replay
 from eventd.core.timetable import Timing
 from eventd.store.deliveries import Lease
@@ -115,6 +115,31 @@ class Extent(NamedTuple):
     size_bytes: int
 
 
+class BatchQuery(NamedTuple):
+    """Any stored batch may be found: also one past history, which keeps only waiting events."""
+
+    since_ms: int = -_NO_BOUND
+    until_ms: int = _NO_BOUND
+    state: str | None = None  # A hint: batches with no delivery in this state may be left out.
+
+
+class BatchList(NamedTuple):
+    seqs: list[int]  # Newest first.
+    reached_seq: int | None  # Every batch from here on has been looked at. None is all there are.
+
+
+class Routed(NamedTuple):
+    """A delivery, as its batch has it."""
+
+    batch: int
+    item: int
+    route: Route
+
+
+AttemptLog = dict[int, AttemptRecord]
+"""A delivery's attempts by their numbers, oldest first."""
+
+
 class DeliveryTrace(NamedTuple):
     rule: str
     target: str
@@ -133,3 +158,4 @@ class EventTrace(NamedTuple):
     rules: Sequence[str] = ()
     deliveries: Sequence[DeliveryTrace] = ()
     deliver_at_ms: int | None = None
+    routed: Sequence[Routed] = ()  # One for each of `deliveries`.

@@ -1,15 +1,29 @@
 """Reading events out of a stored batch, for a search or a trace."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from eventd.core.batch import SLOT_MASK, Batch, id_hash
-from eventd.core.model import Origin, Route, event_id
+from eventd.core.model import Origin, Position, event_id
 from eventd.core.timetable import StoredSchedule
-from eventd.store.events import DeliveryTrace, EventPage, EventQuery, EventTrace, StoredEvent
+from eventd.store.events import (
+    DeliveryTrace,
+    EventPage,
+    EventQuery,
+    EventTrace,
+    Routed,
+    StoredEvent,
+)
 
 PAGE_EVENTS = 250
 PAGE_BYTES = 1024**2
+_TABLES: dict[str | None, tuple[str, ...]] = {  # Where a delivery in each state has a row.
+    "pending": ("pending", "retry"),
+    "retrying": ("retry",),
+    "dead": ("dead", "outcome"),
+    "dropped": ("outcome",),
+}
 
 
 def events_in(batch: Batch, query: EventQuery, after_seq: int) -> EventPage:
@@ -41,16 +55,37 @@ def trace_delayed(row: StoredSchedule) -> EventTrace:
     return EventTrace(body, bus, Origin.DELAYED, None, deliver_at_ms=row.timing.due_ms)
 
 
-def trace_event(
-    batch: Batch, offset: int, find: Callable[[int, Route], DeliveryTrace | None]
-) -> EventTrace:
-    """`find` gives an item's state. One that has left no row was delivered at its first attempt."""
+def routed_at(batch: Batch, offset: int) -> list[Routed]:
     routes = {item: batch.routes[item & SLOT_MASK] for item in batch.items_of(offset)}
-    rules = list(dict.fromkeys(route.rule for route in routes.values()))
-    deliveries = [
-        find(item, route) or DeliveryTrace(route.rule, route.target, "delivered", 1)
-        for item, route in routes.items()
-        if route.target
-    ]
+    return [Routed(batch.first_seq, item, route) for item, route in routes.items() if route.target]
+
+
+def states_of(
+    wanted: Sequence[Routed], rows: Iterable[Sequence[Any]], fresh: Collection[Position]
+) -> list[DeliveryTrace]:
+    """A row has a batch, an item, and the rest of a `DeliveryTrace` from its target on.
+
+    A delivery that is not fresh, and has left no row, was delivered at its first attempt.
+    """
+    found = {(seq, item): rest for seq, item, *rest in rows}
+    traces = []
+    for seq, item, route in wanted:
+        usual = ("pending", 0) if (seq, item) in fresh else ("delivered", 1)
+        target, state, attempts, error, *times = found.get((seq, item)) or (None, *usual, None)
+        target = target or route.target
+        traces.append(DeliveryTrace(route.rule, target, state, attempts, error or None, *times))
+    return traces
+
+
+def trace_event(
+    batch: Batch, offset: int, routed: list[Routed], states: list[DeliveryTrace]
+) -> EventTrace:
+    rules = dict.fromkeys(batch.routes[item & SLOT_MASK].rule for item in batch.items_of(offset))
     body, bus, origin = batch.bodies[offset], batch.buses[offset], batch.origins[offset]
-    return EventTrace(body, bus, origin, batch.at_ms, rules, deliveries)
+    return EventTrace(body, bus, origin, batch.at_ms, list(rules), states, routed=routed)
+
+
+def has_state_sql(state: str | None, is_of_batch: Mapping[str, str]) -> str:
+    """A condition for `BatchQuery.state`, given each table's for being about the batch."""
+    tests = [f"EXISTS (SELECT 1 FROM {t} WHERE {is_of_batch[t]})" for t in _TABLES.get(state, ())]
+    return f"({' OR '.join(tests) or 'true'})"

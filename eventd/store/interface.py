@@ -16,6 +16,7 @@ from collections.abc import AsyncGenerator, Awaitable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol
 
+from eventd.core.batch import Batch
 from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
 from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
@@ -46,6 +47,20 @@ class Store(Protocol):
 
     async def trace(self, event_id: str) -> list[events.EventTrace]:
         """Each stored copy of an event: the delayed ones, then the rest, newest first."""
+
+    async def list_batches(self, query: events.BatchQuery, before_seq: int) -> events.BatchList:
+        """A short step of a walk back through the batches. It may find none."""
+
+    async def read_batches(self, seqs: Sequence[int]) -> list[Batch]:
+        """The first few of them that are still stored, in the order given."""
+
+    async def states(self, wanted: Sequence[events.Routed]) -> list[events.DeliveryTrace]: ...
+
+    async def attempts(self, wanted: Sequence[events.Routed]) -> list[events.AttemptLog]:
+        """What `settle` logged, for as long as each event is stored.
+
+        Nothing is logged while room is tight with no history left to give up.
+        """
 
     async def prune(self, what: storage.Expired | storage.WholeArchive) -> storage.Pruned:
         """Give back a few milliseconds' worth of disk."""

@@ -11,10 +11,11 @@ from functools import partial
 from typing import IO
 
 from eventd.config.targets import ExecTarget
-from eventd.core.model import DELIVERED, Delivery, Outcome, Verdict
+from eventd.core.model import ANSWER_CHARS, DELIVERED, Delivery, Outcome, Verdict
 from eventd.targets.error_chain import drop_tracebacks
 from eventd.targets.failures import (
     Redactor,
+    answered,
     failure,
     is_shortage,
     one_line,
@@ -28,7 +29,7 @@ from eventd.targets.workers import Workers
 
 # The rest of the daemon's environment holds other targets' secrets, and systemd's sockets.
 INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ", "TMPDIR")
-KEPT_BYTES = 4096  # Of the end of each output.
+KEPT_BYTES = 4096  # Of the start and the end of each output.
 QUOTED_CHARS = 400  # Of both together.
 _LARGEST_PIPE_BYTES = 1024 * 1024
 _READ_BYTES = 64 * 1024
@@ -69,13 +70,19 @@ class ExecSink(Sink):
         finally:
             child.end()
         if status == 0:
-            return [DELIVERED]
+            start = (child.stdout.start or child.stderr.start).decode(errors="replace")
+            return [answered(DELIVERED, 0, self._redactor.hide_in_beginning(start))]
         if status is None:
             cause, code = timed_out(target.timeout_ms).error, "TIMEOUT"
         else:
             cause, code = _describe_status(status), "ERROR_FROM_TARGET"
         last_words = self._last_words(child)
-        return [failure(Verdict.RETRY, f"{cause}: {last_words}" if last_words else cause, code)]
+        outcome = failure(Verdict.RETRY, f"{cause}: {last_words}" if last_words else cause, code)
+        if status is None:
+            return [outcome]
+        # The reason for a failure is at the end of the output. Signals are numbered as in a shell.
+        last_words = _end_of(last_words, ANSWER_CHARS - 1)
+        return [answered(outcome, status if status > 0 else 128 - status, last_words)]
 
     async def close(self) -> None:
         await self._workers.close()
@@ -115,6 +122,7 @@ class ExecSink(Sink):
 @dataclass
 class _Output:
     kept_bytes: int
+    start: bytes = b""
     end: bytes = b""
 
 
@@ -185,6 +193,7 @@ class _Child:
     def _read(self, pipe: IO[bytes], output: _Output, limit_bytes: int) -> None:
         data: bytes | None = pipe.read(limit_bytes)
         if data:
+            output.start += data[: output.kept_bytes - len(output.start)]
             output.end = (output.end + data[-output.kept_bytes :])[-output.kept_bytes :]
         elif data is not None:
             self._close(pipe)

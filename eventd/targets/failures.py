@@ -12,9 +12,11 @@ from contextlib import ExitStack
 from functools import cached_property
 from urllib.parse import quote, quote_plus
 
+from msgspec.structs import replace
+
 from eventd.config.values import Secret
 from eventd.core.error_text import is_out_of_threads
-from eventd.core.model import Outcome, Verdict
+from eventd.core.model import ANSWER_CHARS, Outcome, Verdict
 from eventd.core.units import format_duration, shorten
 from eventd.targets.error_chain import error_chain
 from eventd.targets.sink import MAX_ERROR_CHARS
@@ -48,6 +50,11 @@ def one_line(text: str) -> str:
 
 def failure(verdict: Verdict, error: str, code: str, retry_after_ms: int = 0) -> Outcome:
     return Outcome(verdict, shorten(one_line(error), MAX_ERROR_CHARS), code, retry_after_ms)
+
+
+def answered(outcome: Outcome, status: int, text: str) -> Outcome:
+    """With what the target said, whose secrets have been hidden."""
+    return replace(outcome, status=status, answer=shorten(one_line(text), ANSWER_CHARS))
 
 
 def timed_out(timeout_ms: int) -> Outcome:

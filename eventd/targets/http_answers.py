@@ -13,10 +13,20 @@ import aiohttp
 from eventd.core.model import DELIVERED, Outcome, Verdict
 from eventd.targets.address_guard import AddressRefused
 from eventd.targets.error_chain import drop_tracebacks
-from eventd.targets.failures import Redactor, failure, is_shortage, os_reason, postponed, timed_out
+from eventd.targets.failures import (
+    Redactor,
+    answered,
+    failure,
+    is_shortage,
+    os_reason,
+    postponed,
+    timed_out,
+)
 
 MAX_RETRY_AFTER_MS = 24 * 3_600_000
 MAX_QUOTED_BYTES = 4096
+_QUOTED_SUCCESS_BYTES = 512
+_SILENT_SUCCESSES = {status: answered(DELIVERED, status, "") for status in range(200, 300)}
 _RETRIED = {401, 407, 409, 429}  # As EventBridge does, besides 5xx.
 _MAY_BE_REPEATED = {408, 421, 425}  # As HTTP itself allows, like 413 with a Retry-After.
 _CODES = {
@@ -57,12 +67,19 @@ def retry_after_ms(value: str, now_s: float) -> int | None:
 
 
 def judge_answer(answer: Answer, redactor: Redactor, *, as_aws: bool = True) -> Outcome:
-    status = answer.status
-    if 200 <= status < 300:
-        return DELIVERED
-    text = answer.body[:MAX_QUOTED_BYTES].decode(errors="ignore")
-    whole = answer.whole and len(answer.body) <= MAX_QUOTED_BYTES
+    is_success = answer.status in _SILENT_SUCCESSES
+    if is_success and not answer.body:
+        return _SILENT_SUCCESSES[answer.status]
+    limit_bytes = _QUOTED_SUCCESS_BYTES if is_success else MAX_QUOTED_BYTES
+    text = answer.body[:limit_bytes].decode(errors="ignore")
+    whole = answer.whole and len(answer.body) <= limit_bytes
     text = redactor.hide(text) if whole else redactor.hide_in_beginning(text)
+    outcome = DELIVERED if is_success else _judge_failure(answer, text, redactor, as_aws)
+    return answered(outcome, answer.status, text)
+
+
+def _judge_failure(answer: Answer, text: str, redactor: Redactor, as_aws: bool) -> Outcome:
+    status = answer.status
     if 300 <= status < 400:
         text = "redirects are not followed"
     text = text.strip() or redactor.hide(answer.reason)

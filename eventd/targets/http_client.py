@@ -24,7 +24,6 @@ MAX_HEADER_BYTES = 32 * 1024  # Of an answer. Past either limit, even a 200 is a
 MAX_HEADERS = 512
 PIECE_BYTES = 256 * 1024
 NETWORK_ERRORS = (aiohttp.ClientError, HttpProcessingError, OSError, MemoryError)
-_SUCCESS = Answer(200)
 
 
 class HttpClient:
@@ -54,7 +53,6 @@ class HttpClient:
         headers: Mapping[str, str],
         body: bytes,
         *,
-        need_body: bool = False,
         timeout_s: float | None = None,
     ) -> Answer:
         """Raises one of NETWORK_ERRORS only if no status arrived."""
@@ -73,9 +71,8 @@ class HttpClient:
                 raise OSError(errno.EMFILE, "an address could not be tried") from error
             raise
         try:
-            if 200 <= response.status < 300 and not need_body and response.content.is_eof():
-                return _SUCCESS
-            # Even an unwanted body is read, since only then can the connection be used again.
+            if 200 <= response.status < 300 and response.content.at_eof():
+                return Answer(response.status)
             return await _read_answer(response)
         finally:
             response.release()

@@ -142,7 +142,7 @@ class TokenSource:
 
     async def _ask(self, way: int) -> Answer:
         headers, body = self._ways[way]
-        return await self._client.request(self._method, self._url, headers, body, need_body=True)
+        return await self._client.request(self._method, self._url, headers, body)
 
 
 def _encode(form: Mapping[str, Any], headers: CIMultiDict[str]) -> bytes:

@@ -30,13 +30,14 @@ class PrivateDaemon:
     def __init__(
         self, stack: ExitStack, config: str | os.PathLike[str], real: Iterable[str]
     ) -> None:
+        from eventd.client.clients import Client
         from eventd.client.control import ControlClient
-        from eventd.client.publishers import Client
 
         # Not pytest's tmp_path, which can be too long for a socket's name.
         self._directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eventd-")))
         self.socket_path = self._directory / "events.sock"
         self._control = ControlClient(self.socket_path)
+        stack.callback(self._control.close)
         self._log = self._directory / "log"
         if isinstance(config, str) and not config.endswith(".toml"):
             file, base = self._directory / "eventd.toml", Path.cwd()
@@ -59,7 +60,8 @@ class PrivateDaemon:
         """Move the clock on, as in "90m", through every schedule and retry on the way."""
         from eventd.core.units import parse_duration_ms
 
-        self._control.call("clock/advance", duration_ms=parse_duration_ms(duration))
+        parse_duration_ms(duration)  # For its ValueError.
+        self._control.call("clock/advance", duration=duration)
 
     def now(self) -> datetime:
         return datetime.fromisoformat(self._control.call("clock/now")["time"])
@@ -121,6 +123,7 @@ def start_eventd(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Priv
         def start(config: str | os.PathLike[str] = "", real: Iterable[str] = ()) -> PrivateDaemon:
             daemon = PrivateDaemon(stack, config, [real] if isinstance(real, str) else real)
             monkeypatch.setenv("EVENTD_SOCKET", str(daemon.socket_path))
+            monkeypatch.delenv("EVENTD_URL", raising=False)  # It would beat the socket.
             return daemon
 
         yield start

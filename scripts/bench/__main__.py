@@ -18,7 +18,7 @@ from scripts.bench.harness import Run, Unavailable, WrongResult
 BENCHMARKS = [
     *("matching", "awkward", "rules"),
     *("ingest", "ack", "arrival", "delivery", "putevents", "backlog", "wide", "idle"),
-    *("schedules", "timers", "scan", "linear", "unkind", "cluster"),
+    *("schedules", "timers", "scan", "linear", "unkind", "cluster", "search", "attempt_log"),
 ]
 SECONDS = 24
 

@@ -34,9 +34,9 @@ def import_schedules(daemon, lines, count):
     """Schedules a second. The next lines are made while the daemon takes the last ones."""
 
     def call(page):
-        replies = list(daemon.control.stream("schedule/import", lines=page))
-        expect("remarks on the import", [reply for reply in replies if "saved" not in reply], [])
-        return sum(reply["saved"] for reply in replies)
+        answer = daemon.control.call("schedule/import", documents=page)
+        expect("remarks on the import", answer.get("notes", []), [])
+        return answer["saved"]
 
     started_s, saved = time.perf_counter(), 0
     with ThreadPoolExecutor(1) as pool:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from scripts.bench.daemon import Daemon
+from scripts.bench.first_control import FirstControl
 from scripts.bench.harness import Unavailable, WrongResult
 from tests.support.daemon import EVENTD
 
@@ -57,6 +58,7 @@ class Tree:
 
     def __init__(self, path):
         self._package = str(path / "eventd")
+        self.has_first_protocol = not (path / "eventd/api/rest").exists()
         # With one hash seed, neither side is luckier with its sets and dictionaries.
         self.environment = {"PYTHONPATH": f"{path}:{ROOT}", "PYTHONHASHSEED": "0"}
 
@@ -72,6 +74,8 @@ class _TreeDaemon(Daemon):
     def __init__(self, tree, config, *flags):
         super().__init__(config, *flags, env=tree.environment)
         self._tree = tree
+        if tree.has_first_protocol:
+            self.control = FirstControl(self.control.endpoint.control_socket)
 
     @property
     def command(self):

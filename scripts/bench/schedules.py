@@ -136,7 +136,7 @@ def _burst(daemon, count, due_s, quiet_probes):
     daemon.stop()
     daemon.flags = ("--clock", "manual")
     daemon.start()
-    daemon.control.call("clock/advance", duration_ms=int(due_s * 1000) - 1 - daemon.now_ms())
+    daemon.control.call("clock/advance", duration=f"{int(due_s * 1000) - 1 - daemon.now_ms()}ms")
     expect("fires before their time", daemon.new_lines(), 0)
 
     def probe():

@@ -217,7 +217,7 @@ def test_in_one_namespace_a_forward_to_another_region_runs_no_rule_twice(start_a
     add_rule(aws.events, "ticks", fn("b", EAST), source="aws.events")
     event_id = put(aws.events)
     assert ids(aws, "a") == [event_id]
-    aws.control.call("replay/start", since_ms=0, target="a")
+    aws.control.call("replay/start", since="1w", target="a")
     assert ids(aws, "a") == [event_id] * 2
 
     # A scheduled rule's event has met no rules yet, so it is still forwarded.

@@ -9,9 +9,10 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from eventd.api import http_server
-from eventd.api.aws import bodies, events, scheduler, server
+from eventd.api import bodies, http_server
+from eventd.api.aws import events, front, scheduler
 from eventd.api.aws.shapes import Model, compile_pattern
+from eventd.api.http_listener import HttpListener
 from eventd.config.load import Config
 from eventd.config.values import Address
 from eventd.daemon.engine import run_engine
@@ -110,7 +111,7 @@ def exchange(aws, data):
 
 
 def test_bodies_and_headers_have_limits(aws):
-    assert aws.post("ListRules", b"{}".ljust(bodies.MAX_BODY_BYTES)).status == 200
+    assert aws.post("ListRules", b"{}".ljust(front.MAX_BODY_BYTES)).status == 200
     assert b" 413 " in exchange(aws, HEAD + b"Content-Length: 4194305\r\n\r\n")
     assert aws.post("ListRules", iter([b" " * 2**20] * 5)).status == 413  # Chunked.
     assert b" 400 " in exchange(aws, HEAD + b"X-Long: " + b"my-token" * 1100 + b"\r\n\r\n")
@@ -138,7 +139,7 @@ def serving(tmp_path, monkeypatch):
 
         async with (
             run_engine(tmp_path, Config(), Descriptors(1024)) as engine,
-            server.AwsListener().serve(Address("127.0.0.1", 0), engine.services) as address,
+            HttpListener(None).serve(Address("127.0.0.1", 0), engine.services) as address,
         ):
             yield connect
             for writer in writers:
@@ -182,7 +183,7 @@ async def test_past_the_limit_the_longest_idle_connection_makes_way(serving):
 
 async def test_bodies_in_progress_share_one_limit_and_give_their_share_back(serving):
     whole = HEAD + b"Content-Length: 600\r\n\r\n" + b"{}".ljust(600)
-    async with serving(bodies, MAX_HELD_BYTES=1000) as connect:
+    async with serving(front, MAX_HELD_BYTES=1000) as connect:
         for _ in range(3):
             assert b" 200 " in await first_line(connect, whole)
         _, stalled = await connect(whole[:-1])

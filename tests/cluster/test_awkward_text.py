@@ -66,8 +66,8 @@ def test_in_commands(pair, text):
         (
             "replay/start",
             {
-                "since_ms": 4 * 10**12,
-                "until_ms": 4 * 10**12,
+                "since": "2096-01-01T00:00:00Z",
+                "until": "2096-01-01T00:00:00Z",
                 "pattern": json.dumps({text[:99]: [text[:99]]}),
             },
         ),
@@ -80,7 +80,7 @@ def test_in_commands(pair, text):
 def test_in_a_schedules_names(pair):
     a, b = pair
     line = {"name": NAME, "group": NAME, "expression": "cron(0 0 1 1 ? *)", "targets": [NAME]}
-    assert list(a.control.stream("schedule/import", lines=[json.dumps(line)])) == [{"saved": 1}]
+    assert a.control.call("schedule/import", documents=[json.dumps(line)]) == {"saved": 1}
     assert b.control.call("schedule/show", name=NAME, group=NAME)["name"] == NAME
 
 

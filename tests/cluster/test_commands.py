@@ -86,7 +86,7 @@ def test_dead_letters_are_listed_redriven_and_purged_anywhere(trio, hook):
     hook.answer = 200
     for node in trio:
         assert sorted(letter["id"] for letter in node.dead_letters()) == sorted(ids)
-    assert list(a.control.stream("dlq/purge", id=ids[0])) == [{"count": 1}]
+    assert a.control.call("dlq/purge", id=ids[0])["count"] == 1
     assert b.redrive() == 2
     c.wait()
     assert sorted(body["id"] for body in hook.delivered("/dying")) == sorted(ids[1:])
@@ -117,12 +117,12 @@ def test_a_replay_is_started_and_cancelled_anywhere_and_outlives_its_leader(node
     config = routed_to(out=FILE)
     a, b, c = nodes.start(config, config, config)
     ids = a.put(*[event()] * 20) + c.put(*[event()] * 20)
-    b.control.call("replay/start", name="stuck", since_ms=0, rate=0.001)
+    b.control.call("replay/start", name="stuck", since="1w", rate=0.001)
     with pytest.raises(CommandFailed, match="already a replay"):
-        c.control.call("replay/start", name="stuck", since_ms=0)
+        c.control.call("replay/start", name="stuck", since="1w")
     assert c.control.call("replay/cancel", name="stuck")["state"] == "cancelled"
 
-    c.control.call("replay/start", name="moved", since_ms=0, rate=25)
+    c.control.call("replay/start", name="moved", since="1w", rate=25)
     eventually(lambda: b.control.call("replay/show", name="moved")["sent"])
     assert a.stop() == 0
     lines = written([b, c, a])

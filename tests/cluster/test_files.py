@@ -74,7 +74,7 @@ def test_an_old_node_holds_the_backlog_of_a_target_that_it_has_not_heard_of(node
     new.stop()
     ids = old.put(*[event(source="new")] * 3)
     line = {"name": "extra", "expression": "cron(0 0 1 1 ? *)", "targets": ["new1"]}
-    assert list(old.control.stream("schedule/import", lines=[json.dumps(line)])) == [{"saved": 1}]
+    assert old.control.call("schedule/import", documents=[json.dumps(line)]) == {"saved": 1}
     old.crash_and_restart().wait()
     facts = old.target("new0")
     assert (facts["state"], facts["backlog"], old.dead_letters()) == ("missing", 3, [])

@@ -111,7 +111,7 @@ def test_a_cluster_shows_what_the_daemon_did_and_carries_on_to_zero_bytes(databa
         daemon.put(*[event({"is": "bad"}, "picky", id=x) for x in (AWKWARD_ID, "purged")])
         daemon.wait()
         list(daemon.control.stream("dlq/purge", id="purged"))
-        daemon.control.call("replay/start", since_ms=0, target="timed", name="done")
+        daemon.control.call("replay/start", since="1w", target="timed", name="done")
         daemon.wait()
         ids = [*test_formats.WORK, "old", "early", "unmatched", "delayed", "purged", AWKWARD_ID]
         before = shown(daemon, ids)
@@ -154,7 +154,7 @@ def test_a_cluster_shows_what_the_daemon_did_and_carries_on_to_zero_bytes(databa
         flaky = [x["detail"] for x in daemon.written("flaky.jsonl")]
         assert [x["n"] for x in flaky if x["key"] == 0] == [0, 2, 4]
         assert "delayed" in [x.get("id") for x in daemon.written("timed.jsonl")]
-        daemon.control.call("replay/start", since_ms=0, target="hopeless", name="after")
+        daemon.control.call("replay/start", since="1w", target="hopeless", name="after")
         daemon.wait()
         assert sorted(x["n"] for x in daemon.written("hopeless.jsonl")) == sorted([*range(5)] * 2)
 
@@ -162,7 +162,7 @@ def test_a_cluster_shows_what_the_daemon_did_and_carries_on_to_zero_bytes(databa
         daemon.events.remove_targets(Rule="daily", Ids=["one"])
         daemon.events.delete_rule(Name="daily")
         daemon.scheduler.delete_schedule_group(Name="billing")
-        daemon.control.call("schedule/delete", name="imported")
+        daemon.control.call("schedule/delete", name="imported", group="default")
         daemon.reload(write.CONFIG.partition("[schedules")[0] + MORE)
         daemon.advance("1d")
         eventually(lambda: not any(sizes(database).values()))
@@ -207,6 +207,8 @@ def test_every_table_and_column_is_one_that_migrate_knows(tmp_path):
         "retry": 11,
         "dead": 11,
         "outcome": 6,
+        "first_success": 4,
+        "attempt": 4,
         "loose": 1,
         "target": 3,
         "dedup": 3,
@@ -244,7 +246,7 @@ def test_loose_batches_forwards_nuls_and_high_numbers_are_carried(stopped, datab
 def test_a_running_replay_goes_on_from_where_it_was(start_manual, database):
     daemon = start_manual(routed_to(out={"type": "file", "path": "out.jsonl"}))
     ids = daemon.put(*[event()] * 6)
-    daemon.control.call("replay/start", since_ms=0, rate=0.001)
+    daemon.control.call("replay/start", since="1w", rate=0.001)
     eventually(lambda: len(daemon.written()) == 7)
     assert daemon.stop() == 0
     faster = "CAST(json_remove(CAST(document AS TEXT), '$.rate') AS BLOB)"

@@ -152,7 +152,7 @@ def test_redrive_goes_only_to_the_failed_target_and_keeps_the_id(start_manual, w
     daemon.advance("3d")  # Past max_age and history: a dead letter outlives both.
     webhook.answer = 200
     assert daemon.redrive(dry_run=True) == 2
-    assert daemon.redrive(since_ms=daemon.now_ms()) == daemon.redrive(target="out") == 0
+    assert daemon.redrive(since="now") == daemon.redrive(target="out") == 0
     assert daemon.redrive(id=second) == 1
     daemon.wait()
     assert [body["id"] for body in webhook.delivered()] == [second]
@@ -175,7 +175,7 @@ def test_a_purge_is_on_record(start_manual, webhook):
     daemon = start_manual(routed_to(hook=webhook.target()))
     (event_id,) = daemon.put(event())
     daemon.wait()
-    assert daemon.control.call("dlq/purge", target="hook") == {"count": 1}
+    assert daemon.control.call("dlq/purge", target="hook")["count"] == 1
     assert (daemon.dead_letters(), only_delivery(daemon, event_id)["state"]) == ([], "dropped")
     with pytest.raises(CommandFailed, match="no target 'hok'; did you mean 'hook'"):
         daemon.control.call("dlq/purge", target="hok")

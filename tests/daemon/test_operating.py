@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from eventd.client.control import CommandFailed
+from eventd.core.units import time_or_none
 from tests.support.daemon import EVERYTHING, Daemon, event, eventually, routed_to
 
 pytestmark = pytest.mark.both_stores
@@ -146,8 +147,8 @@ def test_a_receiver_added_later_catches_up_by_replay(start_manual):
     daemon.control.call(
         "replay/start",
         name="catch-up",
-        since_ms=since_ms,
-        until_ms=since_ms + 1000,
+        since=time_or_none(since_ms),
+        until=time_or_none(since_ms + 1000),
         target="late",
         pattern='{"detail": {"n": [{"numeric": ["<", 5]}]}}',
     )
@@ -163,7 +164,7 @@ def test_a_replay_resumes_after_a_crash_without_skipping_or_doubling(start):
     daemon = start(LATE)
     ids = daemon.put(*numbered(200))
     daemon.control.call("target/pause", name="late")
-    daemon.control.call("replay/start", name="slow", since_ms=0, target="late", rate=100)
+    daemon.control.call("replay/start", name="slow", since="1w", target="late", rate=100)
     eventually(lambda: daemon.target("late")["backlog"])
     daemon.crash_and_restart().wait()
     daemon.control.call("target/resume", name="late")
@@ -174,10 +175,10 @@ def test_a_replay_resumes_after_a_crash_without_skipping_or_doubling(start):
 def test_a_replay_can_be_cancelled_and_never_replays_a_replay(start):
     daemon = start(routed_to(out=FILE))
     daemon.put(*numbered(5))
-    daemon.control.call("replay/start", name="slow", since_ms=0, rate=0.01)
+    daemon.control.call("replay/start", name="slow", since="1w", rate=0.01)
     eventually(lambda: len(daemon.written()) == 6)
     assert daemon.control.call("replay/cancel", name="slow")["state"] == "cancelled"
-    daemon.control.call("replay/start", name="fast", since_ms=0)
+    daemon.control.call("replay/start", name="fast", since="1w")
     daemon.wait()
     names = [line.get("replay-name") for line in daemon.written()]
     assert names == [None] * 5 + ["slow"] + ["fast"] * 5
@@ -226,9 +227,9 @@ def test_metrics_count_what_happened_and_their_port_serves_nothing_else(start_ma
     }.items() <= values.items()
     assert fetch(f"{url}/healthz").read() == b"ok\n"
     with pytest.raises(urllib.error.HTTPError, match="404"):
-        fetch(f"{url}/v1/status", b"{}")
+        fetch(f"{url}/api/status", b"{}")
     with socket.socket(socket.AF_UNIX) as control:
-        control.connect(str(daemon.control.path))
+        control.connect(str(daemon.control.endpoint.control_socket))
         control.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
         assert b" 200 OK" in control.recv(1000)
 
@@ -319,6 +320,6 @@ def test_a_replay_to_one_target_sends_a_forwarded_event_once(start, before, rule
     ids = daemon.put(event())
     daemon.wait()
     daemon.reload(FORWARDING + LATE + rule)
-    daemon.control.call("replay/start", name="again", since_ms=0, target="late")
+    daemon.control.call("replay/start", name="again", since="1w", target="late")
     daemon.wait()
     assert [line["id"] for line in daemon.written("late.jsonl")] == ids

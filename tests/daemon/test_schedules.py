@@ -5,7 +5,7 @@ import json
 import pytest
 
 from eventd.client.control import CommandFailed
-from eventd.core.units import format_time, parse_time_ms
+from eventd.core.units import format_time, parse_time_ms, time_or_none
 from tests.support.daemon import event, eventually, routed_to
 from tests.support.stepped_clock import SteppedClock
 
@@ -33,7 +33,7 @@ def at(ms):
 
 def add(daemon, *schedules):
     lines = [each if isinstance(each, str) else json.dumps(each) for each in schedules]
-    return [x for x in daemon.control.stream("schedule/import", lines=lines) if "saved" not in x]
+    return daemon.control.call("schedule/import", documents=lines).get("notes", [])
 
 
 def listed(daemon, **filters):
@@ -213,8 +213,8 @@ def test_a_crowded_second_is_paged_listed_and_fired_once_each(start_manual):
     names = [f"s{n:04}" for n in range(3000)]
     add(daemon, *(schedule(name, at(due_ms), group="ab"[n % 2]) for n, name in enumerate(names)))
     assert listed(daemon) == names[::2] + names[1::2]
-    assert listed(daemon, due_before_ms=due_ms + 1) == names
-    assert listed(daemon, due_before_ms=due_ms) == []
+    assert listed(daemon, due_before=time_or_none(due_ms + 1)) == names
+    assert listed(daemon, due_before=time_or_none(due_ms)) == []
     assert listed(daemon, group="b", prefix="s001") == names[11:20:2]
     assert daemon.control.call("schedule/count", prefix="s1") == {"count": 1000}
     for dry_run in (True, False):
@@ -226,13 +226,13 @@ def test_a_crowded_second_is_paged_listed_and_fired_once_each(start_manual):
 
 def test_run_fires_now_and_leaves_the_timetable_alone(start_manual):
     daemon = start_manual(BASE + table("yearly", "cron(0 0 1 1 ? *)"))
-    before = daemon.control.call("schedule/show", name="yearly")
-    event_id = daemon.control.call("schedule/run", name="yearly")["id"]
+    before = daemon.control.call("schedule/show", name="yearly", group="default")
+    event_id = daemon.control.call("schedule/run", name="yearly", group="default")["id"]
     daemon.wait()
     assert [line["id"] for line in daemon.written()] == [event_id]
-    assert daemon.control.call("schedule/show", name="yearly") == before
+    assert daemon.control.call("schedule/show", name="yearly", group="default") == before
     with pytest.raises(CommandFailed, match="comes from the configuration file"):
-        daemon.control.call("schedule/delete", name="yearly")
+        daemon.control.call("schedule/delete", name="yearly", group="default")
 
 
 def test_a_delayed_event_survives_a_crash_and_keeps_its_id(start_manual):

@@ -133,9 +133,9 @@ def test_each_is_refused_or_fired_as_a_schedules_event(start, webhook):
         for number, line in enumerate(lines())
         if line.isascii()
     ]
-    notes = list(daemon.control.stream("schedule/import", lines=schedules))
-    saved = sum(note.get("saved", 0) for note in notes)
-    assert 0 < saved == len(schedules) - sum("refused" in note for note in notes)
+    answer = daemon.control.call("schedule/import", documents=schedules)
+    saved = answer["saved"]
+    assert 0 < saved == len(schedules) - sum("refused" in note for note in answer["notes"])
     assert len(list(daemon.control.lines("schedule/list"))) == saved
     daemon.advance("10s")
     assert_each_is_accounted_for(daemon, saved)
@@ -158,10 +158,10 @@ def test_explain_answers_or_refuses_each(start, webhook):
         line = b'{"source":"test","detail-type":"Test","detail":{"v":%s}}' % value
         (reply,) = daemon.exchange(line)
         if "id" in reply:
-            assert daemon.control.call("explain", event=line.decode())["matched"]
+            assert daemon.control.call("explain/new", documents=[line])["matched"]
         else:
             with pytest.raises(CommandFailed) as caught:
-                daemon.control.call("explain", event=line.decode())
+                daemon.control.call("explain/new", documents=[line])
             assert str(caught.value) == reply["message"]
 
 

@@ -113,7 +113,9 @@ def test_forwards_and_delayed_events_go_on_and_schedules_wait_for_room(start):
     )
     daemon = start(config, "--clock", "manual")
     at_ms = daemon.now_ms() + 60_000
-    daemon.control.call("schedule/import", lines=[one_time("t", at_ms, event=event({"timed": 1}))])
+    daemon.control.call(
+        "schedule/import", documents=[one_time("t", at_ms, event=event({"timed": 1}))]
+    )
     ids = daemon.put(event(deliver_at=format_time(daemon.now_ms() + 61_000)))
     for name in ("held", "forward"):
         daemon.control.call("target/pause", name=name)
@@ -132,14 +134,14 @@ def test_storage_that_is_full_of_what_is_due_empties_itself(start, kind):
     daemon = start(SMALL_STORE + routed_to(out=FILE), "--clock", "manual")
     at_ms = daemon.now_ms() + 60_000
     in_the_way = [one_time(f"kept{n}", at_ms - 1000) for n in range(300)]
-    list(daemon.control.stream("schedule/import", lines=in_the_way))
+    list(daemon.control.stream("schedule/import", documents=in_the_way))
     count = 0
     while daemon.status()["storage"]["state"] != "full":
         if kind == "delayed events":
             daemon.put(LARGE | {"deliver-at": format_time(at_ms)})
         else:
             line = one_time(f"s{count}", at_ms, event=LARGE, delete_after_completion=True)
-            daemon.control.call("schedule/import", lines=[line])
+            daemon.control.call("schedule/import", documents=[line])
         count += 1
     daemon.advance("65s")
     assert len(daemon.written()) == count + len(in_the_way)
@@ -198,7 +200,7 @@ def test_senders_and_commands_are_answered_while_no_write_at_all_succeeds(prepar
     assert daemon.trace(ids[0])["deliveries"][0]["state"] == "delivered"
     daemon.control.call("target/pause", name="out")
     with pytest.raises(CommandFailed, match=r"the disk is .*full"):
-        daemon.control.call("schedule/import", lines=[one_time("refused", 0)])
+        daemon.control.call("schedule/import", documents=[one_time("refused", 0)])
     daemon.disk.mend()
     daemon.disk.unfill()
     eventually(lambda: accepts(daemon))

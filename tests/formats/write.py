@@ -64,7 +64,7 @@ def fill_through_the_sockets(daemon):
         "timezone": "Asia/Tokyo",
         "event": {"source": "timed", "detail-type": "Imported", "detail": {}},
     }
-    list(daemon.control.stream("schedule/import", lines=[json.dumps(imported)]))
+    list(daemon.control.stream("schedule/import", documents=[json.dumps(imported)]))
 
 
 def fill_through_the_api(daemon):

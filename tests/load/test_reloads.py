@@ -80,7 +80,7 @@ def test_a_name_that_a_reload_is_about_to_store_cannot_be_taken_meanwhile(start_
 
     def import_line(line):
         try:
-            return str(list(daemon.control.stream("schedule/import", lines=[json.dumps(line)])))
+            return str(list(daemon.control.stream("schedule/import", documents=[json.dumps(line)])))
         except CommandFailed as error:
             return str(error)
 

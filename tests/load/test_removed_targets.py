@@ -38,7 +38,7 @@ def test_a_target_that_comes_back_starts_afresh(start_manual, webhook):
     daemon.advance("5m")
     daemon.reload("")
     daemon.wait()
-    assert daemon.control.call("dlq/purge", target="hook") == {"count": 10}
+    assert daemon.control.call("dlq/purge", target="hook")["count"] == 10
     eventually(lambda: not names(daemon))
     webhook.answer = 200
     daemon.reload(config)

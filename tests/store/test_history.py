@@ -129,9 +129,10 @@ async def test_a_trace_shows_where_each_delivery_stands(bench):
         ("purged", "dropped", 1, "400 (purged from the DLQ)", NOW + 4),
     ]
     expected = [DeliveryTrace("r", *fields) for fields in deliveries]
-    assert await bench.store.trace("a") == [
-        EventTrace(event("a").body, "orders", Origin.PUBLISHED, NOW, ["r"], expected)
-    ]
+    (trace,) = await bench.store.trace("a")
+    whole = EventTrace(event("a").body, "orders", Origin.PUBLISHED, NOW, ["r"], expected)
+    assert trace._replace(routed=()) == whole
+    assert await bench.store.states(trace.routed[::-1]) == expected[::-1]
     assert set((await bench.states("before")).values()) == {"pending"}
 
 

@@ -77,7 +77,7 @@ async def test_a_full_store_refuses_whole_and_says_when_it_has_room_again(bench)
     assert refusal == "max_storage is used up by waiting deliveries"
     usage = await bench.store.usage()
     assert (usage.why_full, usage.is_tight, usage.max_bytes) == (refusal, True, MAX_BYTES)
-    assert 0.9 * MAX_BYTES < usage.used_bytes < 1.3 * MAX_BYTES
+    assert 0.9 * MAX_BYTES < usage.used_bytes < 1.35 * MAX_BYTES
     with pytest.raises(StorageFull):
         await bench.publish(event("again", dedup_key="k"))
     waiting = await bench.fresh()
@@ -194,7 +194,7 @@ async def test_a_refusal_names_what_fills_the_store(bench, what):
             await bench.settle(delivered=await bench.fresh(), archive="kept")
 
     assert await fill(write) == f"max_storage is used up by {what}"
-    assert await bench.used_bytes() < 1.3 * MAX_BYTES
+    assert await bench.used_bytes() < 1.35 * MAX_BYTES
 
 
 async def test_archiving_that_has_no_room_changes_nothing(bench):

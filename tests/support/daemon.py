@@ -14,7 +14,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from eventd.client.control import ControlClient
-from eventd.core.units import parse_duration_ms
 
 EVENTD = [sys.executable, "-m", "eventd"]
 EVERYTHING = '{"source": [{"anything-but": "eventd"}]}'
@@ -128,6 +127,7 @@ class Daemon:
     def close(self):
         if self.process is not None:
             self.kill()
+        self.control.close()
         self._resources.close()
         shutil.rmtree(self.directory, ignore_errors=True)
 
@@ -179,7 +179,7 @@ class Daemon:
         self.control.call("wait")
 
     def advance(self, duration):
-        self.control.call("clock/advance", duration_ms=parse_duration_ms(duration))
+        self.control.call("clock/advance", duration=duration)
 
     def now_ms(self):
         return self.control.call("clock/now")["time_ms"]
@@ -197,7 +197,7 @@ class Daemon:
         return list(self.control.stream("dlq/list", **filters))
 
     def redrive(self, **filters):
-        return sum(page["count"] for page in self.control.stream("dlq/redrive", **filters))
+        return self.control.call("dlq/redrive", **filters)["count"]
 
     def written(self, name="out.jsonl"):
         """The whole lines in a file target so far. A reader can see half of a write."""

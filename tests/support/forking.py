@@ -10,7 +10,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-AWS_API = "eventd.api.aws.server"
+AWS_API = "eventd.api.http_listener"
 _IMPORTED_FOR = {"--http": AWS_API, "--store": "eventd.store.postgres.store"}
 # These differ from test to test, and no import reads them.
 _READ_LATE = ("PYTEST_CURRENT_TEST", "EVENTD_SOCKET")

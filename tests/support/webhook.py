@@ -25,7 +25,7 @@ class Request:
 
 
 class Webhook:
-    """`answer` is a status, HANG or (status, headers), or a function from a Request to one."""
+    """`answer` is a status, HANG, (status, headers[, text]), or a function that returns one."""
 
     def __init__(self, answer=200, delay_s=0):
         self.answer, self.delay_s = answer, delay_s
@@ -66,7 +66,7 @@ class Webhook:
         body = await incoming.content.read()
         request = Request(incoming.path, incoming.headers, body, time.monotonic())
         answer = self.answer(request) if callable(self.answer) else self.answer
-        request.status, headers = answer if isinstance(answer, tuple) else (answer, {})
+        request.status, headers, *text = answer if isinstance(answer, tuple) else (answer, {})
         self.requests.append(request)
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
@@ -75,4 +75,4 @@ class Webhook:
                 await asyncio.sleep(3600 if answer == HANG else self.delay_s)
         finally:
             self.in_flight -= 1
-        return web.Response(status=request.status, headers=headers)
+        return web.Response(status=request.status, headers=headers, text=text[0] if text else None)

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from eventd.core.model import Delivery, Route
@@ -31,8 +32,13 @@ def delivery(detail=None, *, event_id="e-1", payload=None, attempts=0, time=None
 
 
 async def send_one(sink, one=None):
-    (outcome,) = await sink.send([one or delivery()])
+    (outcome,) = await send(sink, [one or delivery()])
     return outcome
+
+
+async def send(sink, deliveries):
+    """The outcomes, without what is only for the attempt log."""
+    return [replace(each, status=None, answer="") for each in await sink.send(deliveries)]
 
 
 async def until(condition):

@@ -20,7 +20,7 @@ from eventd.config.values import Converter, Secret
 from eventd.core.model import DELIVERED, Outcome, Verdict
 from eventd.targets.http_answers import retry_after_ms
 from tests.targets import support
-from tests.targets.support import answer, delivery, send_one
+from tests.targets.support import answer, delivery, send, send_one
 
 KEYS = ["whsec_" + base64.b64encode(bytes([n]) * 32).decode() for n in range(3)]
 
@@ -200,7 +200,7 @@ async def test_a_batch_is_one_signed_array_whose_id_repeats_only_with_it(serve, 
     batch = [delivery(payload=payload) for payload in payloads]
     assert sink.batch_count == 10
     assert [outcome.verdict for outcome in await sink.send(batch)] == [Verdict.RETRY] * 5
-    assert await sink.send(batch) == [DELIVERED] * 5
+    assert await send(sink, batch) == [DELIVERED] * 5
     await sink.send(batch[:1])
     first, again, other = server.requests
     items = Webhook(KEYS[0]).verify(first.body, dict(first.headers))

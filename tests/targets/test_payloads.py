@@ -7,7 +7,7 @@ import pytest
 
 from eventd.core.model import DELIVERED
 from tests.targets import kinds, support
-from tests.targets.support import answer, delivery, send_one, until
+from tests.targets.support import answer, delivery, send, send_one, until
 
 PAYLOAD_BYTES = 200_000
 AWKWARD = [b'{"a": 1}', b'say "hi"\n', b"\x01" * 50, b"\xff" * 50, b""]
@@ -19,7 +19,7 @@ async def test_a_batch_filled_by_body_bytes_fits_batch_bytes(serve, sink_for, pa
     sink = sink_for(kinds.http(server.url, batch_size=400, batch_bytes=1000))
     one = delivery(payload=payload)
     count = min(sink.batch_count, sink.batch_bytes // sink.body_bytes(one))
-    assert set(await sink.send([one] * count)) == {DELIVERED}
+    assert set(await send(sink, [one] * count)) == {DELIVERED}
     assert len(server.requests[0].body) == count * (sink.body_bytes(one) + 1) + 1 <= 1000
 
 

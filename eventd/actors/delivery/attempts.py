@@ -10,7 +10,7 @@ from anyio.abc import TaskGroup
 
 from eventd.actors.delivery.messages import Attempt, AttemptEnded, ToDelivery
 from eventd.core.errors import StoreError, WriteRefused
-from eventd.core.model import Outcome, Verdict
+from eventd.core.model import Delivery, Outcome, Verdict
 from eventd.runtime.budgets import Account, Claim
 from eventd.runtime.mailbox import Mailbox
 from eventd.runtime.stats import Stats
@@ -19,6 +19,18 @@ from eventd.targets.sink import Sink
 CLOSE_TIMEOUT_S = 1.0
 
 log = structlog.get_logger()
+
+
+async def try_sink(name: str, sink: Sink, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
+    """A sink's own fault stays with its target."""
+    try:
+        return await sink.send(deliveries)
+    except (WriteRefused, StoreError):
+        raise
+    except Exception as error:
+        log.error("unexpected error in a target", target=name, exc_info=True)
+        outcome = Outcome(Verdict.RETRY, f"unexpected {type(error).__name__}", "INTERNAL_ERROR")
+        return [outcome] * len(deliveries)
 
 
 class Attempts:
@@ -92,14 +104,9 @@ class Attempts:
     async def _send(self, attempt: Attempt) -> Sequence[Outcome] | WriteRefused:
         started_s = perf_counter()
         try:
-            outcomes = await self.sink.send(attempt.deliveries)
+            outcomes = await try_sink(self._name, self.sink, attempt.deliveries)
         except WriteRefused as refusal:
             return refusal
-        except StoreError:
-            raise
-        except Exception as error:  # A sink's fault stays with its target.
-            log.error("unexpected error in a target", target=self._name, exc_info=True)
-            outcome = Outcome(Verdict.RETRY, f"unexpected {type(error).__name__}", "INTERNAL_ERROR")
-            outcomes = [outcome] * len(attempt.deliveries)
-        self._stats.attempt_latency.observe(perf_counter() - started_s, 1)
+        attempt.duration_s = perf_counter() - started_s
+        self._stats.attempt_latency.observe(attempt.duration_s, 1)
         return outcomes

@@ -19,7 +19,7 @@ from eventd.actors.delivery.work_buffer import PAGE_DELIVERIES, Line, Source, Wo
 from eventd.core import delivery as policy
 from eventd.core.delivery import Permit, Probe
 from eventd.core.envelope import is_own_event
-from eventd.core.model import DELIVERED, Delivery, Failure, Outcome, Verdict
+from eventd.core.model import Delivery, Failure, Outcome, Verdict
 from eventd.runtime.budgets import Claim
 from eventd.runtime.turns import SLICE_S
 from eventd.store.deliveries import ForProbe, Lane
@@ -123,7 +123,8 @@ class Dispatcher:
             for delivery in group:
                 delivery.payload = b""
         delivered, report = group, None
-        if outcomes.count(DELIVERED) < len(group):
+        self._results.attempted(attempt, outcomes)
+        if outcomes[0].verdict is not Verdict.DELIVERED or outcomes.count(outcomes[0]) < len(group):
             pairs = list(zip(group, outcomes, strict=True))
             delivered = [d for d, outcome in pairs if outcome.verdict is Verdict.DELIVERED]
             report = self._record_failures(attempt, pairs, now_ms)

@@ -52,7 +52,7 @@ def _event_on(context: Context, bus: str, delivery: Delivery) -> Event | Outcome
             return outcome
     if route.arn and context.catalog.is_repeat(route):
         # A redrive or a replay may have been for this target alone.
-        if not delivery.was_redriven and delivery.origin != Origin.REPLAYED:
+        if not delivery.was_redriven and delivery.origin not in (Origin.REPLAYED, Origin.RESENT):
             return _MERGED if context.catalog.was_before_merge(delivery.batch) else DELIVERED
     if region_of(bus) == region_of(source):
         return Event(delivery.id, delivery.event, bus, origin=Origin.FORWARDED)

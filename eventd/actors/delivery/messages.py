@@ -38,6 +38,8 @@ class Attempt(Struct, gc=False):
     is_probe: bool = False
     is_retry: bool = False
     successes_before: int = 0
+    started_ms: int = 0
+    duration_s: float = 0.0
 
 
 class AttemptEnded(Struct, frozen=True, gc=False):

@@ -58,7 +58,7 @@ class Preparer:
         """
         if self._revision != self._catalog.revision or len(self._plain) > _MAX_REMEMBERED_ROUTES:
             self._revision, self._plain = self._catalog.revision, {}
-        attempt, plain = Attempt([]), self._plain
+        attempt, plain = Attempt([], started_ms=now_ms), self._plain
         ready, left_bytes = attempt.deliveries, sink.batch_bytes
         young_ms = now_ms - self._health.policy.max_age_ms
         ends_s = perf_counter() + SLICE_S

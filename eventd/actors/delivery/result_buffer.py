@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from functools import partial
 
 from eventd.actors.context import Context
-from eventd.actors.delivery.messages import Settled, ToDelivery
+from eventd.actors.delivery.messages import Attempt, Settled, ToDelivery
 from eventd.actors.messages import AddDead
-from eventd.core.model import DELIVERED, Delivery, Failure, Outcome, Retry
+from eventd.core.model import AttemptRecord, Delivery, Failure, Outcome, Retry, Verdict
 from eventd.core.units import format_time
 from eventd.runtime.mailbox import Mailbox
 from eventd.store.deliveries import Health, Lease, LetterResult, Results
@@ -35,6 +35,17 @@ class ResultBuffer:
     @property
     def is_empty(self) -> bool:
         return not (self.unsettled or self._writes or self._results)
+
+    def attempted(self, attempt: Attempt, outcomes: Sequence[Outcome]) -> None:
+        """For the attempt log. A failure's entry must not lag behind its dead letter."""
+        groups = [(outcomes[0], attempt.deliveries)]
+        if outcomes.count(outcomes[0]) < len(outcomes):
+            groups = [(each, [d]) for each, d in zip(outcomes, attempt.deliveries, strict=True)]
+        for outcome, deliveries in groups:
+            if outcome.verdict is not Verdict.POSTPONED:
+                record = AttemptRecord.of(outcome, attempt.started_ms, attempt.duration_s)
+                results = self._add((), is_urgent=not record.was_delivered)
+                results.attempts.append((record, deliveries))
 
     def delivered(self, deliveries: Sequence[Delivery]) -> None:
         # Only the next in line for an order key waits on this commit.
@@ -75,7 +86,7 @@ class ResultBuffer:
         """A dead letter has had its one attempt at this dead-letter queue."""
         arn, target = message.route.arn, self._lease.target
         place = arn if arn == target else f"{arn} (the target {target})"
-        was_moved = outcome == DELIVERED
+        was_moved = outcome.verdict is Verdict.DELIVERED
         note = f"moved to {place}" if was_moved else f"not sent to {place}: {outcome.error}"
         self._add([message]).letters.append(LetterResult(message.letter, was_moved, note))
 

@@ -38,8 +38,8 @@ def admit(settings: ApiSettings, headers: MultiMapping[str], now_s: float, local
     authorization = headers.get("Authorization")
     claim = None if authorization is None else sigv4.read_claim(authorization)
     if not settings.keys:
-        if not local:  # A reload has taken the keys away.
-            raise denied("This listener is not on loopback, and [api.keys] is now empty.")
+        if not local or settings.behind_proxy:  # A proxy makes strangers look local.
+            raise denied("Beyond loopback the AWS API needs keys, and [api.keys] is empty.")
         _refuse_web_pages(headers, settings.allowed_hosts)
         return Caller(claim)
     if authorization is None:

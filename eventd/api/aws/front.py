@@ -8,10 +8,10 @@ import structlog
 from aiohttp import web
 
 from eventd.api.aws import access, client_tokens, errors, regions, sigv4
-from eventd.api.aws.bodies import Bodies
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.wire import CborWire, EventsWire, SchedulerWire, StsWire, Wire, read_query
+from eventd.api.bodies import Bodies, BodyRefused
 from eventd.core.errors import (
     ControlError,
     LimitExceeded,
@@ -24,6 +24,14 @@ from eventd.runtime.envelopes import random_ids
 from eventd.runtime.log import Folder
 from eventd.service.services import Services
 
+MAX_BODY_BYTES = 4 * 1024**2  # PutEvents' 1 MiB, even once every character is escaped.
+MAX_HELD_BYTES = 64 * 1024**2
+_BODY_CODES = {
+    400: "SerializationException",
+    408: "RequestTimeout",
+    413: "RequestEntityTooLargeException",
+    503: "ThrottlingException",
+}
 _CHANGES_NOTHING = ("PutEvents", "List", "Describe", "Get", "Test")
 _CONTROL_CODES: dict[type[Exception], str] = {
     NotFound: "ResourceNotFoundException",
@@ -41,7 +49,7 @@ class Front:
         self._local = local
         self._events, self._scheduler, self._sts = EventsWire(), SchedulerWire(), StsWire()
         self._cbor = CborWire()
-        self._bodies = Bodies()
+        self._bodies = Bodies(MAX_HELD_BYTES)
         self._answers = client_tokens.Answers()
         self._new_id = random_ids().__next__
         self._changed_lines = Folder("changed through the API")
@@ -83,7 +91,7 @@ class Front:
         config = self._services.catalog.config
         # Signatures go by the real time, even under a manual clock.
         caller = access.admit(config.api, request.headers, time.time(), self._local)
-        body = await self._bodies.read(incoming)
+        body = await self._bodies.read(incoming, MAX_BODY_BYTES)
         try:
             caller.authenticate(request, body)
             operation = wire.operation(request, body)
@@ -135,9 +143,9 @@ def _refusal(error: Exception, request_id: str) -> ApiError:
         return error
     if isinstance(error, TryLater):
         return errors.try_later(f"{type(error).__name__}: {error}")
-    if isinstance(error, ControlError):
-        text = str(error)
-        code = _CONTROL_CODES.get(type(error), "ValidationException")
+    if isinstance(error, ControlError | BodyRefused):
+        text, code = str(error), _CONTROL_CODES.get(type(error), "ValidationException")
+        code = _BODY_CODES[error.status] if isinstance(error, BodyRefused) else code
         return ApiError(code, f"{text[:1].upper()}{text[1:]}.")
     if not isinstance(error, StoreError):  # The daemon is about to report that, and stop.
         log.error("unexpected error in the AWS API", request_id=request_id, exc_info=error)

@@ -24,6 +24,8 @@ _TALLIES = """
 _SIZES = {
     "batch_bytes": "sum(bytes) FROM batch",
     "history_bytes": "sum(bytes) FROM batch WHERE pos >= (SELECT mark('history_from'))",
+    "log_bytes": "sum(size) FROM (SELECT log_bytes(attempts) FROM first_success "
+    "UNION ALL SELECT log_bytes(record) FROM attempt) AS sizes (size)",
     "reserved_bytes": f"sum(backlog * ({RESERVED_BYTES} + 4 * length(target))) FROM tally",
     "letter_bytes": "sum(letter_bytes(reason)) FROM dead",
     "key_bytes": "key_bytes() * count(*) FROM dedup",

@@ -126,6 +126,13 @@ COPIES = (
         "pos item state attempts error at_ms",
         _selected("SELECT batch, item, state, attempts, error, at_ms FROM outcome"),
     ),
+    Copy(
+        "first_success",
+        "first_success",
+        "pos target item attempts",
+        _selected("SELECT * FROM first_success"),
+    ),
+    Copy("attempt", "attempt", "pos item number record", _selected("SELECT * FROM attempt")),
     Copy("loose", "loose", "marked pos", _selected(f"SELECT {STRIDE}, batch FROM loose")),
     Copy("target", "target", "name record", lambda s: _records(s, of_target=True)),
     Copy("target", "shard", "target shard record", lambda s: _records(s, of_target=False)),

@@ -1,38 +1,51 @@
 """Reading history and archives by time, and finding an event by its id."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 import msgspec
 
-from eventd.core.batch import SLOT_BITS, Batch
-from eventd.core.model import Route
 from eventd.store import history
 from eventd.store.events import (
     MAX_COPIES,
+    BatchList,
+    BatchQuery,
     Cursor,
     DeliveryTrace,
     EventPage,
     EventQuery,
     EventTrace,
     Extent,
+    Routed,
     StoredEvent,
 )
 from eventd.store.history import PAGE_BYTES, PAGE_EVENTS
 from eventd.store.postgres import bodies, schedules
 from eventd.store.postgres.database import Database
 
-_SCANNED_BATCHES = 20_000  # By one query of a trace.
+_SCANNED_BATCHES = 20_000  # By one query of a trace or a search.
+_LISTED_BATCHES = 256
 _EARLIER = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)"
+_IS_OF_BATCH = {
+    table: f"{table}.pos = newest.pos OFFSET 0" for table in ("retry", "dead", "outcome")
+} | {"pending": "pending.pos + 0 = newest.pos OFFSET 0"}
+# One statement, so that a delivery that is moving between tables is seen in one of them.
 _STATES = """
-    SELECT item, target, CASE WHEN attempts > 0 THEN 'retrying' ELSE 'pending' END, attempts, error,
-        tried_ms, due_ms
-    FROM retry WHERE pos = $1 AND item BETWEEN $2 AND $3
-    UNION ALL SELECT item, target, 'dead', attempts, reason, dead_ms, NULL
-    FROM dead WHERE pos = $1 AND item BETWEEN $2 AND $3
-    UNION ALL SELECT item, NULL, state, attempts, error, at_ms, NULL
-    FROM outcome WHERE pos = $1 AND item BETWEEN $2 AND $3
-    UNION ALL SELECT item, target, 'pending', 0, NULL, NULL, NULL
-    FROM pending, unnest(items) AS item WHERE pos + 0 = $1 AND item BETWEEN $2 AND $3
+    SELECT found.* FROM unnest(numbers($1), numbers($2)) AS wanted (seq, place), LATERAL (
+        SELECT pos, item, target, CASE WHEN attempts > 0 THEN 'retrying' ELSE 'pending' END,
+            attempts, error, tried_ms, due_ms
+        FROM retry WHERE pos = seq AND item = place
+        UNION ALL SELECT pos, item, target, 'dead', attempts, reason, dead_ms, NULL
+        FROM dead WHERE pos = seq AND item = place
+        UNION ALL SELECT pos, item, NULL, state, attempts, error, at_ms, NULL
+        FROM outcome WHERE pos = seq AND item = place
+        OFFSET 0
+    ) AS found
+    UNION ALL SELECT found.* FROM (SELECT DISTINCT unnest(numbers($1))) AS wanted (seq), LATERAL (
+        SELECT pos, item, target, 'pending', 0, NULL::text, NULL::bigint, NULL::bigint
+        FROM pending, unnest(items) AS item WHERE pos + 0 = seq AND target = ANY (texts($3))
+        OFFSET 0
+    ) AS found
 """
 
 
@@ -75,6 +88,27 @@ async def extent(database: Database, query: EventQuery, last_seq: int) -> Extent
     return Extent((query.since_ms, 0), last_seq, *rows[0])
 
 
+async def list_batches(database: Database, query: BatchQuery, before_seq: int) -> BatchList:
+    newest = "(SELECT pos, at_ms FROM batch WHERE pos < $1 ORDER BY pos DESC LIMIT $2) AS newest"
+    ((found, lowest_seq),) = await database.read(
+        "SELECT to_jsonb(seqs), CASE WHEN cardinality(seqs) = $3 THEN seqs[$3]"
+        f"  ELSE (SELECT min(pos) FROM {newest}) END FROM (SELECT ARRAY("
+        f"    SELECT pos FROM {newest} WHERE at_ms BETWEEN $4 AND $5"
+        f"    AND {history.has_state_sql(query.state, _IS_OF_BATCH)}"
+        "    ORDER BY pos DESC LIMIT $3::int) AS seqs OFFSET 0) AS listed",
+        *(before_seq, _SCANNED_BATCHES, _LISTED_BATCHES, query.since_ms, query.until_ms),
+        is_slow=True,
+    )
+    return BatchList(msgspec.json.decode(found), lowest_seq)
+
+
+async def states(database: Database, wanted: Sequence[Routed]) -> list[DeliveryTrace]:
+    seqs, items = [each.batch for each in wanted], [each.item for each in wanted]
+    targets = list({each.route.target for each in wanted})
+    rows = await database.read(_STATES, *map(msgspec.json.encode, (seqs, items, targets)))
+    return history.states_of(wanted, rows, ())
+
+
 async def start_ms(database: Database) -> int | None:
     sql = "SELECT at_ms FROM batch WHERE pos >= (SELECT mark('history_from')) ORDER BY pos LIMIT 1"
     rows = await database.read(sql)
@@ -101,26 +135,14 @@ async def _trace_in(database: Database, seq: int, wanted_id: str, most: int) -> 
     sql = f"SELECT {bodies.COLUMNS}, id_hashes FROM batch WHERE pos = $1"
     for row in await database.read(sql, seq):
         batch = bodies.decode(database, row)
-        if offsets := list(islice(history.offsets_of(wanted_id, batch, row[3]), most)):
-            return await _trace_events(database, batch, offsets)
+        offsets = islice(history.offsets_of(wanted_id, batch, row[3]), most)
+        routed = {offset: history.routed_at(batch, offset) for offset in offsets}
+        found = iter(await states(database, [one for each in routed.values() for one in each]))
+        return [
+            history.trace_event(batch, offset, each, list(islice(found, len(each))))
+            for offset, each in routed.items()
+        ]
     return []
-
-
-async def _trace_events(database: Database, batch: Batch, offsets: list[int]) -> list[EventTrace]:
-    items = (min(offsets) << SLOT_BITS, (max(offsets) + 1 << SLOT_BITS) - 1)
-    states = {}
-    for item, *state in await database.read(_STATES, batch.first_seq, *items):
-        states[item] = state
-
-    def find(item: int, route: Route) -> DeliveryTrace | None:
-        if item not in states:
-            return None
-        target, state, attempts, error, *times = states[item]
-        return DeliveryTrace(
-            route.rule, target or route.target, state, attempts, error or None, *times
-        )
-
-    return [history.trace_event(batch, offset, find) for offset in offsets]
 
 
 async def _archive_page(database: Database, query: EventQuery, after: Cursor) -> EventPage:

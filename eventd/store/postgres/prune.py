@@ -8,11 +8,12 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
 from eventd.store.events import Admission
-from eventd.store.postgres import bodies, history
+from eventd.store.postgres import attempts, bodies, history
 from eventd.store.postgres.commit import Commit, Document, NotInThisCommit, NotYet, Step, result_of
 from eventd.store.postgres.database import Database
 from eventd.store.postgres.feed import Feed
@@ -27,6 +28,20 @@ CHUNK_ROWS = 2_000
 FRUITLESS_MS = 1_000  # After finding nothing to give up, a write is refused at once for this long.
 _CHUNKS_BEFORE_REFUSING = 32
 _END_OF_TIME_MS = 2**62
+
+
+class _Sparse(NamedTuple):
+    """A batch to be rewritten with fewer events."""
+
+    facts: Document
+    body: bytes
+    packed: list[tuple[str, int, bytes | None]]  # Its rows of the attempt log.
+
+    def document(self, commit: Commit) -> Document:
+        packed = [
+            (target, item, data and commit.attach(data)) for target, item, data in self.packed
+        ]
+        return self.facts | {"body": commit.attach(self.body), "packed": packed}
 
 
 class Pruner:
@@ -172,7 +187,7 @@ class Pruner:
 
         async def build(commit: Commit) -> Step[bool]:
             commit.change_shared_rows()
-            rows = [row | {"body": commit.attach(body)} for row, body in sparse]
+            rows = [each.document(commit) for each in sparse]
             return Step(document | {"sparse": rows}, result_of)
 
         await self._writer.write(build, is_first=True)
@@ -190,9 +205,9 @@ class Pruner:
 
     async def _look_at(
         self, marks: list[tuple[int, int]]
-    ) -> tuple[tuple[int, int], list[int], list[tuple[Document, bytes]]]:
+    ) -> tuple[tuple[int, int], list[int], list[_Sparse]]:
         """The last mark looked at, the batches to delete, and new bodies for sparse ones."""
-        through, unneeded, sparse, left_bytes = self._after, [], [], CHUNK_BYTES
+        through, sparse, left_bytes = self._after, [], CHUNK_BYTES
         if not marks:
             return through, [], []
         await self._feed.catch_up()
@@ -202,6 +217,8 @@ class Pruner:
             is_slow=True,
         )
         facts = {seq: rest for seq, *rest in rows}
+        # A forward's attempt is logged after its commit, and may outlive its batch.
+        unneeded = list({seq for _, seq in marks} - facts.keys())
         for through in marks:
             if (seq := through[1]) not in facts:
                 continue
@@ -214,7 +231,8 @@ class Pruner:
             for batch in await bodies.read(self._database, [seq]) if needed else ():
                 body, size_bytes = bodies.body_of(batch.keeping(needed))
                 row = {"pos": seq, "kept": len(needed), "bytes": size_bytes, "was_bytes": was_bytes}
-                sparse.append((row, body))
+                packed = await attempts.trimmed(self._database, seq, needed)
+                sparse.append(_Sparse(row | {"offsets": list(needed)}, body, packed))
             if (left_bytes := left_bytes - was_bytes) <= 0:
                 break
         return through, unneeded, sparse

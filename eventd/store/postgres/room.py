@@ -35,8 +35,9 @@ log = structlog.get_logger()
 class Room:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        # Besides those of `_SIZES`: batch_bytes and history_bytes, which is part of it; accepted,
-        # unmatched, fired and skipped; and `added`, which rises with deliveries that are not moves.
+        # Besides those of `_SIZES`: batch_bytes and history_bytes, which is part of it; log_bytes;
+        # accepted, unmatched, fired and skipped; and `added`, which rises with deliveries that are
+        # not moves.
         self.totals: Counter[str] = Counter()
         self._floor_bytes = 0  # The least committed since it last rose other than by a move.
         self._refused: set[Admission] = set()
@@ -46,7 +47,7 @@ class Room:
     def used_bytes(self) -> int:
         t = self.totals
         rows_bytes = t["letter_bytes"] + t["key_bytes"] + t["schedule_bytes"] + t["archive_bytes"]
-        return t["batch_bytes"] + rows_bytes
+        return t["batch_bytes"] + t["log_bytes"] + rows_bytes
 
     @property
     def is_tight(self) -> bool:
@@ -56,6 +57,10 @@ class Room:
     @property
     def error_length(self) -> int | None:
         return SHORT_ERROR if self._committed_bytes >= self.limits.max_bytes * NEW_SHARE else None
+
+    @property
+    def may_log_attempts(self) -> bool:
+        return not self.is_tight or self.totals["history_bytes"] > 0
 
     def start(self, totals: Mapping[str, int]) -> None:
         self.totals = Counter(totals)

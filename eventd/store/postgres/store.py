@@ -19,6 +19,8 @@ from eventd.store.deliveries import Lease, LetterCursor, PageLimit, Taken, Targe
 from eventd.store.events import Admission
 from eventd.store.pages import PageReader
 from eventd.store.postgres import (
+    attempts,
+    bodies,
     dead_letters,
     history,
     journal,
@@ -99,6 +101,18 @@ class PostgresStore:
     async def trace(self, event_id: str) -> list[events.EventTrace]:
         return await history.trace(self._database, event_id)
 
+    async def list_batches(self, query: events.BatchQuery, before_seq: int) -> events.BatchList:
+        return await history.list_batches(self._database, query, before_seq)
+
+    async def read_batches(self, seqs: Sequence[int]) -> list[Batch]:
+        return await bodies.read(self._database, seqs)
+
+    async def states(self, wanted: Sequence[events.Routed]) -> list[events.DeliveryTrace]:
+        return await history.states(self._database, wanted)
+
+    async def attempts(self, wanted: Sequence[events.Routed]) -> list[events.AttemptLog]:
+        return await attempts.read(self._database, wanted)
+
     async def prune(self, what: storage.Expired | storage.WholeArchive) -> storage.Pruned:
         return await self._pruner.prune(what)
 
@@ -138,6 +152,8 @@ class PostgresStore:
                 admit(commit)
             error_length = self._room.error_length if results.retries or results.letters else None
             document = settle.document_for(commit, lease, results, error_length)
+            if results.attempts and self._room.may_log_attempts:
+                document |= attempts.to_append(commit, results)
             if results.letters:
                 commit.change_shared_rows()
                 document["offers"] = dead_letters.offers(

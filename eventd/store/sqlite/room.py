@@ -63,6 +63,10 @@ class Room:
         """How much of an error may be stored with a delivery."""
         return SHORT_ERROR if self._committed_bytes >= self.limits.max_bytes * NEW_SHARE else None
 
+    @property
+    def may_log_attempts(self) -> bool:
+        return not self.is_tight or self._database.counts.counters.history_bytes > 0
+
     def apply_limits(self, transaction: Transaction) -> None:
         counters = transaction.counts.counters
         self.dedup_basis_ms(transaction.counts)

@@ -142,6 +142,22 @@ CREATE INDEX dead_to_forward ON dead (forward_arn) WHERE forward_arn IS NOT NULL
 
 -- Raised by every edit and firing, so that a firing cannot undo an edit.
 ALTER TABLE schedule ADD COLUMN version INTEGER NOT NULL DEFAULT 0;
+
+-- The attempt log, in MessagePack: see store/attempt_log.py.
+CREATE TABLE first_success (
+    batch INTEGER NOT NULL,
+    target TEXT NOT NULL,
+    item INTEGER NOT NULL,
+    attempts BLOB NOT NULL,
+    PRIMARY KEY (batch, target, item)
+);
+CREATE TABLE attempt (
+    batch INTEGER NOT NULL,
+    item INTEGER NOT NULL,
+    number INTEGER NOT NULL,
+    record BLOB NOT NULL,
+    PRIMARY KEY (batch, item, number)
+) WITHOUT ROWID;
 """
 
 MIGRATIONS: Sequence[str] = (_VERSION_1, _VERSION_2)

@@ -1,9 +1,26 @@
 """Reading history and archives by time."""
 
-from eventd.store.events import Cursor, EventPage, EventQuery, Extent, StoredEvent
-from eventd.store.history import PAGE_BYTES, PAGE_EVENTS, events_in
+from collections.abc import Sequence
+
+from eventd.core.batch import Batch
+from eventd.store.events import (
+    BatchList,
+    BatchQuery,
+    Cursor,
+    EventPage,
+    EventQuery,
+    Extent,
+    StoredEvent,
+)
+from eventd.store.history import PAGE_BYTES, PAGE_EVENTS, events_in, has_state_sql
 from eventd.store.sqlite import batches
 from eventd.store.sqlite.database import Database
+
+# A step of a walk back runs on the event loop, between acknowledgements, so it is kept very short.
+_STEP_EVENTS = 1_000
+_STEP_BATCHES = 16
+_STEP_BYTES = 32 * 1024
+_IS_OF_BATCH = dict.fromkeys(("pending", "retry", "dead", "outcome"), "batch = first_seq")
 
 
 def search(database: Database, query: EventQuery, after: Cursor) -> EventPage:
@@ -30,6 +47,29 @@ async def extent(database: Database, query: EventQuery) -> Extent:
         sql += " AND time_ms BETWEEN ? AND ?"
         rows = await database.read_slowly(sql, (query.archive, *times))
     return Extent((query.since_ms, 0), database.counts.counters.next_seq - 1, *rows[0])
+
+
+def list_batches(database: Database, query: BatchQuery, before_seq: int) -> BatchList:
+    top = database.read("SELECT max(first_seq) FROM batch WHERE first_seq < ?", (before_seq,))[0][0]
+    if top is None:
+        return BatchList([], None)
+    rows = database.read(
+        "SELECT first_seq FROM batch WHERE first_seq BETWEEN ? AND ? AND at_ms BETWEEN ? AND ? "
+        f"AND {has_state_sql(query.state, _IS_OF_BATCH)} ORDER BY 1 DESC LIMIT ?",
+        (top - _STEP_EVENTS, top, query.since_ms, query.until_ms, _STEP_BATCHES),
+    )
+    seqs = [seq for (seq,) in rows]
+    return BatchList(seqs, seqs[-1] if len(seqs) == _STEP_BATCHES else top - _STEP_EVENTS)
+
+
+def read_batches(database: Database, seqs: Sequence[int]) -> list[Batch]:
+    found, left_bytes = [], _STEP_BYTES
+    for seq in seqs:
+        if rows := database.read(batches.LOAD_SQL, (seq,)):
+            found.append(batch := batches.decode_batch(database, seq, rows))
+            if (left_bytes := left_bytes - batch.size_bytes) <= 0:
+                break
+    return found
 
 
 def _history_page(database: Database, query: EventQuery, after_seq: int) -> EventPage:

@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from eventd.config.paths import DATABASE_NAME
+from eventd.core.batch import Batch
 from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
 from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
@@ -19,6 +20,7 @@ from eventd.store.letters import PURGED_NOTE
 from eventd.store.pages import PageReader
 from eventd.store.sqlite import (
     archives,
+    attempts,
     backup,
     dead_letters,
     publish,
@@ -71,6 +73,19 @@ class SqliteStore:
     async def trace(self, event_id: str) -> list[events.EventTrace]:
         return await trace.trace(self._database, event_id)
 
+    async def list_batches(self, query: events.BatchQuery, before_seq: int) -> events.BatchList:
+        return search.list_batches(self._database, query, before_seq)
+
+    async def read_batches(self, seqs: Sequence[int]) -> list[Batch]:
+        return search.read_batches(self._database, seqs)
+
+    async def states(self, wanted: Sequence[events.Routed]) -> list[events.DeliveryTrace]:
+        with self._database.snapshot():
+            return trace.states(self._database, wanted)
+
+    async def attempts(self, wanted: Sequence[events.Routed]) -> list[events.AttemptLog]:
+        return attempts.read(self._database, wanted)
+
     async def prune(self, what: storage.Expired | storage.WholeArchive) -> storage.Pruned:
         return await self._pruner.prune(what)
 
@@ -114,6 +129,8 @@ class SqliteStore:
                 self._pruner.note_archived(results.archive)
             error_length = self._room.error_length if results.retries or results.letters else None
             settle.settle(transaction, lease.target, results, error_length)
+            if results.attempts and self._room.may_log_attempts:
+                self._room.count_written(attempts.append(transaction, lease.target, results))
             dead_letters.record_offers(transaction, results.letters, results.now_ms, error_length)
 
         if results.archive is None and self._targets.holds(lease):

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from eventd.core.batch import SLOT_BITS
-from eventd.store.sqlite import batches
+from eventd.store.sqlite import attempts, batches
 from eventd.store.sqlite.database import Database, Transaction
 
 # A chunk stops at whichever comes first, which keeps it to a few milliseconds.
@@ -74,7 +74,8 @@ def _release(transaction: Transaction, database: Database, seq: int) -> int:
     row = transaction.execute(
         "SELECT kept, bytes FROM batch WHERE first_seq = ?", (seq,)
     ).fetchone()
-    if row is None:
+    if row is None:  # A forward's attempt is logged after its commit, and may outlive its batch.
+        attempts.delete(transaction, seq)
         return 0
     kept, size_bytes = row
     items = [
@@ -94,6 +95,7 @@ def _release(transaction: Transaction, database: Database, seq: int) -> int:
         transaction.execute("DELETE FROM batch WHERE first_seq = ?", (seq,))
         transaction.execute("DELETE FROM body WHERE first_seq = ?", (seq,))
         transaction.execute("DELETE FROM outcome WHERE batch = ?", (seq,))
+        attempts.delete(transaction, seq)
     else:
         rows = transaction.execute(batches.LOAD_SQL, (seq,)).fetchall()
         sparse = batches.decode_batch(database, seq, rows).keeping(needed)
@@ -103,4 +105,5 @@ def _release(transaction: Transaction, database: Database, seq: int) -> int:
             "UPDATE batch SET kept = ?, bytes = ? WHERE first_seq = ?",
             (len(needed), batches.write_body(transaction, sparse), seq),
         )
+        attempts.trim(transaction, seq, needed)
     return int(size_bytes)

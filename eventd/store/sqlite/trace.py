@@ -1,17 +1,27 @@
-"""Finding an event by its id, and where each of its deliveries stands."""
+"""Finding an event by its id, and where deliveries stand."""
 
-from functools import partial
+from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 
 import anyio.lowlevel
 
-from eventd.core.model import Route
 from eventd.store import history
-from eventd.store.events import MAX_COPIES, DeliveryTrace, EventTrace
+from eventd.store.events import MAX_COPIES, DeliveryTrace, EventTrace, Routed
 from eventd.store.sqlite import batches, schedules
 from eventd.store.sqlite.database import Database
 
 _STRIDE = 20_000  # Events looked through between yields to other work.
+_WANTED = "batch = ?1 AND item IN (SELECT value FROM json_each(?2))"
+_STATES = f"""
+    SELECT batch, item, target, iif(attempts, 'retrying', 'pending'), attempts, error, tried_ms,
+        due_ms
+    FROM retry WHERE {_WANTED}
+    UNION ALL SELECT batch, item, target, 'dead', attempts, reason, dead_ms, NULL
+    FROM dead WHERE {_WANTED}
+    UNION ALL SELECT batch, item, NULL, state, attempts, error, at_ms, NULL
+    FROM outcome WHERE {_WANTED}
+"""
 
 
 async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
@@ -32,28 +42,25 @@ async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
             ):
                 batch = batches.load(database, before)
                 offsets = history.offsets_of(wanted_id, batch, hashes)
-                found += [
-                    history.trace_event(batch, offset, partial(_find, database, before))
-                    for offset in islice(offsets, MAX_COPIES - len(found))
-                ]
+                for offset in islice(offsets, MAX_COPIES - len(found)):
+                    routed = history.routed_at(batch, offset)
+                    found.append(
+                        history.trace_event(batch, offset, routed, states(database, routed))
+                    )
         await anyio.lowlevel.checkpoint()
     return found
 
 
-def _find(database: Database, seq: int, item: int, route: Route) -> DeliveryTrace | None:
-    rows = database.read(
-        "SELECT target, iif(attempts, 'retrying', 'pending'), attempts, error, tried_ms, "
-        "due_ms FROM retry WHERE batch = ?1 AND item = ?2 UNION ALL "
-        "SELECT target, 'dead', attempts, reason, dead_ms, NULL "
-        "FROM dead WHERE batch = ?1 AND item = ?2 UNION ALL "
-        "SELECT ?3, state, attempts, error, at_ms, NULL "
-        "FROM outcome WHERE batch = ?1 AND item = ?2 UNION ALL "
-        "SELECT NULL, NULL, NULL, items, NULL, NULL FROM pending WHERE target = ?3 AND batch = ?1",
-        (seq, item, route.target),
-    )
-    if rows and rows[0][0] is not None:
-        target, state, attempts, error, last_ms, next_ms = rows[0]
-        return DeliveryTrace(route.rule, target, state, attempts, error or None, last_ms, next_ms)
+def states(database: Database, wanted: Sequence[Routed]) -> list[DeliveryTrace]:
+    """Call it within a snapshot."""
+    items: defaultdict[int, list[int]] = defaultdict(list)
+    for each in wanted:
+        items[each.batch].append(each.item)
+    rows = [row for seq in items for row in database.read(_STATES, (seq, str(items[seq])))]
+    fresh = set()
     with database.decoding():
-        is_fresh = bool(rows) and item in batches.decode_items(rows[0][3])
-    return DeliveryTrace(route.rule, route.target, "pending", 0) if is_fresh else None
+        for target, seq in {(each.route.target, each.batch) for each in wanted}:
+            sql = "SELECT items FROM pending WHERE target = ? AND batch = ?"
+            for (packed,) in database.read(sql, (target, seq)):
+                fresh.update([(seq, item) for item in batches.decode_items(packed)])
+    return history.states_of(wanted, rows, fresh)

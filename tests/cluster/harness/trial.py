@@ -167,7 +167,7 @@ class Trial(ExitStack):
 
     def _schedule(self, node, name, expression, detail, **more):
         line = json.dumps({"name": name, "expression": expression, "event": event(detail)} | more)
-        saved = answered(lambda: node.control.call("schedule/import", lines=[line]))
+        saved = answered(lambda: node.control.call("schedule/import", documents=[line]))
         assert saved == {"saved": 1}, saved
 
     def _check_alive(self):

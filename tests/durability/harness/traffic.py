@@ -160,12 +160,14 @@ class Traffic:
             }
             for detail in details
         ]
-        saved = self._daemon.control.call("schedule/import", lines=list(map(json.dumps, schedules)))
+        saved = self._daemon.control.call(
+            "schedule/import", documents=list(map(json.dumps, schedules))
+        )
         assert saved == {"saved": len(details)}
         for detail in details:
             self._promised("schedules", detail)
         if random.random() < 0.05:
-            self._daemon.redrive(target="flaky", since_ms=int(time.time() * 1000) - 5000)
+            self._daemon.redrive(target="flaky", since="5s")
 
 
 def _soon(random):

@@ -64,14 +64,9 @@ class Driver:
         self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         self._loop.close()
 
-    def begin(self, pages):
-        """Start walking through an operation's pages, and leave it under way."""
-
-        async def walk():
-            async for _ in pages:
-                pass
-
-        self._chores.append(self._loop.create_task(walk()))
+    def begin(self, operation):
+        """Start it, and leave it under way."""
+        self._chores.append(self._loop.create_task(operation))
 
     def call(self, function):
         async def call():

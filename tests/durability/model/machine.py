@@ -36,6 +36,7 @@ from eventd.core.errors import StorageFull
 from eventd.core.model import Accepted, Route
 from eventd.core.resources import Rule
 from eventd.core.units import format_time
+from eventd.service.dead_letters import Walk
 from tests.durability.model.auditor import Auditor
 from tests.durability.model.driver import Driver
 from tests.durability.model.layout import (
@@ -158,14 +159,14 @@ class Machine(RuleBasedStateMachine):
 
     @rule(name=st.none() | any_name, then=turns)
     def redrive(self, name, then):
-        self._driver.begin(self._services.dead_letters.redrive(DeadLetterFilter(target=name), None))
+        self._driver.begin(self._services.dead_letters.redrive(Walk(DeadLetterFilter(target=name))))
         self._driver.turn(then)
 
     @rule(name=any_name)
     def purge(self, name):
         self.rest()
         self._auditor.purgeable = set(self._auditor.dead(name))
-        self._driver.begin(self._services.dead_letters.purge(DeadLetterFilter(target=name)))
+        self._driver.begin(self._services.dead_letters.purge(Walk(DeadLetterFilter(target=name))))
         self.rest()
         assert not self._auditor.dead(name)
         self._auditor.purgeable = set()

@@ -137,6 +137,24 @@ CREATE TABLE eventd.outcome (
     PRIMARY KEY (pos, item)
 );
 
+-- The attempt log, in MessagePack: see store/attempt_log.py.
+CREATE TABLE eventd.first_success (
+    pos bigint,
+    target text COLLATE "C",
+    item bigint,
+    attempts bytea NOT NULL,
+    PRIMARY KEY (pos, target, item)
+);
+ALTER TABLE eventd.first_success ALTER attempts SET STORAGE EXTERNAL,
+    SET (toast_tuple_target = 8160);
+CREATE TABLE eventd.attempt (
+    pos bigint,
+    item bigint,
+    number int,
+    record bytea NOT NULL,
+    PRIMARY KEY (pos, item, number)
+);
+
 -- Batches that have left history, or lost a reference since, by the commit that said so.
 CREATE TABLE eventd.loose (marked bigint, pos bigint, PRIMARY KEY (marked, pos));
 

@@ -195,6 +195,10 @@ BEGIN
         done := move_letters(this, step->'offers');
         done.result := NULL;
     END IF;
+    IF step ? 'latest_attempts' THEN
+        done.totals := coalesce(done.totals, '{}')
+            || jsonb_build_object('log_bytes', log_attempts(step, data));
+    END IF;
     counts.backlog := -counts.delivered - counts.dropped;
     IF counts <> change(name, number) THEN
         done.tallies := done.tallies || counts;

@@ -92,6 +92,7 @@ DECLARE
     one record;
     freed_bytes bigint;
     ended_bytes bigint := 0;
+    log_bytes bigint := delete_attempts(unneeded);
 BEGIN
     DELETE FROM loose
     WHERE (marked, pos) > ((step->'after'->0)::bigint, (step->'after'->1)::bigint)
@@ -102,11 +103,12 @@ BEGIN
     SELECT coalesce(sum(bytes), 0) INTO freed_bytes FROM gone;
     FOR one IN
         SELECT * FROM jsonb_to_recordset(step->'sparse')
-            AS (pos bigint, kept int, bytes int, was_bytes int, body jsonb)
+            AS (pos bigint, kept int, bytes int, was_bytes int, body jsonb, offsets jsonb, packed jsonb)
     LOOP
         UPDATE batch SET kept = one.kept, bytes = one.bytes, body = part(data, one.body)
         WHERE pos = one.pos AND bytes = one.was_bytes;
         freed_bytes := freed_bytes + FOUND::int * (one.was_bytes - one.bytes);
+        log_bytes := log_bytes + trim_attempts(one.pos, numbers(one.offsets), one.packed, data);
     END LOOP;
 
     FOR one IN
@@ -122,7 +124,9 @@ BEGIN
     END LOOP;
     PERFORM raise_mark('history_from', history_from);
     done.result := to_jsonb(ended_bytes > 0);
-    done.totals := jsonb_build_object('batch_bytes', -freed_bytes, 'history_bytes', -ended_bytes);
+    done.totals := jsonb_build_object(
+        'batch_bytes', -freed_bytes, 'history_bytes', -ended_bytes, 'log_bytes', log_bytes
+    );
 END $$;
 
 -- The oldest of an archive's events, or with no `archive` of the dedup keys, up to a time. The result

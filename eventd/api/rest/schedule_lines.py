@@ -48,9 +48,8 @@ class LineReader:
         targets = services.catalog.routed_targets  # In a cluster, this node's file may be behind.
         self._reader = ScheduleReader(config.daemon, services.catalog.buses, targets, to_buses)
 
-    def read(self, line: bytes, now_ms: int) -> tuple[Schedule, Timing | None]:
+    def read(self, table: dict[str, Any], now_ms: int) -> tuple[Schedule, Timing | None]:
         """The schedule, and how far it has got if it is a copy. Raises ConfigError."""
-        table = _table_of(line)
         if _LISTED_KEYS.isdisjoint(table):
             return self._reader.read(table, "", "api"), None
         listed = Converter().convert(table, _Listed, "")
@@ -98,7 +97,7 @@ def is_same(one: Schedule, other: Schedule) -> bool:
     return lines[0] == lines[1]
 
 
-def _table_of(line: bytes) -> dict[str, Any]:
+def table_of(line: bytes) -> dict[str, Any]:
     try:
         # The event stays raw, so that its numbers keep their spelling.
         return {

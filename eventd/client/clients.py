@@ -1,35 +1,29 @@
-"""Publish events from Python. A call returns once its events are on the daemon's disk."""
+"""The Python clients. A call returns once what it did is on the daemon's disk."""
 
 import asyncio
 import codecs
 import os
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-import msgspec
-
-from eventd.client.events import (
-    WINDOW_EVENTS,
-    DaemonUnavailable,
-    EventsConnection,
-    on_the_wire,
-    unanswered,
-    unreachable,
-)
+from eventd.client import calls, running, wire
+from eventd.client.async_events import AsyncEvents
+from eventd.client.endpoint import Local, find_endpoint
+from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection, unanswered
 from eventd.client.replies import read_reply
-from eventd.config import paths
+from eventd.client.wire import ApiError
 
-__all__ = ["AsyncClient", "Client", "DaemonUnavailable", "EventRefused"]
+if TYPE_CHECKING:  # Each is slow to import, and a local publisher needs none of them.
+    from eventd.client.async_transport import AsyncTransport
+    from eventd.client.remote_events import RemoteEvents
+    from eventd.client.transport import Transport
+
+__all__ = ["ApiError", "AsyncClient", "Client", "DaemonUnavailable", "EventRefused"]
 
 _Event: TypeAlias = Mapping[str, Any] | str | bytes
 _Path: TypeAlias = str | os.PathLike[str] | None
-
-# orjson would refuse a Decimal, and an integer of over 64 bits.
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class EventRefused(Exception):
@@ -51,12 +45,33 @@ class EventRefused(Exception):
 class Client:
     """Connects when first used, and again after a restart. Threads may share one.
 
-    Without `socket_path` it finds the daemon as the commands do. `timeout` is in seconds.
+    With no `socket_path` or `url` it finds the daemon as the commands do. `timeout` is in seconds.
     """
 
-    def __init__(self, socket_path: _Path = None, *, timeout: float | None = 60) -> None:
-        self._connection = EventsConnection(Path(socket_path or paths.find_socket()), timeout)
+    def __init__(
+        self,
+        socket_path: _Path = None,
+        *,
+        timeout: float | None = 60,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._endpoint = endpoint = find_endpoint(socket_path, url, token)
+        self._timeout_s = timeout
+        self._connection: EventsConnection | RemoteEvents
+        if isinstance(endpoint, Local):
+            self._connection = EventsConnection(endpoint.events_socket, timeout)
+        else:
+            from eventd.client import remote_events
+
+            self._connection = remote_events.RemoteEvents(endpoint, timeout)
+        self._transport: Transport | None = None
         self._lock = threading.Lock()
+
+    schedule = running.blocking(calls.schedule)
+    cancel = running.blocking(calls.cancel)
+    search = running.blocking_listing(calls.search)
+    trace = running.blocking(calls.trace)
 
     def put(self, event: _Event) -> str:
         """Publish a dict or JSON text, and return the event's id."""
@@ -83,6 +98,8 @@ class Client:
     def close(self) -> None:
         with self._lock:
             self._connection.close()
+        if self._transport is not None:
+            self._transport.close()
 
     def __enter__(self) -> Self:
         return self
@@ -90,18 +107,37 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _send(self, request: wire.Request) -> running.Answer:
+        if self._transport is None:
+            from eventd.client import transport
+
+            self._transport = transport.Transport(self._endpoint, self._timeout_s)
+        return self._transport.send(request)
+
 
 class AsyncClient:
-    """`Client` for asyncio. Calls from many tasks are pipelined on one connection.
+    """`Client` for asyncio. Many tasks may call it at once.
 
     A cancelled call's events may still be published; other calls are not affected.
     """
 
-    def __init__(self, socket_path: _Path = None, *, timeout: float | None = 60) -> None:
-        self._path = Path(socket_path or paths.find_socket())
+    def __init__(
+        self,
+        socket_path: _Path = None,
+        *,
+        timeout: float | None = 60,
+        url: str | None = None,
+        token: str | None = None,
+    ) -> None:
+        self._endpoint = endpoint = find_endpoint(socket_path, url, token)
         self._timeout_s = timeout
-        self._connection: _AsyncConnection | None = None
-        self._connecting = asyncio.Lock()
+        self._events = AsyncEvents(endpoint.events_socket) if isinstance(endpoint, Local) else None
+        self._transport: AsyncTransport | None = None
+
+    schedule = running.awaited(calls.schedule)
+    cancel = running.awaited(calls.cancel)
+    search = running.awaited_listing(calls.search)
+    trace = running.awaited(calls.trace)
 
     async def put(self, event: _Event) -> str:
         """Publish a dict or JSON text, and return the event's id."""
@@ -112,21 +148,15 @@ class AsyncClient:
         replies: list[bytes] = []
         with _keeping_results(replies):
             for window in _windows(events):
-                wanted = len(replies) + len(window)
-                try:
-                    async with asyncio.timeout(self._timeout_s):
-                        replies += await (await self._connected()).send(window)
-                except TimeoutError:
-                    raise unanswered(self._timeout_s) from None
-                if len(replies) < wanted:
-                    raise unanswered()
+                await self._put_window(window, replies)
         return _ids(replies)
 
     async def aclose(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection is not None:
-            connection.transport.abort()
-            await connection.lost.wait()
+        if self._events is not None:
+            await self._events.close()
+        transport, self._transport = self._transport, None
+        if transport is not None:
+            await transport.close()
 
     async def __aenter__(self) -> Self:
         return self
@@ -134,59 +164,28 @@ class AsyncClient:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    async def _connected(self) -> "_AsyncConnection":
-        async with self._connecting:
-            if self._connection is None or not self._connection.is_open():
-                loop = asyncio.get_running_loop()
-                try:
-                    _, self._connection = await loop.create_unix_connection(
-                        _AsyncConnection, str(self._path)
-                    )
-                except OSError as error:
-                    raise unreachable(self._path, error) from None
-            return self._connection
+    async def _send(self, request: wire.Request) -> running.Answer:
+        if self._transport is None:
+            from eventd.client import async_transport
 
+            self._transport = async_transport.AsyncTransport(self._endpoint, self._timeout_s)
+        return await self._transport.send(request)
 
-class _AsyncConnection(asyncio.Protocol):
-    transport: asyncio.Transport
-
-    def __init__(self) -> None:
-        self.lost = asyncio.Event()
-        self._waiting: deque[tuple[int, asyncio.Future[list[bytes]]]] = deque()
-        self._lines: deque[bytes] = deque()
-        self._partial = b""
-
-    def is_open(self) -> bool:
-        if not (self._waiting or self.transport.is_closing()):
-            self.transport.write(b"\n")  # The daemon ignores it, unless it has hung up.
-        return not self.transport.is_closing()
-
-    def send(self, events: list[bytes]) -> asyncio.Future[list[bytes]]:
-        """The replies, which are too few if the connection is lost."""
-        replies: asyncio.Future[list[bytes]] = asyncio.get_running_loop().create_future()
-        self._waiting.append((len(events), replies))
-        self.transport.write(on_the_wire(events))
-        return replies
-
-    def connection_made(self, transport: Any) -> None:
-        self.transport = transport
-
-    def data_received(self, data: bytes) -> None:
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        self._lines += lines
-        while self._waiting and self._waiting[0][0] <= len(self._lines):
-            self._answer_next()
-
-    def connection_lost(self, _: Exception | None) -> None:
-        while self._waiting:
-            self._answer_next()
-        self.lost.set()
-
-    def _answer_next(self) -> None:
-        count, replies = self._waiting.popleft()
-        lines = [self._lines.popleft() for _ in range(min(count, len(self._lines)))]
-        if not replies.cancelled():
-            replies.set_result(lines)
+    async def _put_window(self, window: list[bytes], replies: list[bytes]) -> None:
+        wanted = len(replies) + len(window)
+        try:
+            if self._events is None:
+                for request, count in wire.publications(window):
+                    replies += wire.replies_in(*await self._send(request), count)
+            else:
+                async with asyncio.timeout(self._timeout_s):
+                    replies += await self._events.send(window)
+        except wire.NoAnswer as error:
+            raise unanswered(error.timeout_s) from None
+        except TimeoutError:
+            raise unanswered(self._timeout_s) from None
+        if len(replies) < wanted:
+            raise unanswered()
 
 
 def _windows(events: Iterable[_Event]) -> list[list[bytes]]:
@@ -199,7 +198,7 @@ def _windows(events: Iterable[_Event]) -> list[list[bytes]]:
 
 def _as_json(event: _Event) -> bytes:
     if not isinstance(event, str | bytes):
-        return _encode(dict(event) if isinstance(event, Mapping) else event)
+        return wire.encode(dict(event) if isinstance(event, Mapping) else event)
     text = event.encode() if isinstance(event, str) else event
     if not text.replace(codecs.BOM_UTF8, b"").strip():
         raise ValueError("an event's JSON text cannot be blank")

@@ -17,6 +17,7 @@ from prometheus_client.registry import Collector
 from eventd.core.errors import Unavailable
 from eventd.runtime.stats import Stats
 from eventd.service.services import Services
+from eventd.service.status import TargetFilter
 
 # Shown even at zero, since `increase` cannot see the step that brings a series into being.
 _ERRORS = (
@@ -37,12 +38,12 @@ _TARGET_GAUGES = {
 }
 
 
-async def render_metrics(services: Services) -> bytes:
+async def render_metrics(services: Services, wanted: TargetFilter) -> bytes:
     registry, status = CollectorRegistry(), None
     if services.cluster.why_away is None:
         with suppress(Unavailable):
             async with services.cluster.request():
-                status = await services.status.snapshot()
+                status = await services.status.snapshot(wanted)
     registry.register(_StatusCollector(status, services.stats))
     ProcessCollector(registry=registry)
     # Thousands of targets take long to write out, and the loop should not wait for that.

@@ -6,10 +6,11 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from eventd.api.control.metrics import render_metrics
 from eventd.api.http_server import resolve, serve_http
+from eventd.api.metrics import render_metrics
 from eventd.config.values import Address
 from eventd.service.services import Services
+from eventd.service.status import TargetFilter
 
 
 @asynccontextmanager
@@ -26,15 +27,17 @@ class Monitor:
 
     async def handle(self, request: web.BaseRequest) -> web.Response:
         if request.path in self.pages and request.method in ("GET", "HEAD"):
-            return await self.pages[request.path]()
+            return await self.pages[request.path](request)
         return web.Response(status=404, text="this port serves GET /healthz and /metrics\n")
 
-    async def _health(self) -> web.Response:
+    async def _health(self, _: web.BaseRequest) -> web.Response:
         """Healthy means accepting events. A target that is down is that target's trouble."""
         if why := await self._services.status.why_refusing():
             return web.Response(status=503, text=f"refusing events: {why}\n")
         return web.Response(text="ok\n")
 
-    async def _metrics(self) -> web.Response:
-        body = await render_metrics(self._services)
+    async def _metrics(self, request: web.BaseRequest) -> web.Response:
+        problems = request.query.get("problems", "false") not in ("false", "0")
+        wanted = TargetFilter(glob=request.query.get("target"), problems=problems)
+        body = await render_metrics(self._services, wanted)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -1,0 +1,129 @@
+"""Operations on single events: where one went, why, and sending it again."""
+
+from collections.abc import AsyncGenerator
+from typing import Annotated, cast
+
+from msgspec import Meta
+
+from eventd.api.rest.call import Arguments, Call, Name, as_stored
+from eventd.api.rest.deliveries import Describer
+from eventd.api.rest.paging import Number, Paged, page_of, place_of
+from eventd.client import answers
+from eventd.core.envelope import parse_body, too_large
+from eventd.core.errors import ControlError
+from eventd.core.explain import Explanation
+from eventd.core.model import Origin, Refused
+from eventd.core.units import time_or_none
+from eventd.runtime.turns import Slices
+from eventd.service.history import EventTrace
+
+_COPIES = (Origin.FORWARDED, Origin.REPLAYED, Origin.RESENT)
+
+
+class ById(Paged, frozen=True, kw_only=True):
+    id: Name
+
+
+class OfRule(Arguments, frozen=True, kw_only=True):
+    rule: Annotated[str, Meta(description="Only the rules of this name.")] | None = None
+
+
+class OfStored(OfRule, frozen=True, kw_only=True):
+    id: Name
+
+
+class ToTarget(Arguments, frozen=True):
+    id: Name
+    target: Name
+
+
+async def trace(call: Call, given: ById) -> answers.Page[answers.Trace]:
+    """Show where an event went, with every attempt.
+
+    There is an item for each time the id was published, oldest first. Each includes its forwards,
+    replays and resends.
+    """
+    copies = await call.services.history.trace(given.id)
+    journeys: list[list[EventTrace]] = []
+    for copy in reversed([copy for copy in copies if copy.accepted_ms is not None]):
+        if journeys and copy.origin in _COPIES:
+            journeys[-1].append(copy)
+        else:
+            journeys.append([copy])
+    journeys += [[copy] for copy in copies if copy.accepted_ms is None]
+    (start,) = place_of(given.cursor, tuple[Number]) or (0,)
+    describer = Describer(call.services.targets)
+
+    async def walk() -> AsyncGenerator[tuple[object, answers.Trace]]:
+        for following, journey in enumerate(journeys[start:], start + 1):
+            record = await _describe(call, describer, given.id, journey)
+            yield (following,) if following < len(journeys) else None, record
+
+    return await page_of(walk(), given.limit)
+
+
+async def explain_stored(call: Call, given: OfStored) -> answers.Explanation:
+    """Say which of today's rules match a past event, and why the others miss."""
+    copies = await call.services.history.trace(given.id)
+    routed = [copy for copy in copies if copy.accepted_ms is not None]
+    originals = [copy for copy in routed if copy.origin not in _COPIES]
+    found = (originals or routed[::-1] or copies)[0]
+    at_ms = found.accepted_ms or call.services.clock.now_ms()
+    return await _explain(call, Explanation(found.body, found.bus, at_ms), given.rule)
+
+
+async def explain_new(call: Call, given: OfRule) -> answers.Explanation:
+    """Say which rules would match an event, and why the others would miss. It is not published."""
+    services, (text,) = call.services, call.documents
+    if len(text) > (limit_bytes := services.catalog.config.daemon.max_event_bytes):
+        raise ControlError(too_large(limit_bytes).message)
+    if isinstance(event := services.envelopes.read(text), Refused):
+        raise ControlError(event.message)
+    if isinstance(fields := parse_body(event.body), Refused):
+        raise ControlError(fields.message)
+    explanation = Explanation(event.body, event.bus, services.clock.now_ms())
+    return await _explain(call, explanation, given.rule)
+
+
+async def resend(call: Call, given: ToTarget) -> answers.Resent:
+    """Send a past event to one target again, with the same id. It answers once that is on disk."""
+    target = await call.services.targets.known(given.target)
+    count = await call.services.sending.resend(given.id, target)
+    return {"id": given.id, "target": target, "deliveries": count}
+
+
+async def _explain(call: Call, explanation: Explanation, only: str | None) -> answers.Explanation:
+    slices = Slices()
+    for rule in [
+        rule for rule in call.services.catalog.rules.values() if only in (None, rule.name)
+    ]:
+        explanation.add(rule)
+        await slices.pause()
+    return cast(answers.Explanation, explanation.as_json(only))
+
+
+async def _describe(
+    call: Call, describer: Describer, event_id: str, journey: list[EventTrace]
+) -> answers.Trace:
+    first, slices = journey[0], Slices()
+    record: answers.Trace = {
+        "event": as_stored(first.body),
+        "bus": first.bus,
+        "accepted_at": time_or_none(first.accepted_ms),
+        "rules": list(
+            dict.fromkeys(
+                rule
+                for copy in journey
+                for rule in copy.rules
+                if copy is first or copy.origin != Origin.RESENT
+            )
+        ),
+        "deliveries": [],
+    }
+    for copy in journey:
+        for found, log in zip(copy.deliveries, await call.services.history.logs(copy), strict=True):
+            record["deliveries"].append(await describer.delivery(event_id, copy, found, log))
+            await slices.pause()
+    if first.accepted_ms is None:
+        record["deliver_at"] = time_or_none(first.deliver_at_ms)
+    return record

@@ -1,0 +1,53 @@
+"""`Transport` for asyncio."""
+
+import ssl
+from io import BytesIO
+
+import aiohttp
+from yarl import URL
+
+from eventd.client import wire
+from eventd.client.endpoint import Local, Remote
+
+
+class AsyncTransport:
+    def __init__(self, endpoint: Local | Remote, timeout_s: float | None) -> None:
+        connector: aiohttp.BaseConnector
+        self._place: object
+        if isinstance(endpoint, Remote):
+            self._url, self._token, self._place = endpoint.url, endpoint.token, endpoint.url
+            # aiohttp's own context is made at its import, which may be before SSL_CERT_FILE is set.
+            is_tls = endpoint.url.lower().startswith("https")
+            connector = aiohttp.TCPConnector(ssl=ssl.create_default_context() if is_tls else True)
+        else:
+            self._url, self._token, self._place = "http://eventd", None, endpoint.control_socket
+            connector = aiohttp.UnixConnector(str(endpoint.control_socket))
+        self._timeout_s = timeout_s
+        self._session = aiohttp.ClientSession(
+            connector=connector,
+            timeout=aiohttp.ClientTimeout(total=timeout_s),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        self._session._retry_connection = False  # Or a PUT or DELETE could go out twice.
+
+    async def send(self, request: wire.Request) -> tuple[int, bytes]:
+        try:
+            async with self._session.request(
+                request.method,
+                URL(self._url + request.target, encoded=True),
+                data=request.body and aiohttp.BytesIOPayload(BytesIO(request.body)),
+                headers=request.headers(self._token),
+                allow_redirects=False,
+            ) as response:
+                return response.status, await response.read()
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise wire.unreachable(self._place, error.certificate_error) from None
+        except aiohttp.ClientConnectorError as error:
+            raise wire.unreachable(self._place, error.os_error) from None
+        except TimeoutError:
+            raise wire.NoAnswer(self._timeout_s) from None
+        except (aiohttp.ClientError, ConnectionError):
+            raise wire.NoAnswer from None
+
+    async def close(self) -> None:
+        await self._session.close()

@@ -1,0 +1,70 @@
+"""Where each operation of the HTTP API is. The daemon and its clients share this table."""
+
+from enum import Enum
+from typing import NamedTuple
+
+JSON, JSON_LINES = "application/json", "application/x-ndjson"
+MAX_ITEMS = 10_000  # Events or schedules in one request.
+MAX_PAGE_ITEMS = 1_000
+
+
+class Body(Enum):
+    NONE = "the arguments are in the query"
+    ARGUMENTS = "a JSON object of the arguments"
+    DOCUMENT = "one event or schedule; the arguments are in the query"
+    ITEMS = "one event or schedule, an array of them, or JSON Lines"
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    body: Body = Body.NONE
+
+
+_SCHEDULE = "/api/schedules/{group}/{name}"
+
+
+def _post(path: str, body: Body = Body.ARGUMENTS) -> Route:
+    return Route("POST", path, body)
+
+
+ROUTES = {
+    "openapi": Route("GET", "/api/openapi.json"),
+    "publish": _post("/api/events", Body.ITEMS),
+    "search": Route("GET", "/api/events"),
+    "trace": Route("GET", "/api/events/{id}"),
+    "explain": Route("GET", "/api/events/{id}/explanation"),
+    "resend": _post("/api/events/{id}/resend"),
+    "explain/new": _post("/api/explanation", Body.DOCUMENT),
+    "history": Route("GET", "/api/history"),
+    "tail": Route("GET", "/api/tail"),
+    "status": Route("GET", "/api/status"),
+    "routes": Route("GET", "/api/routes"),
+    "target/list": Route("GET", "/api/targets"),
+    "target/show": Route("GET", "/api/targets/{name}"),
+    "deliveries": Route("GET", "/api/targets/{name}/deliveries"),
+    "target/pause": _post("/api/targets/{name}/pause"),
+    "target/resume": _post("/api/targets/{name}/resume"),
+    "target/test": _post("/api/targets/{name}/test"),
+    "dlq/list": Route("GET", "/api/dead-letters"),
+    "dlq/redrive": _post("/api/dead-letters/redrive"),
+    "dlq/purge": _post("/api/dead-letters/purge"),
+    "replay/list": Route("GET", "/api/replays"),
+    "replay/start": _post("/api/replays"),
+    "replay/show": Route("GET", "/api/replays/{name}"),
+    "replay/cancel": _post("/api/replays/{name}/cancel"),
+    "schedule/list": Route("GET", "/api/schedules"),
+    "schedule/import": _post("/api/schedules", Body.ITEMS),
+    "schedule/count": Route("GET", "/api/schedules/count"),
+    "schedule/delete-matching": _post("/api/schedules/delete"),
+    "schedule/show": Route("GET", _SCHEDULE),
+    "schedule/save": Route("PUT", _SCHEDULE, Body.DOCUMENT),
+    "schedule/change": Route("PATCH", _SCHEDULE, Body.DOCUMENT),
+    "schedule/delete": Route("DELETE", _SCHEDULE),
+    "schedule/run": _post(f"{_SCHEDULE}/run"),
+    "wait": _post("/api/wait"),
+    "clock/now": Route("GET", "/api/clock"),
+    "clock/advance": _post("/api/clock/advance"),
+    "reload": _post("/api/reload"),
+    "backup": Route("GET", "/api/backup"),
+}

@@ -1,0 +1,187 @@
+"""Finding past events and deliveries, newest first. There is no index: it reads the batches."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from eventd.actors.context import Context
+from eventd.core.batch import SLOT_BITS, SLOT_MASK, Batch
+from eventd.core.errors import LimitExceeded
+from eventd.core.model import Origin
+from eventd.service.event_filter import EventFilter
+from eventd.store.events import AttemptLog, BatchQuery, DeliveryTrace, EventQuery, Routed
+
+MAX_SEARCHES = 32  # They take turns, a page each.
+_LOOKED_UP_TOGETHER = 64
+
+Place = tuple[int, int]
+"""An event's sequence number, and a delivery's slot. A search goes on with what is before it."""
+NEWEST: Place = (2**62, 0)
+
+
+class Wanted(NamedTuple):
+    since_ms: int
+    until_ms: int
+    pattern: str | None = None
+    text: str | None = None
+    bus: str | None = None
+    target: str | None = None
+    state: str | None = None
+
+
+class Found(NamedTuple):
+    body: bytes
+    bus: str
+    origin: int
+    accepted_ms: int
+
+
+class FoundDelivery(NamedTuple):
+    event: Found
+    delivery: DeliveryTrace
+    log: AttemptLog
+
+
+class _Match(NamedTuple):
+    seq: int
+    event: Found
+    routed: Sequence[Routed]  # Newest first. Only those to the target, if one is wanted.
+
+
+class SearchService:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._turn = asyncio.Lock()
+        self._searches = 0
+
+    @asynccontextmanager
+    async def search(self, wanted: Wanted) -> AsyncIterator["Search"]:
+        """For one page. Raises ControlError."""
+        if self._searches >= MAX_SEARCHES:
+            raise LimitExceeded(f"{MAX_SEARCHES} searches are under way, which is the limit")
+        search = Search(self._context, wanted)
+        self._searches += 1
+        try:
+            async with self._turn:
+                yield search
+        finally:
+            self._searches -= 1
+
+    async def count(self, since_ms: int, until_ms: int) -> int:
+        """How many events of history a search would read."""
+        return (await self._context.store.extent(EventQuery(since_ms, until_ms))).events
+
+
+class Search:
+    """Each walk gives every result with its place, and now and then a place alone."""
+
+    def __init__(self, context: Context, wanted: Wanted) -> None:
+        self.scanned = 0
+        self._store = context.store
+        self._catalog = context.catalog
+        self._wanted = wanted
+        self._filter = EventFilter(wanted.pattern, wanted.text)
+        self._background = self._filter.background
+        self._needs_routes = wanted.target is not None or wanted.state is not None
+
+    async def events(self, before: Place) -> AsyncGenerator[tuple[Place, Found | None]]:
+        state = self._wanted.state
+        async for matches, reached_seq in self._matches(before):
+            if state is not None:
+                matches = await self._in_state(matches)
+            for match in matches:
+                yield (match.seq, 0), match.event
+                if self._background.is_over():
+                    await self._background.give_way()
+            yield (reached_seq, 0), None
+
+    async def deliveries(self, before: Place) -> AsyncGenerator[tuple[Place, FoundDelivery | None]]:
+        async for matches, reached_seq in self._matches(before):
+            async for pairs, states in self._states(matches):
+                kept = [
+                    (match, routed, state)
+                    for (match, routed), state in zip(pairs, states, strict=True)
+                    if self._wanted.state in (None, state.state)
+                    and (match.seq, routed.item & SLOT_MASK) < before
+                ]
+                logs = await self._store.attempts([each[1] for each in kept]) if kept else []
+                for (match, routed, state), log in zip(kept, logs, strict=True):
+                    place = match.seq, routed.item & SLOT_MASK
+                    yield place, FoundDelivery(match.event, state, log)
+            yield (reached_seq, 0), None
+
+    async def _matches(self, before: Place) -> AsyncIterator[tuple[list[_Match], int]]:
+        """By all but their state; with the sequence number from which all has been read."""
+        wanted, store = self._wanted, self._store
+        if before == NEWEST and self._needs_routes:
+            await store.flush()
+        query = BatchQuery(wanted.since_ms, wanted.until_ms, wanted.state)
+        end_seq = before[0] + bool(before[1])
+        reached_seq: int | None = end_seq
+        while reached_seq is not None:
+            seqs, reached_seq = await store.list_batches(query, reached_seq)
+            while seqs and (batches := await store.read_batches(seqs)):
+                matches = [m for batch in batches for m in await self._matches_in(batch, end_seq)]
+                yield matches, batches[-1].first_seq
+                del seqs[: seqs.index(batches[-1].first_seq) + 1]
+                await self._background.give_way()
+            if reached_seq is not None:
+                yield [], reached_seq
+                await self._background.give_way()
+
+    async def _matches_in(self, batch: Batch, end_seq: int) -> list[_Match]:
+        first_seq, bodies, buses = batch.first_seq, batch.bodies, batch.buses
+        count = min(len(bodies), end_seq - first_seq)
+        self.scanned += count
+        routed = self._routed_in(batch) if self._needs_routes else None
+        wanted_bus, holds, matches = self._wanted.bus, self._filter.holds, []
+        for offset in reversed(range(count)):
+            if routed is None:
+                if batch.origins[offset] == Origin.RESENT:  # It is a delivery, and no new event.
+                    continue
+            elif offset not in routed:
+                continue
+            if (body := bodies[offset]) and wanted_bus in (None, buses[offset]):
+                if await holds(body):
+                    event = Found(body, buses[offset], batch.origins[offset], batch.at_ms)
+                    matches.append(
+                        _Match(first_seq + offset, event, routed[offset] if routed else ())
+                    )
+        return matches
+
+    def _routed_in(self, batch: Batch) -> dict[int, list[Routed]]:
+        """By offset."""
+        target, found = self._wanted.target, dict[int, list[Routed]]()
+        for slot in reversed(range(len(batch.routes))):
+            route = batch.routes[slot]
+            if route.target and target in (
+                None,
+                route.target,
+                self._catalog.target_for(route.target),
+            ):
+                for offset in batch.offsets[slot]:
+                    each = Routed(batch.first_seq, offset << SLOT_BITS | slot, route)
+                    found.setdefault(offset, []).append(each)
+        return found
+
+    async def _in_state(self, matches: list[_Match]) -> list[_Match]:
+        found = {
+            match.seq: match
+            async for pairs, states in self._states(matches)
+            for (match, _), state in zip(pairs, states, strict=True)
+            if state.state == self._wanted.state
+        }
+        return list(found.values())
+
+    async def _states(
+        self, matches: list[_Match]
+    ) -> AsyncIterator[tuple[list[tuple[_Match, Routed]], list[DeliveryTrace]]]:
+        for pairs in _in_parts([(match, each) for match in matches for each in match.routed]):
+            yield pairs, await self._store.states([each for _, each in pairs])
+            await self._background.give_way()
+
+
+def _in_parts(pairs: list[tuple[_Match, Routed]]) -> Iterator[list[tuple[_Match, Routed]]]:
+    for start in range(0, len(pairs), _LOOKED_UP_TOGETHER):
+        yield pairs[start : start + _LOOKED_UP_TOGETHER]

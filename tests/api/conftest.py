@@ -1,0 +1,3 @@
+from tests.support.commands import cli, use
+
+__all__ = ["cli", "use"]

@@ -1,0 +1,132 @@
+"""Finding events and deliveries."""
+
+import json
+import random
+
+import pytest
+
+from eventd.core.words import Words
+from tests.api.support import HTTP, TOKENS, ask, listed
+from tests.support.daemon import event
+
+pytestmark = pytest.mark.both_stores
+
+
+def configuration(webhook, **daemon):
+    return f"""
+        {"".join(f"daemon.{key} = {json.dumps(value)}" for key, value in daemon.items())}
+        buses.side = {{}}
+        targets.out = {{ type = "file", path = "out.jsonl" }}
+        targets.held = {{ type = "file", path = "held.jsonl" }}
+        targets.hook = {{ type = "http", url = "{webhook.url}" }}
+        rules.out = {{ pattern.detail.to = ["out"], targets = ["out", "out"] }}
+        rules.held = {{ pattern.detail.to = ["held"], targets = ["held"] }}
+        rules.hook = {{ pattern.detail.to = ["hook"], targets = ["hook"] }}
+        {TOKENS}
+    """
+
+
+def found(daemon, **filters):
+    return [each["event"]["id"] for each in listed(daemon, "/api/events", **filters)]
+
+
+def test_every_filter_agrees_with_a_plain_look_through_the_events(start, webhook):
+    webhook.answer = lambda request: 400 if request.json["detail"]["n"] % 3 == 0 else 200
+    daemon, chance = start(configuration(webhook), *HTTP, "--clock", "manual"), random.Random(1)
+    daemon.control.call("target/pause", name="held")
+    sent = []
+    for hours_ago in (3, 2, 1):
+        for count in (1, 1, 90, 1, 5):
+            events = []
+            for n in range(len(sent), len(sent) + count):
+                detail = {"n": n, "to": chance.sample(["out", "held", "hook"], chance.randrange(3))}
+                detail["note"] = chance.choice(["Café au lait", "tea", "x" * 5000])
+                events.append(
+                    event(detail, id=f"e{n}", bus=chance.choice(["default"] * 4 + ["side"]))
+                )
+            daemon.put(*events)
+            sent += [(hours_ago, each) for each in events]
+        daemon.advance("1h")
+
+    def states(each):
+        is_refused = each["detail"]["n"] % 3 == 0
+        known = {
+            "out": "delivered",
+            "held": "pending",
+            "hook": "dead" if is_refused else "delivered",
+        }
+        return {name: known[name] for name in each["detail"]["to"] if each["bus"] == "default"}
+
+    before = daemon.status()
+    for filters, holds in [
+        ({}, lambda ago, x: True),
+        ({"since": "2h"}, lambda ago, x: ago <= 2),
+        ({"since": "150m", "until": "90m"}, lambda ago, x: ago == 2),
+        ({"pattern": '{"detail":{"n":[{"numeric":["<",9]}]}}'}, lambda _, x: x["detail"]["n"] < 9),
+        ({"text": "LAIT CAFÉ"}, lambda _, x: "Café" in x["detail"]["note"]),
+        ({"text": "tea lait"}, lambda _, x: False),
+        ({"bus": "side"}, lambda _, x: x["bus"] == "side"),
+        ({"target": "out"}, lambda _, x: "out" in states(x)),
+        ({"state": "dead"}, lambda _, x: "dead" in states(x).values()),
+        ({"state": "pending"}, lambda _, x: "held" in states(x)),
+        (
+            {"state": "delivered", "target": "hook"},
+            lambda _, x: states(x).get("hook") == "delivered",
+        ),
+        ({"state": "dead", "target": "out"}, lambda _, x: False),
+    ]:
+        wanted = [each["id"] for ago, each in reversed(sent) if holds(ago, each)]
+        assert found(daemon, limit=chance.choice([13, 1000]), **filters) == wanted, filters
+    for target, times in {"out": 2, "held": 1, "hook": 1}.items():  # A page may end between two.
+        wanted = [(x["id"], states(x)[target]) for _, x in reversed(sent) if target in states(x)]
+        deliveries = listed(daemon, f"/api/targets/{target}/deliveries", limit=7)
+        assert [(x["id"], x["state"]) for x in deliveries] == [
+            x for x in wanted for _ in range(times)
+        ]
+        assert {len(x["log"]) for x in deliveries} == {int(target != "held")}
+    assert ask(daemon, "GET /api/history", since="2h").json == {"count": 2 * 98}
+    assert daemon.status()["targets"] == before["targets"]
+
+
+def test_a_dead_letter_is_found_with_its_log_once_history_has_gone(start, webhook):
+    webhook.answer = lambda request: (404, {}, "gone") if request.json["id"] == "e7" else 200
+    daemon = start(configuration(webhook, history="1h"), *HTTP, "--clock", "manual")
+    daemon.put(*[event({"to": ["hook", "held"]}, id=f"e{n}") for n in range(20)])
+    daemon.advance("2h")
+    assert found(daemon) == found(daemon, state="dead") == ["e7"]
+    logs = {x["target"]: x["log"] for x in daemon.trace("e7")["deliveries"]}
+    assert [(x["status"], x["answer"]) for x in logs["hook"]] == [(404, "gone")]
+    assert [x["outcome"] for x in logs["held"]] == ["delivered"]
+
+
+def test_the_commands_print_what_put_can_read_back(start, cli, use, webhook):
+    daemon = use(start(configuration(webhook)))
+    ids = daemon.put(*[event({"to": ["out"], "text": f"\x1b[2J {n}"}) for n in range(3)])
+    daemon.wait()
+    shown = cli("search", "--since", "1h", "--limit", "2")
+    assert [each in shown.out for each in ids] == [False, True, True]
+    assert cli("search", "--text", "absent") == (0, "", "No event matches.\n")
+    lines = cli("search", "--since", "1h", "--json")
+    assert [list(each)[:3] for each in lines.json] == [["event", "bus", "accepted"]] * 3
+    assert cli("put", stdin=lines.out).lines == ids[::-1]
+    daemon.wait()
+    table = cli("deliveries", "--target", "out", "--state", "delivered", "--limit", 3).lines
+    assert [line.split()[1:4] for line in table[1:]] == [
+        [ids[n], "delivered", "1"] for n in (0, 0, 1)
+    ]
+    assert "did you mean 'out'" in cli("deliveries", "--target", "ot", status=1).err
+    assert "--state" in cli("search", "--state", "lost", status=2).err
+
+
+@pytest.mark.parametrize("text", ["é", "ß", "😀", 'a"b', "a\\b", "a/b", "<b>", "\\u00e9", '\\"'])
+def test_words_are_found_however_the_sender_escaped_them(text):
+    plain = json.dumps({"note": f"x\n{text.upper()}"}, ensure_ascii=False)
+    every_character = "".join(f"\\u{int.from_bytes(pair):04x}" for pair in _utf16_pairs(text))
+    for body in (plain, json.dumps({"note": text}), f'{{"note":\t"{every_character}"}}'):
+        assert Words(f"NOTE {text}").are_in(body.encode())
+        assert not Words(f"{text}z").are_in(body.encode())
+
+
+def _utf16_pairs(text):
+    data = text.encode("utf-16-be")
+    return [data[start : start + 2] for start in range(0, len(data), 2)]
