@@ -23,13 +23,18 @@ from tests.support.processes import spawned
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
-RUNBOOK_ROUTE = """
+TOKEN = "a-secret-for-the-examples"
+RUNBOOK_ROUTE = f"""
+[api.tokens.admin]
+secret = "{TOKEN}"
+can = ["publish", "read", "manage"]
+
 [targets.export]
 type = "http"
 url = "%s"
 
 [rules.big-orders]
-pattern = '{"source": ["shop"], "detail": {"total": [{"numeric": [">", 100]}]}}'
+pattern = '{{"source": ["shop"], "detail": {{"total": [{{"numeric": [">", 100]}}]}}}}'
 targets = ["export"]
 """
 
@@ -79,12 +84,15 @@ def test_the_readme_delivers_its_event(clone):
 
 @pages_with("sh", "python")
 def test_commands_and_programs_run(page, webhook):
+    if "curl " in "".join(blocks(page, "sh")) and not shutil.which("curl"):
+        pytest.skip("curl is not installed")
     example = (ROOT / "config/eventd.toml").read_text().replace("../.run/", "")
     with Daemon(example + RUNBOOK_ROUTE % webhook.url, "--http", "127.0.0.1:0") as daemon:
         shutil.copytree(ROOT / "config", daemon.directory / "config")
         environment = {k: v for k, v in os.environ.items() if not k.startswith("AWS_")}
         environment |= NO_REAL_AWS | {
             "EVENTD_SOCKET": str(daemon.socket),
+            "EVENTD_TOKEN": TOKEN,
             "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             "HOME": str(daemon.directory),
             "AWS_ENDPOINT_URL": daemon.http_url,
