@@ -217,3 +217,10 @@ async def test_pruning_keeps_just_the_bodies_that_rows_need_and_frees_each_in_tu
     await bench.give_up(await bench.due(Lane.UNTRIED))
     await bench.store.purge(await bench.letters(), NOW)
     assert await pruned_events() == 0
+
+
+async def test_an_archive_of_large_events_is_given_up_a_little_at_a_time(bench):
+    await bench.publish(*numbered(24, size=1_000_000))
+    await bench.settle(delivered=await bench.fresh(), archive="kept")
+    assert (await bench.store.prune(WholeArchive("kept"))).has_more
+    assert 0 < (await bench.store.extent(EventQuery(archive="kept"))).events < 24

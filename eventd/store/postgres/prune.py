@@ -151,7 +151,7 @@ class Pruner:
     async def _expire(self, until_ms: int, archive: str | None) -> bool:
         document: Document = {"do": "expire", "until_ms": until_ms, "most": CHUNK_ROWS}
         if archive is not None:
-            document["archive"] = archive
+            document |= {"archive": archive, "most_bytes": CHUNK_BYTES}
         return bool(await self._writer.write_step(document, is_first=True))
 
     async def _sweep(self, now_ms: int) -> bool:

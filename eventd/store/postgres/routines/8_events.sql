@@ -135,16 +135,21 @@ CREATE FUNCTION expire(step jsonb, OUT done effect) LANGUAGE plpgsql AS $$
 DECLARE
     until_ms bigint := step->'until_ms';
     most int := step->'most';
+    most_bytes bigint := step->'most_bytes';
 BEGIN
     IF step ? 'archive' THEN
         WITH gone AS (
             DELETE FROM archived WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM archived WHERE archive = step->>'archive' AND at_ms <= until_ms
-                ORDER BY at_ms LIMIT most
+                SELECT place FROM (
+                    SELECT ctid AS place, sum(bytes) OVER (ORDER BY at_ms ROWS UNBOUNDED PRECEDING) - bytes
+                    FROM archived WHERE archive = step->>'archive' AND at_ms <= until_ms
+                    ORDER BY at_ms LIMIT most
+                ) AS oldest (place, earlier_bytes) WHERE earlier_bytes < most_bytes
             ))
             RETURNING bytes
         )
-        SELECT to_jsonb(count(*) = most), jsonb_build_object('archive_bytes', -coalesce(sum(100 + bytes), 0))
+        SELECT to_jsonb(count(*) = most OR coalesce(sum(bytes), 0) >= most_bytes),
+            jsonb_build_object('archive_bytes', -coalesce(sum(100 + bytes), 0))
         INTO done.result, done.totals FROM gone;
     ELSE
         WITH gone AS (
