@@ -1,6 +1,6 @@
 """The commands' side of the HTTP API, on the control socket or at a URL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -36,6 +36,9 @@ class Page(msgspec.Struct):
     scanned: int = 0
 
 
+_decode_page = msgspec.json.Decoder(Page).decode
+
+
 class ControlClient:
     """Operations go by their names in `routes`. Arguments that are None are left out."""
 
@@ -48,15 +51,7 @@ class ControlClient:
         self, operation: str, /, limit: int | None = None, **arguments: object
     ) -> Iterator[Page]:
         """`limit` is for all of them together."""
-        cursor = None
-        while limit != 0:
-            more = {"cursor": cursor, "limit": min(MAX_PAGE_ITEMS, limit or MAX_PAGE_ITEMS)}
-            with _failing():
-                page = msgspec.json.decode(self._send(operation, arguments | more), type=Page)
-            yield page
-            if (cursor := page.next) is None:
-                return
-            limit = limit and limit - len(page.items)
+        return self._pages(operation, _decode_page, limit, **arguments)
 
     def lines(self, operation: str, /, **arguments: Any) -> Iterator[bytes]:
         """A listing's items, or the one answer, with numbers spelt as their senders spelt them."""
@@ -68,8 +63,13 @@ class ControlClient:
         else:
             yield self._send(operation, arguments)
 
-    def stream(self, operation: str, /, **arguments: object) -> Iterator[Any]:
-        return map(_parsed, self.lines(operation, **arguments))
+    def stream(self, operation: str, /, **arguments: Any) -> Iterator[Any]:
+        if operation not in _LISTINGS:
+            yield from map(_parsed, self.lines(operation, **arguments))
+            return
+        # orjson reads an event of any depth, whatever the caller's limit on recursion.
+        for page in self._pages(operation, _parsed_page, **arguments):
+            yield from page.items
 
     def call(self, operation: str, /, **arguments: object) -> Any:
         """For an operation with one answer, or a listing of one item."""
@@ -93,6 +93,24 @@ class ControlClient:
     def close(self) -> None:
         self._transport.close()
 
+    def _pages(
+        self,
+        operation: str,
+        decode: Callable[[bytes], Page],
+        /,
+        limit: int | None = None,
+        **arguments: object,
+    ) -> Iterator[Page]:
+        cursor = None
+        while limit != 0:
+            more = {"cursor": cursor, "limit": min(MAX_PAGE_ITEMS, limit or MAX_PAGE_ITEMS)}
+            with _failing():
+                page = decode(self._send(operation, arguments | more))
+            yield page
+            if (cursor := page.next) is None:
+                return
+            limit = limit and limit - len(page.items)
+
     def _send(self, operation: str, arguments: dict[str, Any]) -> bytes:
         """The events or schedules for its body are the argument `documents`."""
         documents: Sequence[bytes | str] = arguments.pop("documents", ())
@@ -112,6 +130,11 @@ class ControlClient:
                         wire.check(400, line)
                     yield line + b"\n"
             raise wire.NoAnswer
+
+
+def _parsed_page(text: bytes) -> Page:
+    page = _parsed(text)
+    return Page(page["items"], page["next"])
 
 
 def _parsed(line: bytes) -> Any:

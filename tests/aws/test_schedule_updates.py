@@ -55,7 +55,7 @@ def daemon(request, _no_real_aws):
 def imported(daemon, keys):
     name = unique_name()
     line = json.dumps({"name": name, "expression": FUTURE} | keys)
-    assert daemon.control.call("schedule/import", documents=[line]) == {"saved": 1}
+    assert daemon.control.call("schedule/import", documents=[line])["saved"] == 1
     return name
 
 

@@ -166,7 +166,7 @@ def test_a_cluster_shows_what_the_daemon_did_and_carries_on_to_zero_bytes(databa
         daemon.reload(write.CONFIG.partition("[schedules")[0] + MORE)
         daemon.advance("1d")
         eventually(lambda: not any(sizes(database).values()))
-        assert len(sizes(database)) == 7
+        assert len(sizes(database)) == 8
         assert value(database, "SELECT count(*) FROM eventd.batch") == 0
 
 

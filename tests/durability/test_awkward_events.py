@@ -136,7 +136,7 @@ def test_each_is_refused_or_fired_as_a_schedules_event(start, webhook):
     answer = daemon.control.call("schedule/import", documents=schedules)
     saved = answer["saved"]
     assert 0 < saved == len(schedules) - sum("refused" in note for note in answer["notes"])
-    assert len(list(daemon.control.lines("schedule/list"))) == saved
+    assert len(list(daemon.control.stream("schedule/list"))) == saved
     daemon.advance("10s")
     assert_each_is_accounted_for(daemon, saved)
 
