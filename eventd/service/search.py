@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
+from itertools import islice
 from typing import NamedTuple
 
 from eventd.actors.context import Context
@@ -46,7 +47,16 @@ class FoundDelivery(NamedTuple):
 class _Match(NamedTuple):
     seq: int
     event: Found
-    routed: Sequence[Routed]  # Newest first. Only those to the target, if one is wanted.
+    scanned: int  # By this search, up to and with this event.
+    batch: Batch
+    slots: Sequence[int]  # The batch's, newest first. Only those to the target, if one is wanted.
+
+    def routed(self) -> Iterator[Routed]:
+        """Made on demand, since one batch can hold millions."""
+        batch, offset = self.batch, self.seq - self.batch.first_seq
+        for slot in self.slots:
+            if offset in batch.offsets[slot]:
+                yield Routed(batch.first_seq, offset << SLOT_BITS | slot, batch.routes[slot])
 
 
 class SearchService:
@@ -77,7 +87,8 @@ class Search:
     """Each walk gives every result with its place, and now and then a place alone."""
 
     def __init__(self, context: Context, wanted: Wanted) -> None:
-        self.scanned = 0
+        self.scanned = 0  # Up to the last place given. The next page reads the rest again.
+        self._read = 0
         self._store = context.store
         self._catalog = context.catalog
         self._wanted = wanted
@@ -89,26 +100,33 @@ class Search:
         state = self._wanted.state
         async for matches, reached_seq in self._matches(before):
             if state is not None:
-                matches = await self._in_state(matches)
-            for match in matches:
+                async for match, is_in_state in self._in_state(matches):
+                    self.scanned = match.scanned
+                    yield (match.seq, 0), match.event if is_in_state else None
+            for match in matches if state is None else ():
+                self.scanned = match.scanned
                 yield (match.seq, 0), match.event
                 if self._background.is_over():
                     await self._background.give_way()
+            self.scanned = self._read
             yield (reached_seq, 0), None
 
     async def deliveries(self, before: Place) -> AsyncGenerator[tuple[Place, FoundDelivery | None]]:
         async for matches, reached_seq in self._matches(before):
-            async for pairs, states in self._states(matches):
-                kept = [
-                    (match, routed, state)
-                    for (match, routed), state in zip(pairs, states, strict=True)
-                    if self._wanted.state in (None, state.state)
-                    and (match.seq, routed.item & SLOT_MASK) < before
-                ]
+            pairs = (
+                (match, routed)
+                for match in matches
+                for routed in match.routed()
+                if (match.seq, routed.item & SLOT_MASK) < before
+            )
+            async for part in self._states(pairs):
+                kept = [each for each in part if self._wanted.state in (None, each[2].state)]
                 logs = await self._store.attempts([each[1] for each in kept]) if kept else []
                 for (match, routed, state), log in zip(kept, logs, strict=True):
                     place = match.seq, routed.item & SLOT_MASK
+                    self.scanned = match.scanned - bool(place[1])
                     yield place, FoundDelivery(match.event, state, log)
+            self.scanned = self._read
             yield (reached_seq, 0), None
 
     async def _matches(self, before: Place) -> AsyncIterator[tuple[list[_Match], int]]:
@@ -133,8 +151,9 @@ class Search:
     async def _matches_in(self, batch: Batch, end_seq: int) -> list[_Match]:
         first_seq, bodies, buses = batch.first_seq, batch.bodies, batch.buses
         count = min(len(bodies), end_seq - first_seq)
-        self.scanned += count
-        routed = self._routed_in(batch) if self._needs_routes else None
+        self._read += count
+        slots = self._slots_in(batch) if self._needs_routes else ()
+        routed = set().union(*[batch.offsets[x] for x in slots]) if self._needs_routes else None
         wanted_bus, holds, matches = self._wanted.bus, self._filter.holds, []
         for offset in reversed(range(count)):
             if routed is None:
@@ -145,43 +164,42 @@ class Search:
             if (body := bodies[offset]) and wanted_bus in (None, buses[offset]):
                 if await holds(body):
                     event = Found(body, buses[offset], batch.origins[offset], batch.at_ms)
-                    matches.append(
-                        _Match(first_seq + offset, event, routed[offset] if routed else ())
-                    )
+                    scanned = self._read - offset
+                    matches.append(_Match(first_seq + offset, event, scanned, batch, slots))
         return matches
 
-    def _routed_in(self, batch: Batch) -> dict[int, list[Routed]]:
-        """By offset."""
-        target, found = self._wanted.target, dict[int, list[Routed]]()
-        for slot in reversed(range(len(batch.routes))):
-            route = batch.routes[slot]
-            if route.target and target in (
-                None,
-                route.target,
-                self._catalog.target_for(route.target),
-            ):
-                for offset in batch.offsets[slot]:
-                    each = Routed(batch.first_seq, offset << SLOT_BITS | slot, route)
-                    found.setdefault(offset, []).append(each)
-        return found
+    def _slots_in(self, batch: Batch) -> list[int]:
+        target, target_for = self._wanted.target, self._catalog.target_for
+        return [
+            slot
+            for slot in reversed(range(len(batch.routes)))
+            if (name := batch.routes[slot].target) and target in (None, name, target_for(name))
+        ]
 
-    async def _in_state(self, matches: list[_Match]) -> list[_Match]:
-        found = {
-            match.seq: match
-            async for pairs, states in self._states(matches)
-            for (match, _), state in zip(pairs, states, strict=True)
-            if state.state == self._wanted.state
-        }
-        return list(found.values())
+    async def _in_state(self, matches: list[_Match]) -> AsyncIterator[tuple[_Match, bool]]:
+        """Each as soon as it is known, so that a page can end within a batch."""
+        found_seq, undecided = None, None
+
+        def pairs() -> Iterator[tuple[_Match, Routed]]:
+            for match in matches:
+                for routed in match.routed():
+                    if match.seq == found_seq:
+                        break
+                    yield match, routed
+
+        async for part in self._states(pairs()):
+            for match, _, state in part:
+                if undecided is not None and undecided is not match:
+                    yield undecided, False
+                if state.state == self._wanted.state and match.seq != found_seq:
+                    found_seq = match.seq
+                    yield match, True
+                undecided = None if match.seq == found_seq else match
 
     async def _states(
-        self, matches: list[_Match]
-    ) -> AsyncIterator[tuple[list[tuple[_Match, Routed]], list[DeliveryTrace]]]:
-        for pairs in _in_parts([(match, each) for match in matches for each in match.routed]):
-            yield pairs, await self._store.states([each for _, each in pairs])
+        self, pairs: Iterator[tuple[_Match, Routed]]
+    ) -> AsyncIterator[list[tuple[_Match, Routed, DeliveryTrace]]]:
+        while part := list(islice(pairs, _LOOKED_UP_TOGETHER)):
+            states = await self._store.states([routed for _, routed in part])
+            yield [(*pair, state) for pair, state in zip(part, states, strict=True)]
             await self._background.give_way()
-
-
-def _in_parts(pairs: list[tuple[_Match, Routed]]) -> Iterator[list[tuple[_Match, Routed]]]:
-    for start in range(0, len(pairs), _LOOKED_UP_TOGETHER):
-        yield pairs[start : start + _LOOKED_UP_TOGETHER]

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from eventd.core.words import Words
-from tests.api.support import HTTP, TOKENS, ask, listed
-from tests.support.daemon import event
+from tests.api.support import FILE, HTTP, TOKENS, ask, listed
+from tests.support.daemon import event, routed_to
 
 pytestmark = pytest.mark.both_stores
 
@@ -130,3 +130,15 @@ def test_words_are_found_however_the_sender_escaped_them(text):
 def _utf16_pairs(text):
     data = text.encode("utf-16-be")
     return [data[start : start + 2] for start in range(0, len(data), 2)]
+
+
+def test_a_page_can_end_within_a_batch_that_has_many_deliveries(start):
+    targets = {f"t{n}": FILE | {"path": f"t{n}"} for n in range(70)}
+    daemon = start(routed_to(**targets) + TOKENS, *HTTP)
+    daemon.control.call("target/pause", name="t0")
+    ids = daemon.put(*[event() for _ in range(6)])
+    daemon.wait()
+    for filters in ({}, {"state": "pending"}, {"state": "delivered"}):
+        page = ask(daemon, "GET /api/events", limit=1, **filters).json
+        assert page["scanned"] == 1
+        assert found(daemon, limit=4, **filters) == ids[::-1]
