@@ -6,7 +6,7 @@ import random
 import pytest
 
 from eventd.core.words import Words
-from tests.api.support import FILE, HTTP, TOKENS, ask, listed
+from tests.api.support import FILE, HTTP, TOKENS, ask, listed, pages
 from tests.support.daemon import event, routed_to
 
 pytestmark = pytest.mark.both_stores
@@ -142,3 +142,16 @@ def test_a_page_can_end_within_a_batch_that_has_many_deliveries(start):
         page = ask(daemon, "GET /api/events", limit=1, **filters).json
         assert page["scanned"] == 1
         assert found(daemon, limit=4, **filters) == ids[::-1]
+
+
+def test_a_duration_does_not_move_between_pages(start, webhook):
+    webhook.answer = 404
+    daemon = start(configuration(webhook), *HTTP, "--clock", "manual")
+    daemon.put(*[event({"to": ["hook"]}) for _ in range(3)])
+    daemon.advance("59m")
+    paths = ("/api/events", "/api/targets/hook/deliveries", "/api/dead-letters")
+    listings = [pages(daemon, path, since="1h", limit=1) for path in paths]
+    firsts = list(map(next, listings))
+    daemon.advance("2m")
+    for first, rest in zip(firsts, listings, strict=True):
+        assert len(first) + sum(map(len, rest)) == 3

@@ -40,11 +40,16 @@ class Call:
     reload: Reload
     is_local: bool  # It came by the control socket.
     documents: list[bytes] = field(default_factory=list)  # The body's events or schedules.
+    began_ms: int | None = None  # What durations count from. A cursor carries it to later pages.
+
+    def now_ms(self) -> int:
+        if self.began_ms is None:
+            self.began_ms = self.services.clock.now_ms()
+        return self.began_ms
 
     def moment_ms(self, key: str, text: str | None, *, ahead: bool = False) -> int | None:
         try:
-            now_ms = self.services.clock.now_ms
-            return None if text is None else parse_moment_ms(text, now_ms, ahead=ahead)
+            return None if text is None else parse_moment_ms(text, self.now_ms, ahead=ahead)
         except ValueError as error:
             raise ControlError(f"{key}: {error}") from None
 

@@ -16,7 +16,7 @@ from eventd.api.rest.call import (
     as_stored,
     pattern_text,
 )
-from eventd.api.rest.paging import Cursor, Number, Paged, cursor_at, page_of, place_of
+from eventd.api.rest.paging import Cursor, Paged, cursor_at, page_of, resume_timed, timed
 from eventd.client import answers
 from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
 from eventd.core.payload import render_payload
@@ -58,8 +58,8 @@ async def list_letters(call: Call, given: Listing) -> answers.Page[answers.DeadL
                 for letter in page:
                     place = (letter.number, cursor.last if cursor else page[-1].number)
                     described = _describe(call, letter, given.with_payload)
-                    yield cursor if letter is page[-1] else place, described
-                yield cursor, None
+                    yield timed(call, cursor if letter is page[-1] else place), described
+                yield timed(call, cursor), None
 
     return await page_of(walk(), given.limit)
 
@@ -69,7 +69,7 @@ async def redrive(call: Call, given: Redrive) -> answers.Moved:
     letters, walk = call.services.dead_letters, await _walk(call, given)
     act = letters.count if given.dry_run else letters.redrive
     count, cursor = await act(walk._replace(rate=given.rate))
-    return {"count": count, "next": cursor_at(cursor)}
+    return {"count": count, "next": cursor_at(timed(call, cursor))}
 
 
 async def purge(call: Call, given: Selection) -> answers.Moved:
@@ -78,10 +78,11 @@ async def purge(call: Call, given: Selection) -> answers.Moved:
     count, cursor = await (letters.count if given.dry_run else letters.purge)(
         await _walk(call, given)
     )
-    return {"count": count, "next": cursor_at(cursor)}
+    return {"count": count, "next": cursor_at(timed(call, cursor))}
 
 
 async def _walk(call: Call, given: Listing | Selection) -> Walk:
+    place = resume_timed(call, given.cursor)
     known = await call.known_target(given.target)
     wanted = DeadLetterFilter(
         # An ARN keeps its letters, even once a configured target serves it.
@@ -90,7 +91,6 @@ async def _walk(call: Call, given: Listing | Selection) -> Walk:
         since_ms=call.moment_ms("since", given.since),
         until_ms=call.moment_ms("until", given.until),
     )
-    place = place_of(given.cursor, tuple[Number, Number])
     cursor = None if place is None else LetterCursor(*place)
     return Walk(wanted, pattern_text(given.pattern), cursor, given.limit)
 

@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar, cast
 import msgspec
 from msgspec import Meta, Raw
 
-from eventd.api.rest.call import Arguments
+from eventd.api.rest.call import Arguments, Call
 from eventd.client.answers import Page
 from eventd.client.routes import MAX_PAGE_ITEMS
 from eventd.core.errors import ControlError
@@ -41,6 +41,19 @@ def place_of(cursor: str | None, kind: type[Place]) -> Place | None:
         return msgspec.json.decode(base64.urlsafe_b64decode(cursor + "=="), type=kind)
     except (ValueError, RecursionError):
         raise ControlError("cursor: it is not the `next` of an answer to this request") from None
+
+
+def timed(call: Call, place: tuple[int, int] | None) -> tuple[int, int, int] | None:
+    """With when the listing began, so that `since=1h` does not move from page to page."""
+    return None if place is None else (*place, call.now_ms())
+
+
+def resume_timed(call: Call, cursor: str | None) -> tuple[int, int] | None:
+    """Call it before reading the request's times."""
+    if (place := place_of(cursor, tuple[Number, Number, Number])) is None:
+        return None
+    call.began_ms = place[2]
+    return place[:2]
 
 
 async def page_of(walk: AsyncGenerator[tuple[object, T | None]], limit: int) -> Page[T]:

@@ -8,11 +8,11 @@ from msgspec import Meta
 
 from eventd.api.rest.call import Arguments, Call, Moment, Name, Pattern, as_stored
 from eventd.api.rest.deliveries import ORIGINS, Describer
-from eventd.api.rest.paging import Number, Paged, page_of, place_of
+from eventd.api.rest.paging import Paged, page_of, resume_timed, timed
 from eventd.client import answers
 from eventd.core.model import event_id
 from eventd.core.units import format_time
-from eventd.service.search import NEWEST, Place, Search, Wanted
+from eventd.service.search import NEWEST, Search, Wanted
 
 Text = Annotated[
     str, Meta(max_length=256, description="Words that must all be in the event, in any case.")
@@ -46,19 +46,20 @@ async def search(call: Call, given: EventFilters) -> answers.Page[answers.Found]
 
     With `target` or `state`, one of an event's deliveries must have them.
     """
+    before = resume_timed(call, given.cursor) or NEWEST
 
-    async def walk(search: Search) -> AsyncGenerator[tuple[Place, answers.Found | None]]:
+    async def walk(search: Search) -> AsyncGenerator[tuple[object, answers.Found | None]]:
         at_ms, accepted = None, ""
-        async with aclosing(search.events(_before(given))) as events:
+        async with aclosing(search.events(before)) as events:
             async for place, found in events:
                 if found is None:
-                    yield place, None
+                    yield timed(call, place), None
                     continue
                 if found.accepted_ms != at_ms:
                     accepted = format_time(at_ms := found.accepted_ms, milliseconds=True)
                 event, origin = as_stored(found.body), ORIGINS[found.origin]
                 yield (
-                    place,
+                    timed(call, place),
                     {"event": event, "bus": found.bus, "accepted": accepted, "origin": origin},
                 )
 
@@ -70,12 +71,14 @@ async def search(call: Call, given: EventFilters) -> answers.Page[answers.Found]
 
 async def deliveries(call: Call, given: OfTarget) -> answers.Page[answers.Delivery]:
     """List a target's deliveries, newest first, each with its attempts."""
+    before = resume_timed(call, given.cursor) or NEWEST
     describe = Describer(call.services.targets).delivery
 
-    async def walk(search: Search) -> AsyncGenerator[tuple[Place, answers.Delivery | None]]:
-        async with aclosing(search.deliveries(_before(given))) as deliveries:
+    async def walk(search: Search) -> AsyncGenerator[tuple[object, answers.Delivery | None]]:
+        async with aclosing(search.deliveries(before)) as deliveries:
             async for place, found in deliveries:
-                yield place, await describe(event_id(found.event.body), *found) if found else None
+                described = await describe(event_id(found.event.body), *found) if found else None
+                yield timed(call, place), described
 
     async with call.services.search.search(await _wanted(call, given, given.name)) as search:
         page = await page_of(walk(search), given.limit)
@@ -93,7 +96,3 @@ async def _wanted(call: Call, given: Filters, target: str | None) -> Wanted:
     since_ms, until_ms = call.range_ms(given.since, given.until)
     target = await call.known_target(target)
     return Wanted(since_ms, until_ms, given.pattern, given.text, given.bus, target, given.state)
-
-
-def _before(given: Filters) -> Place:
-    return place_of(given.cursor, tuple[Number, Number]) or NEWEST
