@@ -154,7 +154,7 @@ def _filters(
     daemon: ControlClient, group: str | None, prefix: str | None, due_before: str | None
 ) -> dict[str, Any]:
     due = read_moment("--due-before", due_before, daemon_clock(daemon), ahead=True)
-    return {"group": group, "prefix": prefix or "", "due_before": due}
+    return {"group": group, "prefix": prefix or None, "due_before": due}
 
 
 def _delete_matching(daemon: ControlClient, filters: dict[str, Any], dry: bool) -> dict[str, int]:

@@ -198,3 +198,11 @@ def test_targets_are_filtered_in_status_listings_and_metrics(start):
             text = control.makefile().read()
         assert [n for n in names if f'eventd_backlog{{target="{n}"}}' in text] == wanted
         assert "eventd_accepted_total" in text
+
+
+def test_an_empty_filter_does_not_delete_every_schedule(daemon):
+    ask(daemon, "PUT /api/schedules/default/kept", LATER)
+    for key in ("group", "prefix"):
+        answer = ask(daemon, "POST /api/schedules/delete", {key: ""})
+        assert (answer.status, answer.json["message"].split(":")[0]) == (400, key)
+    assert ask(daemon, "GET /api/schedules/count").json == {"count": 1}

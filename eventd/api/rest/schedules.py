@@ -44,7 +44,10 @@ class Listing(Paged, frozen=True, kw_only=True):
     due_before: DueBefore | None = None
 
 
-class Selection(Filters, frozen=True, kw_only=True):
+class Selection(Arguments, frozen=True, kw_only=True):
+    group: Name | None = None  # Not empty: an unset shell variable must not mean "all".
+    prefix: Name | None = None
+    due_before: DueBefore | None = None
     dry_run: bool = False
     cursor: Cursor | None = None
     limit: Annotated[int, Meta(ge=1, le=2**31)] | None = None
@@ -175,9 +178,9 @@ async def _save(
     return cast(answers.Schedule, saved | {"warnings": warnings} if warnings else saved)
 
 
-def _filter(call: Call, given: Filters | Listing) -> ScheduleFilter:
+def _filter(call: Call, given: Filters | Listing | Selection) -> ScheduleFilter:
     due_ms = call.moment_ms("due_before", given.due_before, ahead=True)
-    return ScheduleFilter(group=given.group, prefix=given.prefix, due_before_ms=due_ms)
+    return ScheduleFilter(group=given.group, prefix=given.prefix or "", due_before_ms=due_ms)
 
 
 def _pages(call: Call, given: Listing | Selection) -> AsyncGenerator[list[StoredSchedule]]:
