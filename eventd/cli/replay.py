@@ -126,7 +126,7 @@ def _follow(daemon: ControlClient, latest: dict[str, Any], as_json: bool) -> Non
         warn(f"The replay goes on. To stop it: eventd replay cancel {name}")
         raise
     except CommandFailed as error:
-        raise Failure(f"{error}; the replay {name} goes on once it is back") from None
+        raise Failure(f"{error}; the replay {name} goes on whenever the daemon runs") from None
     _report(latest, as_json)
     if latest["state"] != "completed":
         raise typer.Exit(1)

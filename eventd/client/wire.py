@@ -82,6 +82,9 @@ def check(status: int, body: bytes) -> bytes:
         raise ApiError(status, refusal["error"], refusal["message"])
     except (ValueError, KeyError, RecursionError):
         pass
+    if status == 414 or body.startswith(b"Got more than "):  # A proxy's refusal, or aiohttp's.
+        message = "the pattern and other arguments are too long for a URL; use the control socket"
+        raise ApiError(status, "TooLarge", message)
     if status >= 500:
         raise DaemonUnavailable(f"something in front of eventd answered {status}")
     raise ApiError(status, "UnexpectedAnswer", f"the answer, {status}, is not one of eventd's API")

@@ -151,3 +151,10 @@ def test_the_clients_are_typed(tmp_path, pytestconfig):
     )
     wrong = [line.split(":")[1] for line in done.stdout.splitlines() if ": error:" in line]
     assert wrong == ["3", "5"], done.stdout
+
+
+def test_a_pattern_too_long_for_a_url_is_refused_in_words(start):
+    daemon = start(CONFIG, *HTTP)
+    client = Client(url=daemon.http_url, token=SECRETS["reader"])
+    with client, pytest.raises(ApiError, match="too long for a URL"):
+        next(client.search(pattern={"detail": {"order": list(range(3000))}}))
