@@ -6,8 +6,8 @@ import random
 import pytest
 
 from eventd.core.words import Words
-from tests.api.support import HTTP, TOKENS, ask, listed
-from tests.support.daemon import event
+from tests.api.support import FILE, HTTP, TOKENS, ask, listed, pages
+from tests.support.daemon import event, routed_to
 
 pytestmark = pytest.mark.both_stores
 
@@ -130,3 +130,28 @@ def test_words_are_found_however_the_sender_escaped_them(text):
 def _utf16_pairs(text):
     data = text.encode("utf-16-be")
     return [data[start : start + 2] for start in range(0, len(data), 2)]
+
+
+def test_a_page_can_end_within_a_batch_that_has_many_deliveries(start):
+    targets = {f"t{n}": FILE | {"path": f"t{n}"} for n in range(70)}
+    daemon = start(routed_to(**targets) + TOKENS, *HTTP)
+    daemon.control.call("target/pause", name="t0")
+    ids = daemon.put(*[event() for _ in range(6)])
+    daemon.wait()
+    for filters in ({}, {"state": "pending"}, {"state": "delivered"}):
+        page = ask(daemon, "GET /api/events", limit=1, **filters).json
+        assert page["scanned"] == 1
+        assert found(daemon, limit=4, **filters) == ids[::-1]
+
+
+def test_a_duration_does_not_move_between_pages(start, webhook):
+    webhook.answer = 404
+    daemon = start(configuration(webhook), *HTTP, "--clock", "manual")
+    daemon.put(*[event({"to": ["hook"]}) for _ in range(3)])
+    daemon.advance("59m")
+    paths = ("/api/events", "/api/targets/hook/deliveries", "/api/dead-letters")
+    listings = [pages(daemon, path, since="1h", limit=1) for path in paths]
+    firsts = list(map(next, listings))
+    daemon.advance("2m")
+    for first, rest in zip(firsts, listings, strict=True):
+        assert len(first) + sum(map(len, rest)) == 3
