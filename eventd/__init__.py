@@ -3,6 +3,7 @@
 TYPE_CHECKING = False  # Spares importing `typing`; type checkers go by the name.
 if TYPE_CHECKING:
     from eventd.client.clients import ApiError, AsyncClient, Client, DaemonUnavailable, EventRefused
+    from eventd.client.messages import Message
     from eventd.core.patterns import PatternError, RuleSet
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Client",
     "DaemonUnavailable",
     "EventRefused",
+    "Message",
     "PatternError",
     "RuleSet",
 ]

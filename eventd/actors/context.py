@@ -44,6 +44,7 @@ class Context:
     tick: Mailbox[ToTick]
     announcements: Mailbox[Announce]
     retention: Mailbox[ToRetention]
+    queue_retention: Mailbox[Any]
 
     @classmethod
     def around(cls, store: Store, catalog: Catalog, clock: Clock) -> "Context":
@@ -62,6 +63,7 @@ class Context:
             tick=Mailbox(TICK_NOTICES, idle),
             announcements=Mailbox(ANNOUNCEMENTS, idle),
             retention=Mailbox(1, idle),
+            queue_retention=Mailbox(1, idle),
         )
 
     @property

@@ -9,12 +9,17 @@ from aiohttp import web
 from eventd.api import tls
 from eventd.api.aws.access import is_loopback
 from eventd.api.aws.front import Front as AwsFront
+from eventd.api.aws.front import is_a_receive
 from eventd.api.http_server import resolve, serve_http
 from eventd.api.rest.call import Reload
 from eventd.api.rest.front import Front, is_for_the_api
 from eventd.config.daemon import ApiSettings
 from eventd.config.values import Address, ConfigError
 from eventd.service.services import Services
+
+
+def _ends_with_caller(request: web.BaseRequest) -> bool:
+    return is_for_the_api(request) or is_a_receive(request)
 
 
 class HttpListener:
@@ -42,7 +47,7 @@ class HttpListener:
             return (api if is_for_the_api(request) else aws).handle(request)
 
         async with serve_http(
-            handle, aws.note_refusal, address, hosts, context, ends_with_caller=is_for_the_api
+            handle, aws.note_refusal, address, hosts, context, ends_with_caller=_ends_with_caller
         ) as place:
             yield place
 

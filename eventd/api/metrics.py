@@ -98,6 +98,18 @@ class _StatusCollector(Collector):
                 gauge.add_metric([target], facts["state"] == state)
             yield gauge
 
+        for family, name, key, text in (
+            (GaugeMetricFamily, "visible", "visible", "Messages that wait to be received."),
+            (GaugeMetricFamily, "in_flight", "in_flight", "Messages received and not yet deleted."),
+            (GaugeMetricFamily, "delayed", "delayed", "Messages whose delay has not ended."),
+            (GaugeMetricFamily, "oldest_age_seconds", "oldest_age_s", "Age of the oldest message."),
+            (CounterMetricFamily, "expired", "expired", "Messages that outlived the retention."),
+        ):
+            metric = family(f"eventd_queue_{name}", text, labels=["queue"])
+            for queue, facts in status["queues"].items():
+                metric.add_metric([queue], facts[key] or 0)
+            yield metric
+
         if cluster := status.get("cluster"):
             yield GaugeMetricFamily("eventd_nodes", "Live nodes.", len(status["nodes"]))
             yield GaugeMetricFamily(

@@ -11,9 +11,14 @@ from eventd.cli.output import emit, say
 from eventd.config.load import load_config
 from eventd.core.terminal import escape_controls
 from eventd.core.topology import describe_routes
+from eventd.core.units import format_duration
 
-_DOT_SHAPES = {"bus": "cylinder", "rule": "box", "schedule": "hexagon", "target": "ellipse"}
-_MERMAID_SHAPES = {"bus": "[(%s)]", "rule": "[%s]", "schedule": "{{%s}}", "target": "([%s])"}
+_DOT_SHAPES = {"bus": "cylinder", "rule": "box", "schedule": "hexagon", "target": "ellipse"} | {
+    "queue": "cds"
+}
+_MERMAID_SHAPES = {"bus": "[(%s)]", "rule": "[%s]", "schedule": "{{%s}}", "target": "([%s])"} | {
+    "queue": "[[%s]]"
+}
 
 app = typer.Typer()
 
@@ -37,7 +42,7 @@ def graph(
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Draw buses, rules, schedules and targets as DOT or Mermaid.
+    """Draw buses, rules, schedules, targets and queues as DOT or Mermaid.
 
     Examples:
     $ eventd graph | dot -Tsvg > routes.svg
@@ -54,6 +59,7 @@ def graph(
             file.targets,
             lambda name: name,
             lambda name: file.targets[name].summary,
+            file.queues.values(),
         )
     if as_json:
         emit(routes)
@@ -71,6 +77,12 @@ def _links(routes: dict[str, Any]) -> Links:
         links.setdefault(_Node("bus", name), [])
         return _Node("bus", name)
 
+    queues = {each["name"]: _Node("queue", each["name"], _depth(each)) for each in routes["queues"]}
+
+    def queue(name: str) -> _Node:
+        links.setdefault(node := queues.get(name, _Node("queue", name, "missing")), [])
+        return node
+
     targets = {name: _Node("target", name, x["type"]) for name, x in routes["targets"].items()}
     for rule in routes["rules"]:
         node = _Node("rule", rule["name"], "" if rule["enabled"] else "disabled", rule["bus"])
@@ -82,7 +94,20 @@ def _links(routes: dict[str, Any]) -> Links:
         links[node] = [bus(schedule["bus"])] if schedule["bus"] else ends
     for name, summary in routes["targets"].items():
         links[targets[name]] = [bus(summary["bus"])] if "bus" in summary else []
+        if "queue" in summary:
+            links[targets[name]] = [queue(summary["queue"])]
+    for each in routes["queues"]:
+        dead_letters = each["dead_letter_queue"]
+        links[queues[each["name"]]] = [queue(dead_letters)] if dead_letters else []
     return links
+
+
+def _depth(queue: dict[str, Any]) -> str:
+    if "visible" not in queue:
+        return ""
+    age_s = queue["oldest_age_s"]
+    oldest = "" if age_s is None else f", oldest {format_duration(int(age_s) * 1000)}"
+    return f"{queue['visible']:,} visible, {queue['in_flight']:,} in flight{oldest}"
 
 
 def _label_lines(node: _Node) -> list[str]:

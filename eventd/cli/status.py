@@ -19,6 +19,7 @@ from eventd.core.units import format_duration, shorten
 
 WATCH_INTERVAL_S = 1.0
 PIPED_WIDTH = 10_000  # Nothing is folded for a program that reads it.
+QUEUE_HEADINGS = ("VISIBLE", "IN FLIGHT", "DELAYED", "OLDEST")
 
 Status = dict[str, Any]
 
@@ -46,18 +47,19 @@ def status(
     $ eventd status --json | jq .targets.export.backlog
     """
     readings = _readings(control(socket), {"target": name, "problems": problems}, watch)
+    with_queues = name is None and not problems
     if not console.is_terminal:
         console.width = PIPED_WIDTH
     if watch and console.is_terminal and not as_json:
-        first = _view(*next(readings))
+        first = _view(*next(readings), with_queues)
         with Live(first, console=console, auto_refresh=False) as live:
             for reading in readings:
-                live.update(_view(*reading), refresh=True)
+                live.update(_view(*reading, with_queues), refresh=True)
     for now, rates in readings:
         if as_json:
             emit(now)
         else:
-            console.print(_view(now, rates))
+            console.print(_view(now, rates, with_queues))
             if watch:
                 say()
         sys.stdout.flush()
@@ -81,7 +83,7 @@ def _readings(
         time.sleep(WATCH_INTERVAL_S)
 
 
-def _view(now: Status, rates: dict[str, float] | None) -> RenderableType:
+def _view(now: Status, rates: dict[str, float] | None, with_queues: bool) -> RenderableType:
     storage = now["storage"]
     pace = "" if rates is None else f" ({rates['']:,.0f}/s)"
     parts: list[RenderableType] = [
@@ -105,7 +107,30 @@ def _view(now: Status, rates: dict[str, float] | None) -> RenderableType:
         parts.append(styled(f"Mailboxes: {depths}"))
     troubles = [styled((f"{name}: ", "bold"), words) for name, words in _troubles(now)]
     parts += ["", *(troubles or [styled(("Nothing is wrong.", "green"))])]
-    return Group(*parts, "", _table(now, rates)) if now["targets"] else Group(*parts)
+    if now["targets"]:
+        parts += ["", _table(now, rates)]
+    if with_queues and now["queues"]:
+        parts += ["", _queue_table(now["queues"])]
+    return Group(*parts)
+
+
+def queue_cells(facts: dict[str, Any]) -> list[str]:
+    counts = [f"{facts[key]:,}" for key in ("visible", "in_flight", "delayed")]
+    return [*counts, _age(facts["oldest_age_s"])]
+
+
+def _queue_table(queues: dict[str, dict[str, Any]]) -> Table:
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in QUEUE_HEADINGS)
+    table = Table(
+        Column("QUEUE", overflow="fold"), *columns, box=None, padding=(0, 2, 0, 0), pad_edge=False
+    )
+    for name, facts in sorted(queues.items()):
+        table.add_row(styled(name), *queue_cells(facts))
+    return table
+
+
+def _age(age_s: float | None) -> str:
+    return "-" if age_s is None else format_duration(int(age_s) * 1000)
 
 
 def _table(now: Status, rates: dict[str, float] | None) -> Table:
@@ -122,9 +147,8 @@ def _table(now: Status, rates: dict[str, float] | None) -> Table:
     )
     # Those in trouble first, since a long table runs off the screen.
     for name, facts in sorted(now["targets"].items(), key=lambda item: item[1]["state"] == "ok"):
-        age_s = facts["oldest_age_s"]
         cells = [f"{facts[key]:,}" for key in ("delivered", "backlog", "dead")]
-        cells.append("-" if age_s is None else format_duration(int(age_s) * 1000))
+        cells.append(_age(facts["oldest_age_s"]))
         if rates is not None:
             cells = [f"{rates[name]:,.0f}", *cells, facts["breaker"], f"{facts['mailbox']:,}"]
         table.add_row(styled(name), styled(state(facts["state"])), *cells)

@@ -153,6 +153,45 @@ class Target(TargetStatus):
     name: str
 
 
+class QueueStatus(TypedDict):
+    visible: int
+    in_flight: int
+    delayed: int
+    expired: int
+    oldest_age_s: float | None
+
+
+class Queue(QueueStatus):
+    name: str
+
+
+class Message(TypedDict):
+    """A binary attribute is in base64. `source` is the queue that it was dead-lettered from."""
+
+    id: str
+    body: str
+    group: str | None
+    attributes: dict[str, str]
+    receives: int
+    sent_at: str
+    visible_at: str
+    source: str | None
+    receipt: NotRequired[str]
+
+
+class Received(TypedDict):
+    messages: list[Message]
+
+
+class Move(TypedDict):
+    id: str
+    state: Literal["running", "completed", "cancelled", "failed"]
+    to: str | None
+    total: int
+    moved: int
+    reason: str | None
+
+
 class Storage(TypedDict):
     state: Literal["ok", "nearly-full", "full"]
     used_bytes: int
@@ -170,6 +209,7 @@ class Status(TypedDict):
     refused: int
     rules: int
     targets: dict[str, TargetStatus]
+    queues: dict[str, QueueStatus]
     schedules: dict[str, Any]
     storage: Storage
     mailboxes: dict[str, int]
@@ -182,6 +222,7 @@ class Routes(TypedDict):
     rules: list[dict[str, Any]]
     schedules: list[dict[str, Any]]
     targets: dict[str, dict[str, str]]
+    queues: list[dict[str, Any]]
 
 
 class Steered(TypedDict):

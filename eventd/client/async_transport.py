@@ -25,12 +25,12 @@ class AsyncTransport:
         self._timeout_s = timeout_s
         self._session = aiohttp.ClientSession(
             connector=connector,
-            timeout=aiohttp.ClientTimeout(total=timeout_s),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
         self._session._retry_connection = False  # Or a PUT or DELETE could go out twice.
 
     async def send(self, request: wire.Request) -> tuple[int, bytes]:
+        timeout_s = self._timeout_s and self._timeout_s + request.wait_s
         try:
             async with self._session.request(
                 request.method,
@@ -38,6 +38,7 @@ class AsyncTransport:
                 data=request.body and aiohttp.BytesIOPayload(BytesIO(request.body)),
                 headers=request.headers(self._token),
                 allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=timeout_s),
             ) as response:
                 return response.status, await response.read()
         except aiohttp.ClientConnectorCertificateError as error:
@@ -45,7 +46,7 @@ class AsyncTransport:
         except aiohttp.ClientConnectorError as error:
             raise wire.unreachable(self._place, error.os_error) from None
         except TimeoutError:
-            raise wire.NoAnswer(self._timeout_s) from None
+            raise wire.NoAnswer(timeout_s) from None
         except (aiohttp.ClientError, ConnectionError):
             raise wire.NoAnswer from None
 

@@ -4,14 +4,15 @@ import asyncio
 import codecs
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from eventd.client import calls, running, wire
+from eventd.client import calls, queue_calls, running, wire
 from eventd.client.async_events import AsyncEvents
 from eventd.client.endpoint import Local, find_endpoint
 from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection, unanswered
+from eventd.client.messages import Message
 from eventd.client.replies import read_reply
 from eventd.client.wire import ApiError
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:  # Each is slow to import, and a local publisher needs none of
     from eventd.client.remote_events import RemoteEvents
     from eventd.client.transport import Transport
 
-__all__ = ["ApiError", "AsyncClient", "Client", "DaemonUnavailable", "EventRefused"]
+__all__ = ["ApiError", "AsyncClient", "Client", "DaemonUnavailable", "EventRefused", "Message"]
 
 _Event: TypeAlias = Mapping[str, Any] | str | bytes
 _Path: TypeAlias = str | os.PathLike[str] | None
@@ -72,6 +73,18 @@ class Client:
     cancel = running.blocking(calls.cancel)
     search = running.blocking_listing(calls.search)
     trace = running.blocking(calls.trace)
+    send = running.blocking(queue_calls.send)
+    send_many = running.blocking(queue_calls.send_many)
+    ack = running.blocking(queue_calls.ack)
+    nack = running.blocking(queue_calls.nack)
+    extend = running.blocking(queue_calls.extend)
+    _receive = running.blocking(queue_calls.receive)
+
+    def receive(
+        self, queue: str, limit: int = 1, wait: float | None = None, visibility: float | None = None
+    ) -> list[Message[None]]:
+        """Take messages, waiting up to `wait` seconds for the first. None: as the queue is set."""
+        return [Message(self, queue, x) for x in self._receive(queue, limit, wait, visibility)]
 
     def put(self, event: _Event) -> str:
         """Publish a dict or JSON text, and return the event's id."""
@@ -138,6 +151,19 @@ class AsyncClient:
     cancel = running.awaited(calls.cancel)
     search = running.awaited_listing(calls.search)
     trace = running.awaited(calls.trace)
+    send = running.awaited(queue_calls.send)
+    send_many = running.awaited(queue_calls.send_many)
+    ack = running.awaited(queue_calls.ack)
+    nack = running.awaited(queue_calls.nack)
+    extend = running.awaited(queue_calls.extend)
+    _receive = running.awaited(queue_calls.receive)
+
+    async def receive(
+        self, queue: str, limit: int = 1, wait: float | None = None, visibility: float | None = None
+    ) -> list[Message[Awaitable[None]]]:
+        """As `Client.receive`. The messages' `ack`, `nack` and `extend` are to be awaited."""
+        found = await self._receive(queue, limit, wait, visibility)
+        return [Message(self, queue, each) for each in found]
 
     async def put(self, event: _Event) -> str:
         """Publish a dict or JSON text, and return the event's id."""

@@ -21,6 +21,9 @@ _LISTINGS = (
     "deliveries",
     "target/list",
     "dlq/list",
+    "queue/list",
+    "queue/peek",
+    "queue/redrives",
     "replay/list",
     "schedule/list",
 )

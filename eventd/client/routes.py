@@ -6,6 +6,7 @@ from typing import NamedTuple
 JSON, JSON_LINES = "application/json", "application/x-ndjson"
 MAX_ITEMS = 10_000  # Events or schedules in one request.
 MAX_PAGE_ITEMS = 1_000
+MAX_MESSAGES = 100  # Sent, received or settled in one request.
 
 
 class Body(Enum):
@@ -49,6 +50,18 @@ ROUTES = {
     "dlq/list": Route("GET", "/api/dead-letters"),
     "dlq/redrive": _post("/api/dead-letters/redrive"),
     "dlq/purge": _post("/api/dead-letters/purge"),
+    "queue/list": Route("GET", "/api/queues"),
+    "queue/show": Route("GET", "/api/queues/{name}"),
+    "queue/peek": Route("GET", "/api/queues/{name}/messages"),
+    "queue/send": _post("/api/queues/{name}/messages"),
+    "queue/receive": _post("/api/queues/{name}/receive"),
+    "queue/ack": _post("/api/queues/{name}/ack"),
+    "queue/nack": _post("/api/queues/{name}/nack"),
+    "queue/extend": _post("/api/queues/{name}/extend"),
+    "queue/purge": _post("/api/queues/{name}/purge"),
+    "queue/redrives": Route("GET", "/api/queues/{name}/redrives"),
+    "queue/redrive": _post("/api/queues/{name}/redrives"),
+    "queue/cancel-redrive": _post("/api/queues/{name}/redrives/cancel"),
     "replay/list": Route("GET", "/api/replays"),
     "replay/start": _post("/api/replays"),
     "replay/show": Route("GET", "/api/replays/{name}"),

@@ -35,12 +35,14 @@ class Transport:
         endpoint, prefix, token = self._endpoint, "", None
         if isinstance(endpoint, Remote):
             prefix, token = urlsplit(endpoint.url).path, endpoint.token
+        timeout_s = self._timeout_s and self._timeout_s + request.wait_s
         try:
             response = self._pool().urlopen(
                 request.method,
                 prefix + request.target,
                 request.body,
                 request.headers(token),
+                timeout=timeout_s,
                 retries=False,
                 redirect=False,
                 preload_content=False,
@@ -55,7 +57,7 @@ class Transport:
             place = endpoint.url if isinstance(endpoint, Remote) else endpoint.control_socket
             raise wire.unreachable(place, error.__cause__ or error.args[0]) from None
         except exceptions.ReadTimeoutError:
-            raise wire.NoAnswer(self._timeout_s) from None
+            raise wire.NoAnswer(timeout_s) from None
         except exceptions.HTTPError:
             raise wire.NoAnswer from None
 
@@ -65,7 +67,7 @@ class Transport:
 
     def _pool(self) -> urllib3.HTTPConnectionPool:
         if (pool := self._pools.get(os.getpid())) is None:
-            options: dict[str, Any] = {"timeout": self._timeout_s, "maxsize": KEPT_CONNECTIONS}
+            options: dict[str, Any] = {"maxsize": KEPT_CONNECTIONS}
             if isinstance(self._endpoint, Remote):
                 pool = urllib3.connection_from_url(self._endpoint.url, **options)
             else:

@@ -41,6 +41,7 @@ class Request(NamedTuple):
     target: str  # The path and the query.
     body: bytes | None = None
     content_type: str = JSON
+    wait_s: float = 0  # How long the daemon may rightly take, on top of the client's timeout.
 
     def headers(self, token: str | None) -> dict[str, str]:
         headers = {} if self.body is None else {"Content-Type": self.content_type}

@@ -19,19 +19,22 @@ from eventd.config.targets import (
     BusTarget,
     DestinationTarget,
     MissingTarget,
+    QueueCallTarget,
+    QueueTarget,
     Target,
 )
 from eventd.core.arn import split_arn
 from eventd.core.aws_arn import is_callable
 from eventd.core.envelope import bus_name
 from eventd.core.model import DEFAULT_BUS, TO_BUS, Route
-from eventd.core.regions import plain, qualified, region_of
+from eventd.core.regions import MARK, plain, qualified, region_of
 from eventd.core.resources import (
     DEFAULT_GROUP,
     Archive,
     Bus,
     Connection,
     Destination,
+    Queue,
     Resource,
     Rule,
     ScheduleGroup,
@@ -43,6 +46,7 @@ from eventd.core.resources import (
 R = TypeVar("R", bound=Resource)
 
 PUT_EVENTS_ARN = "arn:aws:scheduler:::aws-sdk:eventbridge:putEvents"
+_SENDS_TO_SQS = {f"arn:aws:scheduler:::aws-sdk:sqs:sendMessage{end}" for end in ("", "Batch")}
 MERGED_THROUGH = "MergedThrough"  # Kept with the default bus: the last event before a merge.
 _NOT_IN_OWN_FILE = "this node's configuration file lacks it; update the file, then eventd reload"
 
@@ -59,6 +63,7 @@ class Catalog:
         self.connections: dict[str, Connection] = {}
         self.destinations: dict[str, Destination] = {}
         self.archives: dict[str, Archive] = {}
+        self.queues: dict[str, Queue] = {}
         self.groups = {DEFAULT_GROUP: ScheduleGroup(name=DEFAULT_GROUP)}
         self._files: dict[str, SharedFile] = {}
         self.tables: dict[type[Resource], dict[str, Any]] = {
@@ -67,6 +72,7 @@ class Catalog:
             Connection: self.connections,
             Destination: self.destinations,
             Archive: self.archives,
+            Queue: self.queues,
             ScheduleGroup: self.groups,
             SharedFile: self._files,
         }
@@ -118,6 +124,25 @@ class Catalog:
     def connection_of(self, destination: Destination) -> Connection | None:
         name = split_arn(destination.connection_arn).path.partition("/")[0]
         return self.connections.get(qualified(name, region_of(destination.name)))
+
+    def dead_letter_queue_of(self, queue: Queue) -> Queue | None:
+        name = queue.dead_letter_queue
+        return None if name is None else self.queues.get(qualified(name, region_of(queue.name)))
+
+    def queue_at(self, url: str, region: str) -> Queue | None:
+        """A URL goes by the end of its path alone, and a bare name will do."""
+        *before, name = url.rstrip("/").rsplit("/", 2)
+        settings = self.config.daemon
+        if MARK in name or (before and before[-1] != settings.account):
+            return None
+        return self.queues.get(settings.name_in(region, name))
+
+    def queue_with_arn(self, arn: str) -> Queue | None:
+        parts = split_arn(arn)
+        is_queue = parts.service == "sqs" and "/" not in parts.resource
+        return (
+            self.queue_at(f"{parts.account}/{parts.resource}", parts.region) if is_queue else None
+        )
 
     def bus_reached(self, route: Route, named: str) -> str:
         """Where a route to the bus `named` leads.
@@ -185,18 +210,29 @@ class Catalog:
             )
         if own := self._own_resource(name):
             return own
-        hint = f'add a target with arn = "{name}"'
-        if not is_callable(name):
+        outside = self._outside(name)
+        if name in _SENDS_TO_SQS and self.queues and not outside.holds_backlog:
+            other = outside if isinstance(outside, AwsTarget) else None
+            return QueueCallTarget(is_batch=name.endswith("Batch"), other=other)
+        return outside
+
+    def is_held(self, name: str) -> bool:
+        return self.settings_for(name).holds_backlog
+
+    def _outside(self, arn: str) -> Target:
+        if self.config.recorder is not None:
+            return self.config.recorder(arn)
+        hint = f'add a target with arn = "{arn}"'
+        if not is_callable(arn):
             return MissingTarget(reason=f"nothing serves this ARN; {hint}, then redrive")
         if self.config.aws is None and self.shared and self.shared.has_aws:
             return MissingTarget(reason=_NOT_IN_OWN_FILE, holds=True)
         if self.config.aws is None:
+            if split_arn(arn)[1::2] == ("sqs", self.config.daemon.account):
+                hint = f"create the queue, or {hint}"
             reason = f"nothing serves this ARN; {hint}, or an [aws] section, then redrive"
             return MissingTarget(reason=reason)
-        return AwsTarget(resource_arn=name, aws=self.config.aws)
-
-    def is_held(self, name: str) -> bool:
-        return self.settings_for(name).holds_backlog
+        return AwsTarget(resource_arn=arn, aws=self.config.aws)
 
     def _count_routes(self, resource: Resource | None, change: int) -> None:
         for route in resource.routes if isinstance(resource, Rule) else ():
@@ -236,6 +272,8 @@ class Catalog:
     def _own_resource(self, arn: str) -> Target | None:
         if arn == PUT_EVENTS_ARN:
             return PutEventsTarget(bus=DEFAULT_BUS)
+        if queue := self.queue_with_arn(arn):
+            return QueueTarget(queue=queue.name)
         parts, settings = split_arn(arn), self.config.daemon
         kind = parts.resource.partition("/")[0] if parts.service == "events" else ""
         name = parts.path.partition("/")[0]

@@ -1,5 +1,6 @@
 """Read and check a configuration file, whole: a `Config` that exists is valid."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import msgspec
 
 from eventd.config.daemon import ApiSettings, ApiToken, DaemonSettings
 from eventd.config.invisible import parse_toml, value_cause
+from eventd.config.queues import check_queue_name, read_queues
 from eventd.config.routes import read_routes, route_warnings
 from eventd.config.schedules import ScheduleReader, warnings_for
 from eventd.config.targets import (
@@ -16,12 +18,13 @@ from eventd.config.targets import (
     BusTarget,
     ExecTarget,
     FileTarget,
+    QueueTarget,
     Target,
 )
 from eventd.config.values import ConfigError, Converter, Settings, check_name, suggestion
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.patterns import PatternError, parse_pattern, pattern_warnings
-from eventd.core.resources import Bus, Rule, Schedule
+from eventd.core.resources import Bus, Queue, Rule, Schedule
 
 MAX_FILE_BYTES = 256 * 1024**2
 
@@ -31,6 +34,7 @@ class _File(Settings, frozen=True):
     api: dict[str, Any] = {}
     aws: dict[str, Any] | None = None
     buses: dict[str, Any] = {}
+    queues: dict[str, Any] = {}
     targets: dict[str, Any] = {}
     rules: dict[str, Any] = {}
     schedules: dict[str, Any] = {}
@@ -50,10 +54,13 @@ class Config:
     api: ApiSettings = field(default_factory=ApiSettings)
     aws: AwsSettings | None = None
     buses: dict[str, Bus] = field(default_factory=dict)  # Without the default bus.
+    queues: dict[str, Queue] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
     rules: dict[str, Rule] = field(default_factory=dict)  # By name.
     schedules: dict[str, Schedule] = field(default_factory=dict)
     is_absent: bool = False  # Unlike an empty file, no file at all deletes nothing.
+    recorder: Callable[[str], Target] | None = None  # In tests, serves the ARNs that nothing does.
+    notes: tuple[str, ...] = ()  # Warnings from whoever altered it.
 
     def warnings(self, now_ms: int) -> list[str]:
         senders: list[Rule | Schedule] = [*self.rules.values(), *self.schedules.values()]
@@ -71,13 +78,18 @@ class Config:
             for name, target in self.targets.items()
             if (warning := target.warning())
         ]
+        found += [
+            f"targets.{name}: the file has no queue {target.queue}, so the AWS API must make it"
+            for name, target in self.targets.items()
+            if isinstance(target, QueueTarget) and target.queue not in self.queues
+        ]
         for name, rule in self.rules.items():
             assert rule.pattern is not None
             found += [f"rules.{name}.pattern: {x}" for x in pattern_warnings(rule.pattern)]
             found += [f"rules.{name}.{x}" for x in route_warnings(rule.routes)]
         for name, schedule in self.schedules.items():
             found += [f"schedules.{name}: {x}" for x in warnings_for(schedule, now_ms)]
-        return found + self.api.warnings()
+        return [*self.notes, *found, *self.api.warnings()]
 
 
 def load_config(path: Path, *, read_secrets: bool = True) -> Config:
@@ -125,6 +137,7 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
         api=_read_api(file.api, converter),
         aws=None if file.aws is None else converter.convert(file.aws, AwsSettings, "aws"),
         buses={name: Bus(name=name, owner="file") for name in file.buses if name != DEFAULT_BUS},
+        queues=read_queues(file.queues),
         targets=targets,
         rules={name: _read_rule(name, table, known) for name, table in file.rules.items()},
         schedules={
@@ -149,10 +162,12 @@ def _read_target(table: object, key: str, converter: Converter, buses: set[str])
     settings = dict(converter.convert(table, dict, key))
     kind = settings.pop("type", None)
     if not isinstance(kind, str) or kind not in CONFIGURABLE:
-        raise ConfigError(f'{key}.type: must be "http", "exec", "file" or "bus"')
+        raise ConfigError(f'{key}.type: must be "http", "exec", "file", "bus" or "queue"')
     target = converter.convert(settings, CONFIGURABLE[kind], key)
     if isinstance(target, BusTarget):
         _check_bus(target.bus, f"{key}.bus", buses)
+    if isinstance(target, QueueTarget):
+        check_queue_name(f"{key}.queue", target.queue)
     if isinstance(target, ExecTarget) and target.directory is None:
         return msgspec.structs.replace(target, directory=converter.directory)
     return target

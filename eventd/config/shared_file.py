@@ -22,7 +22,8 @@ def shared_part(config: Config) -> SharedFile:
     targets = {name: shared_target(target) for name, target in config.targets.items()}
     globs = [target.arn for target in targets.values() if target.arn]  # Their order counts.
     has_aws = config.aws is not None
-    digest = _digest(daemon, targets, globs, has_aws, config.buses, config.rules, config.schedules)
+    resources = (config.buses, config.queues, config.rules, config.schedules)
+    digest = _digest(daemon, targets, globs, has_aws, *resources)
     return SharedFile(owner="file", digest=digest, daemon=daemon, targets=targets, has_aws=has_aws)
 
 

@@ -15,6 +15,7 @@ from eventd.config import http
 from eventd.config.values import Duration, Secret, Settings, Size
 from eventd.core.aws_arn import parse_arn
 from eventd.core.jsonpath import JsonPath
+from eventd.core.regions import plain
 from eventd.core.resources import Connection, Destination
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 from eventd.core.units import shorten
@@ -67,8 +68,10 @@ class Target(Settings, frozen=True, kw_only=True):
 
     @property
     def summary(self) -> dict[str, str]:
-        """Its kind, and where a bus target leads. Nothing here can be a secret."""
+        """Its kind, and where a bus or queue target leads. Nothing here can be a secret."""
         kind = {"type": type(self).__name__.removesuffix("Target").lower()}
+        if isinstance(self, QueueTarget):
+            return kind | {"queue": self.queue}
         return kind | {"bus": self.bus} if isinstance(self, BusTarget) else kind
 
     @property
@@ -192,11 +195,24 @@ class BusTarget(Target, frozen=True, kw_only=True):
     concurrency: Concurrency = 1
 
 
+class QueueTarget(Target, frozen=True, kw_only=True):
+    queue: str
+    concurrency: Concurrency = 1
+
+    @property
+    def order_path(self) -> str | None:
+        """A FIFO queue's groups are its target's order keys."""
+        if plain(self.queue).endswith(".fifo") and not self.ordered:
+            return self.order_by or BY_MESSAGE_GROUP
+        return super().order_path
+
+
 CONFIGURABLE: dict[str, type[Target]] = {
     "http": HttpTarget,
     "exec": ExecTarget,
     "file": FileTarget,
     "bus": BusTarget,
+    "queue": QueueTarget,
 }
 
 
@@ -242,6 +258,13 @@ class AwsTarget(Target, frozen=True, kw_only=True):
         return BY_MESSAGE_GROUP if resource and resource.is_fifo else super().order_path
 
 
+class QueueCallTarget(Target, frozen=True, kw_only=True):
+    """Scheduler's universal target for sending to SQS, whose input names its own queue."""
+
+    is_batch: bool
+    other: AwsTarget | None  # For a queue that is not eventd's.
+
+
 class DestinationTarget(Target, frozen=True, kw_only=True):
     """An API destination. Whoever holds an API key chose its URL, so its addresses are guarded."""
 
@@ -265,3 +288,7 @@ class MissingTarget(Target, frozen=True, kw_only=True):
     @property
     def holds_backlog(self) -> bool:
         return self.holds
+
+
+INSIDE = (BusTarget, ArchiveTarget, QueueTarget, QueueCallTarget)
+"""The kinds whose deliveries end in eventd's own store."""

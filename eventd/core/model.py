@@ -9,6 +9,7 @@ from msgspec import Struct
 
 DEFAULT_BUS = "default"
 TO_BUS = "bus:"  # Starts the name of a target that holds events whose bus has gone.
+NO_ROOM = "STORAGE_FULL"  # The code of an outcome that eventd's own storage postponed.
 ANSWER_CHARS = 200  # Of a target's answer, in the attempt log.
 
 
@@ -144,7 +145,7 @@ class Outcome(Struct, frozen=True):
     code: str = ""  # AWS's dead-letter code, such as TIMEOUT or INVALID_PARAMETER.
     retry_after_ms: int = 0  # The target asked for at least this long a wait.
     status: int | None = None  # The HTTP or exit status, if there was one.
-    answer: str = ""  # With a status: the start of what came with it, free of secrets.
+    answer: str = ""  # The start of what the target said, free of secrets.
 
 
 DELIVERED = Outcome(Verdict.DELIVERED)
@@ -157,12 +158,12 @@ class AttemptRecord(Struct, frozen=True, array_like=True, gc=False):
     duration_us: int
     was_delivered: bool
     status: int | None
-    answer: str  # Without a status, why the attempt failed.
+    answer: str  # Or, without a status, why the attempt failed.
 
     @classmethod
     def of(cls, outcome: Outcome, time_ms: int, duration_s: float) -> "AttemptRecord":
         status, was_delivered = outcome.status, outcome.verdict is Verdict.DELIVERED
-        answer = outcome.error[:ANSWER_CHARS] if status is None else outcome.answer
+        answer = outcome.answer or (outcome.error[:ANSWER_CHARS] if status is None else "")
         return cls(time_ms, int(duration_s * 1e6), was_delivered, status, answer)
 
 

@@ -1,15 +1,24 @@
 """What the configuration file and the AWS API define. Those the API owns are stored as they are."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from eventd.core.model import DEFAULT_BUS, Route
+from eventd.core.regions import plain
 
 DEFAULT_GROUP = "default"
 DELAYED_GROUP = "eventd.delayed"  # Events waiting for their `deliver-at`.
 RULES_GROUP = "eventd.rules"  # The timing of scheduled rules.
 INTERNAL_GROUPS = (DELAYED_GROUP, RULES_GROUP)
+
+FILE_QUEUE = "file:"  # Starts the id of a queue from the configuration file.
+QUEUE_NAME = re.compile(r"[A-Za-z0-9_-]{1,80}|[A-Za-z0-9_-]{1,75}\.fifo")
+MAX_VISIBILITY_MS, MAX_DELAY_MS, MAX_WAIT_MS = 43_200_000, 900_000, 20_000
+MIN_RETENTION_MS, MAX_RETENTION_MS = 60_000, 14 * 86_400_000
+MIN_MESSAGE_BYTES, MAX_MESSAGE_BYTES = 1024, 1024**2
+MAX_RECEIVES = 1_000
 
 Owner = Literal["file", "api"]
 Missed = Literal["once", "all", "skip"]
@@ -71,6 +80,23 @@ class Archive(Resource, frozen=True, kw_only=True):
     arn: str
     bus: str
     retention_ms: int | None = None
+
+
+class Queue(Resource, frozen=True, kw_only=True):
+    id: str  # Its messages are stored under this, so one that is deleted and made again has none.
+    visibility_ms: int = 30_000
+    delay_ms: int = 0
+    wait_ms: int = 0
+    retention_ms: int = 4 * 86_400_000
+    max_bytes: int = MAX_MESSAGE_BYTES
+    max_receives: int | None = None
+    dead_letter_queue: str | None = None  # A name in the same region.
+    content_dedup: bool = False
+    dedup_per_group: bool = False
+
+    @property
+    def is_fifo(self) -> bool:
+        return plain(self.name).endswith(".fifo")
 
 
 class ScheduleGroup(Resource, frozen=True, kw_only=True):

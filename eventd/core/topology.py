@@ -1,11 +1,12 @@
-"""Buses, rules, schedules and targets as plain data, for drawing."""
+"""Buses, rules, schedules, targets and queues as plain data, for drawing."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from eventd.core.envelope import EventReader
 from eventd.core.model import DEFAULT_BUS, Event, Route
-from eventd.core.resources import Rule, Schedule
+from eventd.core.regions import qualified, region_of
+from eventd.core.resources import Queue, Rule, Schedule
 
 
 def describe_routes(
@@ -15,6 +16,7 @@ def describe_routes(
     targets: Iterable[str],
     target_for: Callable[[str], str],
     summary_of: Callable[[str], dict[str, str]],
+    queues: Iterable[Queue],
 ) -> dict[str, Any]:
     names = dict.fromkeys(targets)
 
@@ -43,4 +45,12 @@ def describe_routes(
             for s in schedules
         ],
         "targets": {name: summary_of(name) for name in names},
+        "queues": [
+            {
+                "name": q.name,
+                "dead_letter_queue": q.dead_letter_queue
+                and qualified(q.dead_letter_queue, region_of(q.name)),
+            }
+            for q in queues
+        ],
     }

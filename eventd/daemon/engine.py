@@ -21,12 +21,15 @@ from eventd.config.load import Config
 from eventd.daemon.held_shards import with_shards_held
 from eventd.daemon.stores import OpenStore, store_for
 from eventd.jobs.announcements import publish_announcements
+from eventd.jobs.queue_retention import QueueRetention
 from eventd.jobs.retention import Retention
 from eventd.runtime.budgets import LOADED_BYTES, RENDERED_BYTES, Budget, Budgets, Descriptors
 from eventd.runtime.clock import Clock, ManualClock
 from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.history import HistoryService
+from eventd.service.move_tasks import MoveTasks
+from eventd.service.queues import QueueService
 from eventd.service.replays import ReplayService
 from eventd.service.resources import ResourceService, limits_of
 from eventd.service.schedules import ScheduleService
@@ -38,6 +41,7 @@ from eventd.service.targets import TargetService
 from eventd.service.waiting import WaitService
 from eventd.store.catalog import Snapshot
 from eventd.store.interface import Store
+from eventd.store.notices import QueueChanged
 from eventd.targets import factory
 
 
@@ -47,6 +51,7 @@ class Engine:
         schedules = ScheduleService(context)
         resources = ResourceService(context, schedules)
         cluster = ClusterService(context, resources)
+        queues = QueueService(context)
         history = HistoryService(context)
         self.services = Services(
             context.catalog,
@@ -63,7 +68,9 @@ class Engine:
             history=history,
             search=SearchService(context),
             sending=SendingService(context, history, open_sink),
-            status=StatusService(context, schedules, cluster),
+            queues=queues,
+            move_tasks=MoveTasks(context),
+            status=StatusService(context, schedules, cluster, queues),
             waiting=WaitService(context),
         )
 
@@ -118,6 +125,8 @@ async def run_engine(
             tasks.start_soon(DlqActor(context).run)
             tasks.start_soon(TickActor(context).run)
             tasks.start_soon(Retention(context).run)
+            tasks.start_soon(QueueRetention(context).run)
+            tasks.start_soon(services.move_tasks.run, tasks)
             tasks.start_soon(publish_announcements, context)
             tasks.start_soon(services.resources.follow)
             if store.cluster is None:
@@ -128,7 +137,8 @@ async def run_engine(
                 tasks.start_soon(services.cluster.run)
                 await store.cluster.make_offer(services.resources.offer)
             del stored
-            yield engine
+            with store.watch(services.queues.polls, QueueChanged):
+                yield engine
             tasks.cancel_scope.cancel()
         outer.cancel_scope.cancel()
 

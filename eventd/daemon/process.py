@@ -61,6 +61,7 @@ class Options:
     manual_clock: bool = False
     store: str | None = field(default=None, repr=False)
     load: Callable[[Path], Config] = load_config  # The pytest fixture swaps the targets.
+    on_listening: Callable[[dict[str, str]], object] = lambda _: None  # And learns the ports.
 
 
 def run(options: Options) -> int:
@@ -142,6 +143,7 @@ class _Daemon:
             )
             services = engine.services
             addresses = await self._serve_tcp(ports, services, stack)
+            self._options.on_listening(addresses)
             events, control = self._unix_listeners(stack.enter_context(ExitStack()))
             await stack.enter_async_context(
                 serve_control(control, services, lambda: self._reload(services))

@@ -56,6 +56,8 @@ class Stats:
         self.postponed_lines = Folder("attempt postponed", logging.WARNING)
         self.dropped_lines = Folder("dropped", logging.WARNING)
         self.skipped_lines = Folder("schedule skipped", logging.WARNING)
+        self.expired_lines = Folder("message expired", logging.WARNING)
+        self.spent_lines = Folder("message dead-lettered", logging.WARNING)
         self.failing_lines = Folder("target failing", logging.ERROR)
         self.dead_lines = Folder("dead-lettered", logging.ERROR)
 

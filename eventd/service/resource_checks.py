@@ -25,14 +25,22 @@ from eventd.core.resources import (
 
 def compare_config(catalog: Catalog, config: Config) -> tuple[list[Resource], list[Resource]]:
     """What the file adds or changes, and what it no longer has. Raises Conflict."""
-    wanted: list[Resource] = [*config.buses.values(), *config.rules.values()]
+    wanted: list[Resource] = [
+        *config.buses.values(),
+        *config.queues.values(),
+        *config.rules.values(),
+    ]
     changed = [new for new in wanted if catalog.namesake(new) != new]
     for new in changed:
         old = catalog.namesake(new)
         if old is not None and old.owner != "file":
             raise Conflict(f"{describe(old)} was made through the API; use another name")
     keys = {(type(resource), resource.key) for resource in wanted}
-    existing: list[Resource] = [*catalog.rules.values(), *catalog.buses.values()]
+    existing: list[Resource] = [
+        *catalog.rules.values(),
+        *catalog.queues.values(),
+        *catalog.buses.values(),
+    ]
     gone = [r for r in existing if r.owner == "file" and (type(r), r.key) not in keys]
     buses = {b.name for b in catalog.buses.values() if b.owner != "file"} | config.buses.keys()
     for rule in catalog.rules.values():

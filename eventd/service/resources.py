@@ -23,6 +23,7 @@ from eventd.core.resources import (
     Archive,
     Connection,
     Destination,
+    Queue,
     Resource,
     Rule,
     ScheduleGroup,
@@ -292,9 +293,10 @@ class ResourceService:
         self._version = version
         if is_reload := config is not None or SharedFile in kinds:
             context.store.configure(limits_of(self._catalog))
-        if is_reload or not kinds.isdisjoint({Connection, Destination, Archive}):
+        if is_reload or not kinds.isdisjoint({Connection, Destination, Archive, Queue}):
             context.supervisor.merge(TargetsEdited())
             context.retention.merge(Wakeup())
+            context.queue_retention.merge(TargetsEdited())
         await context.matcher.ask(partial(ApplyChanges, version))
         if self._cluster is not None:
             self._cluster.note_applied(version)

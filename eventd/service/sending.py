@@ -10,7 +10,7 @@ from eventd.actors.context import Context
 from eventd.actors.delivery.actor import OpenSink
 from eventd.actors.delivery.attempts import CLOSE_TIMEOUT_S, try_sink
 from eventd.actors.messages import FindRoutes
-from eventd.config.targets import ArchiveTarget, BusTarget, MissingTarget
+from eventd.config.targets import INSIDE, MissingTarget
 from eventd.core.envelope import OWN_SOURCE
 from eventd.core.errors import Conflict, LimitExceeded
 from eventd.core.model import AttemptRecord, Delivery, Event, Origin, Route
@@ -50,7 +50,7 @@ class SendingService:
         settings, now_ms = self._context.catalog.settings_for(target), self._context.clock.now_ms()
         if isinstance(settings, MissingTarget):
             raise Conflict(f"{target}: {settings.reason}")
-        if isinstance(settings, BusTarget | ArchiveTarget):
+        if isinstance(settings, INSIDE):
             raise Conflict(f"{target} is inside eventd, so there is no answer to show; use put")
         if self._tests >= MAX_TESTS:
             raise LimitExceeded(f"{MAX_TESTS} tests are under way, which is the limit")

@@ -9,7 +9,9 @@ from eventd.runtime.stats import Stats
 from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.history import HistoryService
+from eventd.service.move_tasks import MoveTasks
 from eventd.service.publish import Publisher
+from eventd.service.queues import QueueService
 from eventd.service.replays import ReplayService
 from eventd.service.resources import ResourceService
 from eventd.service.schedules import ScheduleService
@@ -37,5 +39,7 @@ class Services:
     history: HistoryService
     search: SearchService
     sending: SendingService
+    queues: QueueService
+    move_tasks: MoveTasks
     status: StatusService
     waiting: WaitService

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from eventd.actors.context import Context
 from eventd.config.targets import MissingTarget
 from eventd.core.errors import Unavailable
+from eventd.core.resources import Queue
 from eventd.core.units import time_or_none
 from eventd.runtime.clock import ManualClock
 from eventd.runtime.stats import LiveTarget
 from eventd.runtime.turns import Slices
 from eventd.service.cluster import ClusterService
+from eventd.service.queues import QueueService
 from eventd.service.schedules import ScheduleService
 from eventd.store.catalog import BEFORE_ALL
 from eventd.store.deliveries import TargetCounts, TargetRecord, TargetStatus
@@ -26,9 +28,14 @@ class TargetFilter(NamedTuple):
 
 class StatusService:
     def __init__(
-        self, context: Context, schedules: ScheduleService, cluster: ClusterService
+        self,
+        context: Context,
+        schedules: ScheduleService,
+        cluster: ClusterService,
+        queues: QueueService,
     ) -> None:
         self._cluster = cluster
+        self._queues = queues
         self._context = context
         self._schedules = schedules
 
@@ -71,6 +78,7 @@ class StatusService:
             "refused": live.refused,
             "rules": len(context.catalog.rules),
             "targets": targets,
+            "queues": await self.queues(list(context.catalog.queues.values())),
             "schedules": {
                 "fired": usage.fired,
                 "skipped": usage.skipped,
@@ -92,6 +100,19 @@ class StatusService:
                 "tick": len(context.tick),
             },
         } | await self._cluster.describe()
+
+    async def queues(self, queues: list[Queue]) -> dict[str, dict[str, Any]]:
+        found, now_ms = await self._queues.counts(queues), self._context.clock.now_ms()
+        return {
+            queue.name: {
+                "visible": counts.visible,
+                "in_flight": counts.in_flight,
+                "delayed": counts.delayed,
+                "expired": counts.expired,
+                "oldest_age_s": _age_s(counts.oldest_ms, now_ms),
+            }
+            for queue, counts in zip(queues, found, strict=True)
+        }
 
     async def _targets(
         self, live: dict[str, LiveTarget], wanted: TargetFilter
@@ -139,7 +160,6 @@ class StatusService:
         else:
             word = "down" if is_down else "ok" if failing_ms is None else "failing"
         next_ms = live.next_try_ms if live and counts.backlog else None
-        oldest_ms = status.oldest_ms
         return {
             "state": word,
             "delivered": counts.delivered,
@@ -155,7 +175,11 @@ class StatusService:
             "paused_since": time_or_none(record.paused_ms),
             "catch_up_rate": record.catch_up_rate,
             "next_try": time_or_none(None if next_ms is None else max(next_ms, now_ms)),
-            "oldest_age_s": None if oldest_ms is None else max(0, now_ms - oldest_ms) / 1000,
+            "oldest_age_s": _age_s(status.oldest_ms, now_ms),
             "in_flight": live.in_flight if live else 0,
             "mailbox": len(live.inbox) if live else 0,
         }
+
+
+def _age_s(since_ms: int | None, now_ms: int) -> float | None:
+    return None if since_ms is None else max(0, now_ms - since_ms) / 1000

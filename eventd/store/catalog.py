@@ -26,6 +26,7 @@ KINDS: dict[type[Resource], str] = {
     resources.Connection: "connection",
     resources.Destination: "destination",
     resources.Archive: "archive",
+    resources.Queue: "queue",
     resources.ScheduleGroup: "schedule-group",
     resources.Replay: "replay",
     resources.SharedFile: "file",

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from eventd.core.dead_letters import DeadLetter
 from eventd.core.errors import WriteRefused
 from eventd.core.model import AttemptRecord, Delivery, Position, Retry
+from eventd.core.queue_messages import NewMessage
 from eventd.core.retry import Pauses, with_pause
 
 DELIVERY_BYTES = 256  # What a delivery takes in memory besides its event.
@@ -147,6 +148,7 @@ class Results(Struct, kw_only=True):
     is_urgent: bool = False  # If not, it may wait a moment to share someone else's sync.
     delivered: list[Delivery] = []
     archive: str | None = None  # Keep the delivered events in this archive.
+    messages: list[NewMessage] = []  # What the deliveries and letters become in queues.
     retries: list[Retry] = []
     dropped: list[Delivery] = []
     keyed: list[Delivery] = []  # Each becomes a row under its `order_key`.

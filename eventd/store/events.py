@@ -28,7 +28,7 @@ class Admission(Enum):
     NEW = "made by eventd, as by a schedule or a replay"
     FIRING = "a delayed event or one-time schedule, which is deleted as it fires"
     MOVE = "a forward: already stored, and moving on is how it leaves"
-    ARCHIVE = "likewise, and it leads to no further delivery"
+    ARCHIVE = "likewise, but into an archive or a queue, so it leads to no further delivery"
     ALERT = "an announcement, which may be about the storage itself"
 
 

@@ -23,12 +23,16 @@ from eventd.core.timetable import ScheduleFilter, StoredSchedule
 from eventd.store import catalog, deliveries, events, storage
 from eventd.store.cluster import Cluster
 from eventd.store.notices import Notice, Watcher
+from eventd.store.queues import QueueStore
 
 
 class Store(Protocol):
     @property
     def cluster(self) -> Cluster | None:
         """Set if other nodes may share this store."""
+
+    @property
+    def queues(self) -> QueueStore: ...
 
     # Events and history
 
@@ -87,7 +91,7 @@ class Store(Protocol):
     def settle(self, lease: deliveries.Lease, results: deliveries.Results) -> Awaitable[None]:
         """Settling a success twice counts it once. Raises LeaseLost.
 
-        With `archive` set it may also raise StorageFull.
+        With `archive` or `messages` it may also raise StorageFull.
         """
 
     def update_target(self, name: str, change: deliveries.TargetChange) -> Awaitable[None]:

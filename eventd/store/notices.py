@@ -50,6 +50,11 @@ class CatalogEdited(Struct, frozen=True):
     version: int
 
 
+class QueueChanged(Struct, frozen=True):
+    queue: str
+    has_tasks: bool = False  # Its move tasks have changed too.
+
+
 class RoomFreed(Struct, frozen=True):
     """Something that was refused for want of room may now fit.
 
@@ -86,6 +91,7 @@ Notice = (
     | TargetChanged
     | SchedulesChanged
     | CatalogEdited
+    | QueueChanged
     | RoomFreed
     | PruneDue
     | Rebalanced

@@ -7,7 +7,7 @@ So each delivery has room *reserved* for it, and there are limits, as shares of 
     used + reserved   1.6    new events are refused, and errors are stored short
     used + reserved   1.72   delayed events wait as well
     used + reserved   1.85   so do forwards
-    used + reserved   1.98   so does archiving
+    used + reserved   1.98   so do deliveries into archives and queues
 
 Each step may add work for the later ones, so it stops over one batch's worth short of them.
 """

@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from datetime import datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ class PrivateDaemon:
     """A daemon on the manual clock, with a directory of its own. `start_eventd` makes them."""
 
     def __init__(
-        self, stack: ExitStack, config: str | os.PathLike[str], real: Iterable[str]
+        self, stack: ExitStack, config: str | os.PathLike[str], real: Iterable[str], aws: bool
     ) -> None:
         from eventd.client.clients import Client
         from eventd.client.control import ControlClient
@@ -45,7 +46,9 @@ class PrivateDaemon:
         else:
             file = Path(config).resolve(strict=True)
             base = Path(config).absolute().parent
-        self._start(stack, [str(self._directory), str(file), str(base), *real])
+        self._start(stack, [str(self._directory), str(file), str(base), "aws" * aws, *real])
+        self._facts = json.loads((self._directory / "targets.json").read_bytes())
+        self.endpoint_url = self._find_endpoint() if aws else None
         self._client = stack.enter_context(Client(self.socket_path))
 
     def put(self, event: Mapping[str, Any] | str | bytes) -> str:
@@ -67,10 +70,20 @@ class PrivateDaemon:
         return datetime.fromisoformat(self._control.call("clock/now")["time"])
 
     def delivered(self, target: str) -> list[Any]:
-        """Wait, then return a target's payloads so far, in order: parsed if JSON, else as text."""
-        import orjson
+        """Wait, then return a target's payloads so far, in order: parsed if JSON, else as text.
 
-        files = orjson.loads((self._directory / "targets.json").read_bytes())
+        With `aws=True` it takes an ARN too.
+        """
+        from eventd.testing.recordings import file_for_arn
+
+        files, is_arn = self._facts["files"], target.startswith("arn:")
+        if is_arn:
+            target = next(
+                (name for glob, name in self._facts["globs"] if fnmatchcase(target, glob)), target
+            )
+        if target.startswith("arn:") and self.endpoint_url is not None:
+            self._check_is_recorded(target)
+            files = {target: file_for_arn(target)}
         if target not in files:
             raise LookupError(f"{target!r} is not among the recorded targets: {', '.join(files)}")
         self.wait()
@@ -102,6 +115,16 @@ class PrivateDaemon:
         # pytest shows what a teardown prints only for a test that failed.
         stack.callback(lambda: print(self._log.read_text(errors="replace"), end=""))
 
+    def _find_endpoint(self) -> str:
+        """It is written before the control socket answers."""
+        return f"http://{(self._directory / 'address').read_text()}"
+
+    def _check_is_recorded(self, arn: str) -> None:
+        """An empty list for a queue's ARN would let a test pass for the wrong reason."""
+        kind = self._control.call("routes")["targets"].get(arn, {"type": "file"})["type"]
+        if kind != "file":
+            raise LookupError(f"eventd serves {arn} itself, as a {kind}, so it is not recorded")
+
     def _is_ready(self) -> bool:
         from eventd.client.control import CommandFailed
 
@@ -113,20 +136,52 @@ class PrivateDaemon:
 
 @pytest.fixture
 def start_eventd(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., PrivateDaemon]]:
-    """`start_eventd(config, real=())` starts a daemon that lasts as long as the test.
+    """`start_eventd(config, real=(), aws=False)` starts a daemon that lasts as long as the test.
 
     `config` is a file or TOML text. Its targets record their payloads instead of sending them,
-    except those named in `real`. EVENTD_SOCKET points at the latest daemon started.
+    except those named in `real`. EVENTD_SOCKET points at the latest daemon started. With `aws`, so
+    does AWS_ENDPOINT_URL, with dummy keys.
     """
     with ExitStack() as stack:
 
-        def start(config: str | os.PathLike[str] = "", real: Iterable[str] = ()) -> PrivateDaemon:
-            daemon = PrivateDaemon(stack, config, [real] if isinstance(real, str) else real)
+        def start(
+            config: str | os.PathLike[str] = "", real: Iterable[str] = (), aws: bool = False
+        ) -> PrivateDaemon:
+            daemon = PrivateDaemon(stack, config, [real] if isinstance(real, str) else real, aws)
+            if daemon.endpoint_url is not None:
+                _point_sdks_at(daemon.endpoint_url, daemon._facts["region"], monkeypatch)
             monkeypatch.setenv("EVENTD_SOCKET", str(daemon.socket_path))
             monkeypatch.delenv("EVENTD_URL", raising=False)  # It would beat the socket.
             return daemon
 
         yield start
+
+
+def _point_sdks_at(url: str, region: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Nothing of the user's own set-up may lead a test to the real AWS."""
+    own_endpoints = [
+        f"AWS_ENDPOINT_URL_{name}" for name in ("EVENTBRIDGE", "SCHEDULER", "SQS", "STS")
+    ]
+    for name in (
+        *own_endpoints,
+        "AWS_PROFILE",
+        "AWS_DEFAULT_PROFILE",
+        "AWS_SESSION_TOKEN",
+        "AWS_SECURITY_TOKEN",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS": "false",
+        "AWS_ACCESS_KEY_ID": "testing",
+        "AWS_SECRET_ACCESS_KEY": "testing",
+        "AWS_REGION": region,
+        "AWS_DEFAULT_REGION": region,
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }.items():
+        monkeypatch.setenv(name, value)
+    if boto3 := sys.modules.get("boto3"):  # Its default session remembers the keys that it found.
+        monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
 
 
 def _parsed(line: bytes) -> Any:

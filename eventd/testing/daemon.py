@@ -1,7 +1,7 @@
 """The process behind the pytest fixture: a daemon whose targets are files in its own directory.
 
-Arguments: that directory, the configuration, where its relative paths start, and the names of the
-targets to leave as they are.
+Arguments: that directory, the configuration, where its relative paths start, "aws" or "", and the
+names of the targets to leave as they are.
 """
 
 import os
@@ -9,20 +9,24 @@ import signal
 import sys
 import threading
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 
 from eventd.config.load import Config, read_config
+from eventd.config.targets import FileTarget
 from eventd.config.values import ConfigError, Converter, suggestion
 from eventd.daemon import process
+from eventd.testing.recordings import file_for_arn
 
 # What would reach outside the test, or collide with another daemon.
 _SHARED_SETTINGS = ("http", "metrics", "socket_group", "store")
+_IGNORING_HTTP = "ignoring daemon.http; for a port, call start_eventd with aws=True"
 
 
-def _private_config(file: Path, base: Path, directory: Path, real: list[str]) -> Config:
+def _private_config(file: Path, base: Path, directory: Path, real: list[str], aws: bool) -> Config:
     try:
         document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
@@ -34,15 +38,22 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str]) ->
     files = {}
     targets: dict[str, dict[str, Any]] = document.get("targets", {})
     for number, (name, table) in enumerate(targets.items()):
-        if name not in real and table["type"] != "bus":
+        if name not in real and table["type"] not in ("bus", "queue"):
             files[name] = f"target-{number}.jsonl"
             targets[name] = {"type": "file", "path": str(directory / files[name])}
-    (directory / "targets.json").write_bytes(orjson.dumps(files))
+            targets[name] |= {"arn": table["arn"]} if "arn" in table else {}
+    globs = [(target.arn, name) for name, target in original.targets.items() if target.arn]
+    facts = {"files": files, "globs": globs, "region": original.daemon.region}
+    (directory / "targets.json").write_bytes(orjson.dumps(facts))
     for key in _SHARED_SETTINGS:
         document.get("daemon", {}).pop(key, None)
     for section in ("api", "aws"):
         document.pop(section, None)
-    return read_config(document, Converter(base))
+    config = read_config(document, Converter(base))
+    if not aws:
+        is_ignored = original.daemon.http is not None
+        return replace(config, notes=(_IGNORING_HTTP,) if is_ignored else ())
+    return replace(config, recorder=lambda arn: FileTarget(path=directory / file_for_arn(arn)))
 
 
 def _stop_with_parent() -> None:
@@ -53,14 +64,17 @@ def _stop_with_parent() -> None:
 
 def main() -> None:
     directory, file, base = map(Path, sys.argv[1:4])
+    aws = bool(sys.argv[4])
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     process.run(
         process.Options(
             config=file,
             data_dir=directory / "data",
             socket=directory / "events.sock",
+            http="127.0.0.1:0" if aws else None,
             manual_clock=True,
-            load=lambda path: _private_config(path, base, directory, sys.argv[4:]),
+            on_listening=lambda ports: (directory / "address").write_text(ports.get("http", "")),
+            load=lambda path: _private_config(path, base, directory, sys.argv[5:], aws),
         )
     )
 

@@ -1,4 +1,4 @@
-from eventd.api.aws.client_tokens import KEPT_S, MAX_TOKENS, Answers
+from eventd.api.aws.memory import MAX_ENTRIES, Memory
 from tests.aws.support import plain, refused, schedule_request
 from tests.support.moto_server import unique_name
 
@@ -52,8 +52,8 @@ def test_a_create_can_be_retried_after_a_crash(start_aws):
 
 
 def test_answers_are_forgotten_by_number_and_by_age():
-    answers = Answers()
-    for number in range(MAX_TOKENS + 1):
-        answers.keep(str(number), {"n": number}, 0)
-    assert [answers.recall(key, KEPT_S - 1) for key in "01"] == [None, {"n": 1}]
-    assert answers.recall("1", KEPT_S) is None
+    answers = Memory()
+    for number in range(MAX_ENTRIES + 1):
+        answers.keep(str(number), {"n": number}, 0, kept_ms=1000)
+    assert [answers.recall(key, 999) for key in "01"] == [None, {"n": 1}]
+    assert answers.recall("1", 1000) is None

@@ -18,14 +18,14 @@ from eventd.actors.delivery.attempts import Attempts
 from eventd.actors.delivery.chores import Chores
 from eventd.actors.delivery.dispatch import Dispatcher
 from eventd.actors.delivery.health import TargetHealth
-from eventd.actors.delivery.internal import internal_sink
+from eventd.actors.delivery.internal import sink_for
 from eventd.actors.delivery.messages import Settled, ToDelivery
 from eventd.actors.delivery.prepare import Preparer
 from eventd.actors.delivery.rate_limit import RateLimit
 from eventd.actors.delivery.result_buffer import ResultBuffer
 from eventd.actors.delivery.work_buffer import Line, WorkBuffer
 from eventd.actors.messages import ClockWentBack, TimerFired, Wakeup
-from eventd.config.targets import ArchiveTarget, BusTarget, MissingTarget, Target
+from eventd.config.targets import INSIDE, MissingTarget, Target
 from eventd.core import delivery as policy
 from eventd.core.delivery import Permit
 from eventd.core.errors import WriteRefused
@@ -74,7 +74,7 @@ class DeliveryActor:
         self._chores = Chores(settings, health, work, results)
         self._attempts = Attempts(
             name,
-            lambda: internal_sink(context, lease, settings) or open_sink(name, settings),
+            lambda: sink_for(context, lease, settings, open_sink),
             self._descriptors,
             inbox,
             context.stats,
@@ -104,7 +104,7 @@ class DeliveryActor:
         refusal = None
         with ExitStack() as stack:
             stack.callback(self._let_go)
-            if isinstance(self._settings, BusTarget | ArchiveTarget):
+            if isinstance(self._settings, INSIDE):
                 stack.enter_context(self._context.store.watch(self._inbox, RoomFreed))
             if is_edited:
                 self._update(RetryNow(self._context.clock.now_ms(), everything=True))

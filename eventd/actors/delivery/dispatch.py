@@ -10,7 +10,6 @@ from anyio.abc import TaskGroup
 from eventd.actors.context import Context
 from eventd.actors.delivery.attempts import Attempts
 from eventd.actors.delivery.health import TargetHealth
-from eventd.actors.delivery.internal import NO_ROOM
 from eventd.actors.delivery.messages import Attempt
 from eventd.actors.delivery.prepare import Preparer
 from eventd.actors.delivery.rate_limit import RateLimit
@@ -19,7 +18,7 @@ from eventd.actors.delivery.work_buffer import PAGE_DELIVERIES, Line, Source, Wo
 from eventd.core import delivery as policy
 from eventd.core.delivery import Permit, Probe
 from eventd.core.envelope import is_own_event
-from eventd.core.model import Delivery, Failure, Outcome, Verdict
+from eventd.core.model import NO_ROOM, Delivery, Failure, Outcome, Verdict
 from eventd.runtime.budgets import Claim
 from eventd.runtime.turns import SLICE_S
 from eventd.store.deliveries import ForProbe, Lane

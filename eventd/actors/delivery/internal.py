@@ -8,18 +8,26 @@ from itertools import accumulate
 from eventd.actors.context import Context
 from eventd.actors.delivery.forwards import forward
 from eventd.actors.delivery.scheduled_entries import put_entries
+from eventd.actors.delivery.to_queues import QueueCallSink, QueueSink
 from eventd.config.catalog import PutEventsTarget
-from eventd.config.targets import ArchiveTarget, BusTarget, MissingTarget, Target
+from eventd.config.targets import (
+    ArchiveTarget,
+    BusTarget,
+    MissingTarget,
+    QueueCallTarget,
+    QueueTarget,
+    Target,
+)
 from eventd.core.errors import StorageFull
-from eventd.core.model import DELIVERED, Delivery, Event, Outcome, Verdict
+from eventd.core.model import DELIVERED, NO_ROOM, Delivery, Event, Outcome, Verdict
 from eventd.store.deliveries import Lease, Results
 from eventd.store.events import Admission, Forwarded
 from eventd.targets.sink import Sink
 
-NO_ROOM = "STORAGE_FULL"
 
-
-def internal_sink(context: Context, lease: Lease, settings: Target) -> Sink | None:
+def sink_for(
+    context: Context, lease: Lease, settings: Target, open_sink: Callable[[str, Target], Sink]
+) -> Sink:
     match settings:
         case PutEventsTarget():
             return BusSink(context, lease, partial(put_entries, context))
@@ -27,9 +35,14 @@ def internal_sink(context: Context, lease: Lease, settings: Target) -> Sink | No
             return BusSink(context, lease, partial(forward, context, bus))
         case ArchiveTarget(archive=archive):
             return ArchiveSink(context, lease, archive)
+        case QueueTarget():
+            return QueueSink(context, lease, settings)
+        case QueueCallTarget(other=other):
+            outside = None if other is None else open_sink(lease.target, other)
+            return QueueCallSink(context, lease, settings, outside)
         case MissingTarget(reason=reason):
             return MissingSink(reason)
-    return None
+    return open_sink(lease.target, settings)
 
 
 class _Published(Forwarded, frozen=True):

@@ -1,13 +1,14 @@
 """What every operation is given, and the small habits they share."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import structlog
 from msgspec.structs import replace
 
 from eventd.api.aws.errors import denied, invalid, not_found
+from eventd.api.aws.memory import Memory
 from eventd.config.catalog import Catalog
 from eventd.config.daemon import DaemonSettings
 from eventd.core.arn import Arn, split_arn
@@ -28,6 +29,8 @@ class Call:
     services: Services
     region: str  # The one the request was signed for.
     key_id: str  # Empty where no keys are configured.
+    origin: str = ""  # The scheme and the host that the caller used.
+    memory: Memory = field(default_factory=Memory)
 
     @property
     def catalog(self) -> Catalog:

@@ -10,6 +10,8 @@ from aiohttp import web
 from eventd.api.aws import access, client_tokens, errors, regions, sigv4
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError
+from eventd.api.aws.memory import Memory
+from eventd.api.aws.sqs.wire import SqsWire
 from eventd.api.aws.wire import CborWire, EventsWire, SchedulerWire, StsWire, Wire, read_query
 from eventd.api.bodies import Bodies, BodyRefused
 from eventd.core.errors import (
@@ -32,13 +34,24 @@ _BODY_CODES = {
     413: "RequestEntityTooLargeException",
     503: "ThrottlingException",
 }
-_CHANGES_NOTHING = ("PutEvents", "List", "Describe", "Get", "Test")
 _CONTROL_CODES: dict[type[Exception], str] = {
     NotFound: "ResourceNotFoundException",
     ReadOnly: "AccessDeniedException",
     LimitExceeded: "LimitExceededException",
 }
-_NAMING_MEMBERS = ("Name", "Rule", "ArchiveName", "ReplayName", "EventBusName")
+_ABSENCES = (
+    "ResourceNotFoundException",
+    "QueueDoesNotExist",
+)  # Asking is how clients learn of one.
+_NAMING_MEMBERS = (
+    "QueueName",
+    "QueueUrl",
+    "Name",
+    "Rule",
+    "ArchiveName",
+    "ReplayName",
+    "EventBusName",
+)
 
 log = structlog.get_logger()
 
@@ -48,9 +61,10 @@ class Front:
         self._services = services
         self._local = local
         self._events, self._scheduler, self._sts = EventsWire(), SchedulerWire(), StsWire()
-        self._cbor = CborWire()
+        self._cbor, self._sqs = CborWire(), SqsWire()
+        self._memory = Memory()
         self._bodies = Bodies(MAX_HELD_BYTES)
-        self._answers = client_tokens.Answers()
+        self._answers = Memory()  # By ClientToken, on the real clock.
         self._new_id = random_ids().__next__
         self._changed_lines = Folder("changed through the API")
         self._refused_lines = Folder("API request refused", logging.WARNING)
@@ -58,8 +72,11 @@ class Front:
     async def handle(self, incoming: web.BaseRequest) -> web.Response:
         path, _, query = incoming.raw_path.partition("?")
         wire: Wire = self._events
-        if "X-Amz-Target" not in incoming.headers:
-            wire = self._sts if path == "/" else self._scheduler
+        if (target := incoming.headers.get("X-Amz-Target")) is not None:
+            wire = self._sqs if target.startswith(SqsWire.PREFIX) else wire
+        else:
+            # SQS's older clients post a form to the queue's URL.
+            wire = self._sts if path == "/" or path[1:2].isdigit() else self._scheduler
             if incoming.headers.get("Smithy-Protocol") == CborWire.PROTOCOL:
                 wire = self._cbor
         request_id = self._new_id()
@@ -74,11 +91,11 @@ class Front:
             request = sigv4.Request(incoming.method, path, fields, incoming.headers)
             body = await self._serve(wire, incoming, request, request_id)
         except Exception as error:
-            status, code, body = wire.failure(_refusal(error, request_id), request_id)
-            if code != "ResourceNotFoundException":  # Asking is how clients learn of an absence.
+            status, code, body, more = wire.failure(_refusal(error, request_id), request_id)
+            if code not in _ABSENCES:
                 self.note_refusal(code, incoming.remote, request_id=request_id)
             headers["x-amzn-ErrorType"] = code
-            return web.Response(status=status, body=body, headers=headers)
+            return web.Response(status=status, body=body, headers={**headers, **more})
         return web.Response(body=body, headers=headers)
 
     def note_refusal(self, why: str, peer: str | None = None, **fields: str) -> None:
@@ -101,6 +118,8 @@ class Front:
                 self._services,
                 claim.region if claim else config.daemon.region,
                 claim.key_id if claim and caller.key else "",
+                _origin(incoming, config.api.behind_proxy) if wire is self._sqs else "",
+                self._memory,
             )
             given = wire.read(operation, request, body)
             if wire is self._sts or (operation == "PutEvents" and not regions.is_new(call)):
@@ -114,7 +133,7 @@ class Front:
 
     async def _operate(self, wire: Wire, operation: str, call: Call, given: Members) -> Members:
         edit = self._services.resources.edit
-        if not operation.startswith(_CHANGES_NOTHING):
+        if wire.changes_catalog(operation):
             return await edit(partial(self._change, wire, operation, call, given))
         if regions.is_new(call):
             await edit(partial(regions.open_if_new, call))
@@ -122,13 +141,13 @@ class Front:
 
     async def _change(self, wire: Wire, operation: str, call: Call, given: Members) -> Members:
         request = client_tokens.fingerprint(call, given)
-        key = f"{operation} {request}"
-        if request and (earlier := self._answers.recall(key, time.monotonic())) is not None:
-            return earlier
+        key, now_ms = (operation, request), int(time.monotonic() * 1000)
+        if request and (earlier := self._answers.recall(key, now_ms)) is not None:
+            return dict(earlier)
         await regions.open_if_new(call)
         members = await wire.operations[operation](call, given)
         if request:
-            self._answers.keep(key, members, time.monotonic())
+            self._answers.keep(key, members, now_ms, client_tokens.KEPT_MS)
         self._note_change(operation, call, given)
         return members
 
@@ -136,6 +155,16 @@ class Front:
         if self._changed_lines.has_room(1, operation):
             name = next((given[member] for member in _NAMING_MEMBERS if member in given), None)
             self._changed_lines.line(operation=operation, name=name, key=call.key_id or None)
+
+
+def is_a_receive(incoming: web.BaseRequest) -> bool:
+    return incoming.headers.get("X-Amz-Target") == f"{SqsWire.PREFIX}.ReceiveMessage"
+
+
+def _origin(incoming: web.BaseRequest, is_behind_proxy: bool) -> str:
+    is_forwarded_tls = is_behind_proxy and incoming.headers.get("X-Forwarded-Proto") == "https"
+    host = incoming.host.encode(errors="replace").decode()
+    return f"{'https' if incoming.secure or is_forwarded_tls else 'http'}://{host}"
 
 
 def _refusal(error: Exception, request_id: str) -> ApiError:

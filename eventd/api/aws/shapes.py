@@ -5,7 +5,7 @@ members. So an operation can trust every type, and stores nothing that the model
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -38,7 +38,9 @@ def compile_pattern(java: str) -> re.Pattern[str]:
 
 
 class Model:
-    def __init__(self, service: str) -> None:
+    def __init__(self, service: str, open_choices: Sequence[str] = ()) -> None:
+        """Any text passes for the shapes in `open_choices`."""
+        self._open_choices = open_choices
         # Only botocore's own copy: never one from the user's ~/.aws/models.
         loader = Loader([Loader.BUILTIN_DATA_PATH], include_default_search_paths=False)
         model = loader.load_service_model(service, "service-2")
@@ -49,6 +51,9 @@ class Model:
     def members(self, operation: str, side: str) -> dict[str, Any]:
         """The members of an operation's "input" or "output"."""
         return dict(self.shapes[self.operations[operation][side]["shape"]]["members"])
+
+    def required(self, operation: str) -> list[str]:
+        return list(self.shapes[self.operations[operation]["input"]["shape"]].get("required", ()))
 
     def check(self, operation: str, given: object) -> Members:
         breaches: list[str] = []
@@ -68,6 +73,8 @@ class Model:
                 return _list(shape, self._check_for(shape["member"]["shape"]))
             case "map":
                 return _map(shape, *(self._check_for(shape[x]["shape"]) for x in ("key", "value")))
+            case "string" if name in self._open_choices:
+                return _string({})
             case "string" if name in _IN_ANY_CASE:
                 return _in_upper_case(_string(shape))
             case "string":
@@ -80,7 +87,7 @@ class Model:
                 top = 2**31 if shape["type"] == "integer" else 2**63
                 low, high = shape.get("min", -top), shape.get("max", top - 1)
                 return _number("a whole number", (int,), low, high)
-        return lambda value, _place, _breaches: value  # A kind that no member eventd reads has.
+        return lambda value, _place, _breaches: value  # A blob, which its reader checks.
 
 
 def _structure(members: dict[str, _Check], required: list[str]) -> _Check:

@@ -10,7 +10,7 @@ from xml.sax.saxutils import escape
 
 import orjson
 
-from eventd.api.aws import events, scheduler, sts
+from eventd.api.aws import events, scheduler, sqs, sts
 from eventd.api.aws.call import Members, Operation
 from eventd.api.aws.errors import ApiError, invalid, unreadable, unsupported
 from eventd.api.aws.shapes import Model
@@ -18,9 +18,11 @@ from eventd.api.aws.sigv4 import Request
 from eventd.core.units import shorten
 
 MAX_QUERY_FIELDS = 256
+_CHANGES_NOTHING = ("PutEvents", "List", "Describe", "Get", "Test")
+_SQS_VERSION = "2012-11-05"
 
-_STATUS = {"InternalException": 500, "RequestTimeout": 408, "RequestEntityTooLargeException": 413}
-_FORBIDDEN = dict.fromkeys(
+STATUS = {"InternalException": 500, "RequestTimeout": 408, "RequestEntityTooLargeException": 413}
+FORBIDDEN = dict.fromkeys(
     (
         *("AccessDeniedException", "MissingAuthenticationTokenException"),
         *("IncompleteSignatureException", "InvalidSignatureException"),
@@ -34,6 +36,7 @@ class Failure(NamedTuple):
     status: int
     code: str
     body: bytes
+    headers: Mapping[str, str] = {}
 
 
 class Wire(ABC):
@@ -41,6 +44,9 @@ class Wire(ABC):
     content_type: str
     operations: Mapping[str, Operation]
     headers: Mapping[str, str] = {}  # Further ones for every answer.
+
+    def changes_catalog(self, operation: str) -> bool:
+        return not operation.startswith(_CHANGES_NOTHING)
 
     @abstractmethod
     def operation(self, request: Request, body: bytes) -> str:
@@ -59,6 +65,7 @@ class Wire(ABC):
 class EventsWire(Wire):
     """JSON 1.1: always `POST /`, with the operation in a header."""
 
+    PREFIX = "AWSEvents"
     service = "events"
     content_type = "application/x-amz-json-1.1"
     operations = events.OPERATIONS
@@ -69,21 +76,21 @@ class EventsWire(Wire):
     def operation(self, request: Request, body: bytes) -> str:
         target = request.headers["X-Amz-Target"]
         prefix, _, name = target.partition(".")
-        if prefix != "AWSEvents" or request.method != "POST" or name not in self._model.operations:
+        if prefix != self.PREFIX or request.method != "POST" or name not in self._model.operations:
             raise _unknown(f"{request.method} {target}")
         if name not in self.operations:
             raise unsupported(name)
         return name
 
     def read(self, operation: str, request: Request, body: bytes) -> Members:
-        return self._model.check(operation, _read_json(body))
+        return self._model.check(operation, read_json(body))
 
     def answer(self, operation: str, members: Members, request_id: str) -> bytes:
         return orjson.dumps(members)
 
     def failure(self, error: ApiError, request_id: str) -> Failure:
-        body = _error_json({"__type": error.code, "message": error.message})
-        return Failure(_STATUS.get(error.code, 400), error.code, body)
+        body = error_json({"__type": error.code, "message": error.message})
+        return Failure(STATUS.get(error.code, 400), error.code, body)
 
 
 class SchedulerWire(Wire):
@@ -97,7 +104,7 @@ class SchedulerWire(Wire):
         "LimitExceededException": "ServiceQuotaExceededException",
         "InternalException": "InternalServerException",
     }
-    _STATUSES = (_STATUS | _FORBIDDEN) | {
+    _STATUSES = (STATUS | FORBIDDEN) | {
         "ResourceNotFoundException": 404,
         "UnknownOperationException": 404,
         "ResourceAlreadyExistsException": 409,
@@ -122,7 +129,7 @@ class SchedulerWire(Wire):
         return name
 
     def read(self, operation: str, request: Request, body: bytes) -> Members:
-        given = _read_json(body)
+        given = read_json(body)
         if not isinstance(given, dict):
             raise unreadable("The request must be an object.")
         for name, member in self._model.members(operation, "input").items():
@@ -140,7 +147,7 @@ class SchedulerWire(Wire):
 
     def failure(self, error: ApiError, request_id: str) -> Failure:
         status, code = self._STATUSES.get(error.code, 400), self._CODES.get(error.code, error.code)
-        return Failure(status, code, _error_json({"Message": error.message}))
+        return Failure(status, code, error_json({"Message": error.message}))
 
 
 class StsWire(Wire):
@@ -160,6 +167,12 @@ class StsWire(Wire):
     def operation(self, request: Request, body: bytes) -> str:
         form = dict([*request.query, *read_query(body.decode(errors="replace"))])
         name = form.get("Action", "A request with no X-Amz-Target or Action")
+        if form.get("Version") == _SQS_VERSION or name in sqs.OPERATIONS:
+            raise ApiError(
+                "UnknownOperationException",
+                "eventd serves SQS by its JSON protocol, and not the older Query protocol; "
+                "use an AWS SDK from November 2023 or later.",
+            )
         if name not in self.operations:
             raise _unknown(name)
         return name
@@ -175,7 +188,7 @@ class StsWire(Wire):
         code = self._CODES.get(error.code) or error.code.removesuffix("Exception")
         content = {"Type": "Sender", "Code": code, "Message": error.message}
         body = self._document("ErrorResponse", {"Error": content, "RequestId": request_id})
-        return Failure((_STATUS | _FORBIDDEN).get(error.code, 400), code, body)
+        return Failure((STATUS | FORBIDDEN).get(error.code, 400), code, body)
 
     def _document(self, root: str, content: Members) -> bytes:
         return f"<{root} {self._NAMESPACE}>{_xml(content)}</{root}>".encode()
@@ -202,7 +215,7 @@ class CborWire(Wire):
     def failure(self, error: ApiError, request_id: str) -> Failure:
         texts = map(_cbor_text, ("__type", error.code, "message", error.message))
         body = b"\xa2" + b"".join(texts)  # A map of two pairs.
-        return Failure((_STATUS | _FORBIDDEN).get(error.code, 400), error.code, body)
+        return Failure((STATUS | FORBIDDEN).get(error.code, 400), error.code, body)
 
 
 def read_query(text: str) -> list[tuple[str, str]]:
@@ -216,11 +229,11 @@ def _unknown(what: str) -> ApiError:
     return ApiError(
         "UnknownOperationException",
         f"{shorten(what)} is not supported by eventd, which serves EventBridge, "
-        "EventBridge Scheduler and STS's GetCallerIdentity.",
+        "EventBridge Scheduler, SQS and STS's GetCallerIdentity.",
     )
 
 
-def _read_json(body: bytes) -> Any:
+def read_json(body: bytes) -> Any:
     try:
         return orjson.loads(body or b"{}")
     except orjson.JSONDecodeError as error:
@@ -243,7 +256,7 @@ def _from_query(kind: str, values: list[str]) -> object:
     return int(values[0]) if is_number else values[0]
 
 
-def _error_json(members: Members) -> bytes:
+def error_json(members: Members) -> bytes:
     return json.dumps(members).encode()  # Unlike orjson, it can quote a header that is not UTF-8.
 
 

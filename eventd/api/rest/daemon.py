@@ -35,8 +35,9 @@ async def status(call: Call, given: Targets) -> answers.Status:
 
 
 async def routes(call: Call, _: Arguments) -> answers.Routes:
-    """List the buses, rules, targets and the file's schedules, and how they are joined."""
+    """List the buses, rules, targets, queues and the file's schedules, and how they are joined."""
     catalog = call.services.catalog
+    depths = await call.services.status.queues(queues := list(catalog.queues.values()))
     found = describe_routes(
         catalog.buses,
         catalog.rules.values(),
@@ -44,7 +45,10 @@ async def routes(call: Call, _: Arguments) -> answers.Routes:
         catalog.config.targets,
         catalog.target_for,
         lambda name: catalog.settings_for(name).summary,
+        queues,
     )
+    for queue in found["queues"]:
+        queue |= depths[queue["name"]]
     return cast(answers.Routes, found)
 
 

@@ -75,7 +75,7 @@ class Front:
             raise Refusal(415, "InvalidRequest", "a body cannot be compressed")
         max_event_bytes = self._services.catalog.config.daemon.max_event_bytes
         body = await self._bodies.read(
-            request, requests.body_limit_bytes(kind, is_lines, max_event_bytes)
+            request, requests.body_limit_bytes(operation, is_lines, max_event_bytes)
         )
         try:
             given = requests.read_arguments(operation, in_path, query, body)

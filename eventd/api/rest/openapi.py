@@ -110,8 +110,10 @@ def _describe_request(operation: Operation) -> Schema:
 
 def _object_schema(kind: type, leaving: list[str] | None = None) -> Schema:
     # The hook is for durations and times, which are written as text.
-    _, components = msgspec.json.schema_components([kind], schema_hook=lambda _: {"type": "string"})
-    (schema,) = components.values()
+    _, components = msgspec.json.schema_components(
+        [kind], schema_hook=lambda _: {"type": "string"}, ref_template="{name}"
+    )
+    schema = _inlined(components[kind.__name__], components)
     kept = {key: x for key, x in schema["properties"].items() if key not in (leaving or ())}
     required = [key for key in schema["required"] if key in kept]
     return {
@@ -120,6 +122,15 @@ def _object_schema(kind: type, leaving: list[str] | None = None) -> Schema:
         "required": required,
         "additionalProperties": False,
     }
+
+
+def _inlined(part: Any, components: Schema) -> Any:
+    if isinstance(part, list):
+        return [_inlined(each, components) for each in part]
+    if not isinstance(part, dict):
+        return part
+    part = components[part["$ref"]] if "$ref" in part else part
+    return {key: _inlined(each, components) for key, each in part.items()}
 
 
 def _without_null(schema: Schema) -> Schema:

@@ -20,6 +20,7 @@ from eventd.core.units import shorten
 
 MAX_ARGUMENTS_BYTES = 1024**2
 MAX_JSON_BYTES = 4 * 1024**2
+MAX_MESSAGES_BYTES = 8 * 1024**2  # The largest message, even if every character is escaped.
 MAX_LINES_BYTES = 32 * 1024**2  # Unlike an array, lines can be counted before they are all read.
 
 _decode_array = msgspec.json.Decoder(list[Raw]).decode
@@ -27,7 +28,10 @@ _decode_one = msgspec.json.Decoder(Raw).decode
 _find_lines = re.compile(rb"\S[^\n]*+").finditer
 
 
-def body_limit_bytes(body: Body, is_lines: bool, max_event_bytes: int) -> int:
+def body_limit_bytes(operation: Operation, is_lines: bool, max_event_bytes: int) -> int:
+    body = operation.route.body
+    if operation.name == "queue/send":
+        return MAX_MESSAGES_BYTES
     if body is Body.ITEMS and is_lines:
         return MAX_LINES_BYTES
     if body in (Body.ITEMS, Body.DOCUMENT):

@@ -30,6 +30,8 @@ _SIZES = {
     "letter_bytes": "sum(letter_bytes(reason)) FROM dead",
     "key_bytes": "key_bytes() * count(*) FROM dedup",
     "schedule_bytes": "sum(schedule_bytes(document)) FROM schedule",
+    "message_bytes": "coalesce(sum(message_bytes(bytes)), 0) "
+    "+ key_bytes() * (SELECT count(*) FROM message_key) FROM message",
     "archive_bytes": "sum(100 + bytes) FROM archived",
 }
 _COUNTERS = ("accepted", "unmatched", "fired", "skipped")
@@ -53,7 +55,7 @@ async def write(source: Source, connection: Connection) -> None:
     for name in _COUNTERS:
         await execute("INSERT INTO total VALUES ($1, $2)", name, getattr(counters, name))
 
-    # Events and dead letters are both numbered from a commit's position.
-    highest = max(counters.next_seq, source.last_number("dead"))
+    # Events, messages and dead letters are all numbered from a commit's position.
+    highest = max(counters.next_seq, counters.next_message, source.last_number("dead"))
     await execute("SELECT setval('commit_position', $1)", (highest // STRIDE + 1) * STRIDE)
     await execute("SELECT setval('schedule_id_seq', $1, false)", source.last_number("schedule") + 1)

@@ -81,6 +81,14 @@ def _keys(source: Source) -> Iterator[Row]:
         yield key_digest(str(key)), event_id, at_ms
 
 
+def _messages(source: Source) -> Iterator[Row]:
+    for is_blocked, *rest in source.rows(
+        "SELECT is_blocked, seq, queue, id, group_key, visible_ms, receives, sent_ms, "
+        "first_received_ms, bytes FROM message"
+    ):
+        yield bool(is_blocked), *rest
+
+
 def _resources(source: Source) -> Iterator[Row | None]:
     version = source.counters.catalog_version
     for kind, key, document in source.rows("SELECT kind, key, document FROM resource"):
@@ -133,6 +141,20 @@ COPIES = (
         _selected("SELECT * FROM first_success"),
     ),
     Copy("attempt", "attempt", "pos item number record", _selected("SELECT * FROM attempt")),
+    Copy("queue", "queue", "id size expired tasks", _selected("SELECT * FROM queue")),
+    Copy(
+        "message",
+        "message",
+        "is_blocked seq queue id group_key visible_ms receives sent_ms first_received_ms bytes",
+        _messages,
+    ),
+    Copy("message_body", "message_body", "seq content", _selected("SELECT * FROM message_body")),
+    Copy(
+        "message_key",
+        "message_key",
+        "key queue seq id at_ms",
+        _selected("SELECT * FROM message_key"),
+    ),
     Copy("loose", "loose", "marked pos", _selected(f"SELECT {STRIDE}, batch FROM loose")),
     Copy("target", "target", "name record", lambda s: _records(s, of_target=True)),
     Copy("target", "shard", "target shard record", lambda s: _records(s, of_target=False)),

@@ -86,6 +86,7 @@ def _counts(source: Source) -> dict[str, int]:
         "dead": source.count("dead"),
         "schedules": source.count("schedule"),
         "archived": source.count("archived"),
+        "messages": source.count("message") if "message" in source.tables else 0,
     }
 
 

@@ -81,6 +81,8 @@ class Announcer:
                 self._tell(notices.TargetChanged(target, record, try_now))
             case journal.ScheduleNews(due_ms):
                 self._tell(notices.SchedulesChanged(due_ms))
+            case journal.QueueNews(queue, has_tasks):
+                self._tell(notices.QueueChanged(queue, has_tasks))
             case journal.ReplayNews():
                 self._tell(notices.ReplaysChanged())
             case journal.HandoverNews(target, shard):

@@ -36,6 +36,11 @@ class CatalogNews(News, frozen=True):
     version: int
 
 
+class QueueNews(News, frozen=True):
+    queue: str
+    has_tasks: bool = False
+
+
 class ReplayNews(News, frozen=True):
     pass
 
@@ -66,6 +71,7 @@ AnyNews = (
     | TargetNews
     | ScheduleNews
     | CatalogNews
+    | QueueNews
     | ReplayNews
     | LooseNews
     | HandoverNews

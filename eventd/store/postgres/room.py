@@ -27,6 +27,7 @@ _SIZES = {
     "key_bytes": "dedup keys",
     "schedule_bytes": "schedules",
     "archive_bytes": "archived events",
+    "message_bytes": "queued messages",
 }
 
 log = structlog.get_logger()
@@ -47,7 +48,7 @@ class Room:
     def used_bytes(self) -> int:
         t = self.totals
         rows_bytes = t["letter_bytes"] + t["key_bytes"] + t["schedule_bytes"] + t["archive_bytes"]
-        return t["batch_bytes"] + t["log_bytes"] + rows_bytes
+        return t["batch_bytes"] + t["log_bytes"] + t["message_bytes"] + rows_bytes
 
     @property
     def is_tight(self) -> bool:

@@ -25,6 +25,7 @@ from eventd.store.postgres import (
     history,
     journal,
     publish,
+    queues,
     resources,
     schedules,
     settle,
@@ -69,6 +70,7 @@ class PostgresStore:
         self._arrivals = Arrivals()
         self._sharder = Sharder()
         self._announcer = Announcer(database, self._watchers, self._arrivals)
+        self.queues = queues.PostgresQueues(database, writer, self._pruner)
         self.cluster = PostgresCluster(database, self._membership, feed, writer, self._watchers)
 
         self._membership.on_position = feed.note_position
@@ -145,13 +147,16 @@ class PostgresStore:
         return work
 
     def settle(self, lease: Lease, results: deliveries.Results) -> Awaitable[None]:
-        admit = results.archive and self._pruner.admitter(Admission.ARCHIVE, results.now_ms)
+        needs_room = results.archive is not None or results.messages
+        admit = self._pruner.admitter(Admission.ARCHIVE, results.now_ms) if needs_room else None
 
         async def build(commit: Commit) -> Step[None]:
             if admit:
                 admit(commit)
             error_length = self._room.error_length if results.retries or results.letters else None
             document = settle.document_for(commit, lease, results, error_length)
+            if results.messages:
+                document |= queues.to_add(commit, results.messages)
             if results.attempts and self._room.may_log_attempts:
                 document |= attempts.to_append(commit, results)
             if results.letters:

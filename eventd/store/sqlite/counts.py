@@ -25,6 +25,7 @@ class Counters(msgspec.Struct):
     # or since new deliveries last overshot it.
     floor_bytes: int = 0
     floor_max_bytes: int = 0
+    next_message: int = 1
 
 
 class Counts:

@@ -35,6 +35,7 @@ _SIZES = (  # For each row of a table, about how many bytes it keeps.
     ("dedup keys", "30 + 2 * length(key) + length(event_id) FROM dedup"),
     ("schedules", "100 + length(document) FROM schedule"),
     ("archived events", "100 + bytes FROM archived"),
+    ("queued messages", "300 + bytes FROM message"),
 )
 
 log = structlog.get_logger()

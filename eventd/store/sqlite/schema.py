@@ -158,6 +158,41 @@ CREATE TABLE attempt (
     record BLOB NOT NULL,
     PRIMARY KEY (batch, item, number)
 ) WITHOUT ROWID;
+
+-- Queues: see store/queues.py. `tasks` is JSON.
+CREATE TABLE queue (
+    id TEXT PRIMARY KEY,
+    size INTEGER NOT NULL,
+    expired INTEGER NOT NULL,
+    tasks BLOB
+) WITHOUT ROWID;
+
+-- Kept apart from `message_body`, so that a receive rewrites only small rows.
+CREATE TABLE message (
+    seq INTEGER PRIMARY KEY,
+    queue TEXT NOT NULL,
+    id TEXT NOT NULL,
+    group_key TEXT,
+    is_blocked INTEGER NOT NULL,
+    visible_ms INTEGER NOT NULL,
+    receives INTEGER NOT NULL,
+    sent_ms INTEGER NOT NULL,
+    first_received_ms INTEGER,
+    bytes INTEGER NOT NULL
+);
+CREATE INDEX message_by_time ON message (queue, is_blocked, visible_ms, seq, receives);
+CREATE INDEX message_by_age ON message (queue, sent_ms);
+CREATE INDEX message_by_group ON message (group_key) WHERE group_key IS NOT NULL;
+CREATE TABLE message_body (seq INTEGER PRIMARY KEY, content BLOB NOT NULL);  -- MessagePack.
+
+CREATE TABLE message_key (
+    key TEXT PRIMARY KEY,
+    queue TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    id TEXT NOT NULL,
+    at_ms INTEGER NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX message_key_by_age ON message_key (queue, at_ms);
 """
 
 MIGRATIONS: Sequence[str] = (_VERSION_1, _VERSION_2)

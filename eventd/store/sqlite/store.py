@@ -34,6 +34,7 @@ from eventd.store.sqlite.backlog import SqliteBacklog
 from eventd.store.sqlite.batches import cache_over
 from eventd.store.sqlite.database import Database, Transaction, WhenFull
 from eventd.store.sqlite.prune import Pruner
+from eventd.store.sqlite.queues import SqliteQueues
 from eventd.store.sqlite.room import Room
 from eventd.store.sqlite.space import Space
 from eventd.store.sqlite.targets import Targets
@@ -53,6 +54,7 @@ class SqliteStore:
         self._room = Room(self._database, self._space, limits)
         self._pruner = Pruner(self._database, self._space, self._room)
         self._targets = Targets(self._database, self._watchers.tell)
+        self.queues = SqliteQueues(self._database, self._room)
         backup.remove_unfinished_copies(directory)
         self.configure(limits)
 
@@ -116,14 +118,19 @@ class SqliteStore:
             return await reader.read(want, shard, self._arrivals)
 
     def settle(self, lease: Lease, results: deliveries.Results) -> Awaitable[None]:
+        needs_room = results.archive is not None or bool(results.messages)
+
         def record_health() -> None:
             if results.health is not None:
                 self._targets.change(lease.target, **results.health._asdict())
 
         def step(transaction: Transaction) -> None:
-            if results.archive is not None:
+            if needs_room:
                 self._room.admit(transaction, Admission.ARCHIVE, results.now_ms)
                 record_health()  # Only now is it known that this write is not refused.
+            if results.messages:
+                self.queues.add(transaction, results.messages)
+            if results.archive is not None:
                 archives.append(transaction, results.archive, results.delivered)
                 self._room.count_written(sum([len(d.event) for d in results.delivered]))
                 self._pruner.note_archived(results.archive)
@@ -133,7 +140,7 @@ class SqliteStore:
                 self._room.count_written(attempts.append(transaction, lease.target, results))
             dead_letters.record_offers(transaction, results.letters, results.now_ms, error_length)
 
-        if results.archive is None and self._targets.holds(lease):
+        if not needs_room and self._targets.holds(lease):
             record_health()
         return self._targets.write(lease, step, lazy=not results.is_urgent)
 

@@ -221,12 +221,49 @@ CREATE TABLE eventd.archived (
 );
 CREATE INDEX archived_by_age ON eventd.archived (archive, at_ms) INCLUDE (bytes);
 
+-- Queues: see store/queues.py. `tasks` is JSON.
+CREATE TABLE eventd.queue (
+    id text COLLATE "C" PRIMARY KEY,
+    size bigint NOT NULL,
+    expired bigint NOT NULL,
+    tasks bytea
+);
+
+-- Each index has a condition that only its own queries imply, so the planner cannot mistake them.
+CREATE TABLE eventd.message (
+    seq bigint PRIMARY KEY,
+    queue text COLLATE "C" NOT NULL,
+    id text NOT NULL,
+    group_key text COLLATE "C",
+    is_blocked boolean NOT NULL,
+    visible_ms bigint,
+    receives int NOT NULL,
+    sent_ms bigint,
+    first_received_ms bigint,
+    bytes int NOT NULL
+);
+CREATE INDEX message_by_time ON eventd.message (queue, is_blocked, visible_ms, seq) INCLUDE (receives)
+    WHERE visible_ms IS NOT NULL;
+CREATE INDEX message_by_age ON eventd.message (queue, sent_ms, seq) WHERE sent_ms IS NOT NULL;
+CREATE INDEX message_by_group ON eventd.message (group_key, (seq + 0)) WHERE group_key IS NOT NULL;
+CREATE TABLE eventd.message_body (seq bigint PRIMARY KEY, content bytea NOT NULL);  -- MessagePack.
+ALTER TABLE eventd.message_body ALTER content SET STORAGE EXTERNAL;
+
+CREATE TABLE eventd.message_key (
+    key text COLLATE "C" PRIMARY KEY,
+    queue text COLLATE "C" NOT NULL,
+    seq bigint NOT NULL,
+    id text NOT NULL,
+    at_ms bigint NOT NULL
+);
+CREATE INDEX message_key_by_age ON eventd.message_key (queue, at_ms);
+
 -- These are queues, so their dead rows must be vacuumed by number and not as a share of the table.
 DO $$
 DECLARE
     name text;
 BEGIN
-    FOREACH name IN ARRAY '{journal,pending,retry,loose,dedup,schedule}'::text[] LOOP
+    FOREACH name IN ARRAY '{journal,pending,retry,loose,dedup,schedule,queue,message,message_body,message_key}'::text[] LOOP
         EXECUTE format(
             'ALTER TABLE eventd.%I SET (autovacuum_vacuum_scale_factor = 0, '
             'autovacuum_vacuum_threshold = 10000, vacuum_truncate = false)', name

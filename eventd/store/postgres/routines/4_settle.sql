@@ -195,6 +195,11 @@ BEGIN
         done := move_letters(this, step->'offers');
         done.result := NULL;
     END IF;
+    IF step ? 'messages' THEN
+        done.totals := plus_message_bytes(
+            done.totals, (add_messages(this, step->'messages', (step->'window_ms')::bigint, data)).totals
+        );
+    END IF;
     IF step ? 'latest_attempts' THEN
         done.totals := coalesce(done.totals, '{}')
             || jsonb_build_object('log_bytes', log_attempts(step, data));

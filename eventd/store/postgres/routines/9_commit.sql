@@ -1,6 +1,6 @@
 -- Every write but a heartbeat. It commits by itself, so no lock ever waits on a node.
 --
--- Locks are taken in one order: the node's row, rows that are shared, the catalog, dedup keys.
+-- Locks are taken in one order: the node's row, rows that are shared, queues, the catalog, dedup keys.
 -- The answer has a `pos` if the commit happened. If not, it says what the node had not known.
 
 CREATE PROCEDURE commit_steps(given jsonb, data bytea, INOUT answer jsonb) LANGUAGE plpgsql AS $$
@@ -24,6 +24,9 @@ BEGIN
     END IF;
     IF given ? 'changes_shared_rows' THEN
         PERFORM lock_shared_rows();
+    END IF;
+    IF given ? 'queue_locks' THEN
+        PERFORM pg_advisory_xact_lock(1702261861, number::int) FROM unnest(numbers(given->'queue_locks')) AS number;
     END IF;
     IF given ? 'changes_catalog' THEN
         PERFORM pg_advisory_xact_lock(1702261860, 2);
@@ -71,6 +74,11 @@ BEGIN
             WHEN 'rekey' THEN done := rekey(step);
             WHEN 'change_catalog' THEN done := change_catalog(step, data);
             WHEN 'edit_schedules' THEN done := edit_schedules(step, data);
+            WHEN 'send' THEN done := add_messages(this, step->'messages', (step->'window_ms')::bigint, data);
+            WHEN 'receive' THEN done := receive(step);
+            WHEN 'change_messages' THEN done := change_messages(this, step, data);
+            WHEN 'remove_messages' THEN done := remove_messages(step);
+            WHEN 'forget_queue' THEN DELETE FROM queue WHERE id = step->>'queue' AND size = 0;
             WHEN 'sweep' THEN done := sweep(this, step, data);
             WHEN 'expire' THEN done := expire(step);
             WHEN 'fold' THEN done := fold(step);
