@@ -23,6 +23,14 @@ SEARCH = (
     "(self, *, since=None, until=None, pattern=None, text=None, bus=None, target=None, state=None,"
     " limit=None)"
 )
+QUEUE_CALLS = {
+    "send": "(self, queue, body, *, group=None, dedup_id=None, delay=None, attributes=None)",
+    "send_many": "(self, queue, bodies, *, group=None)",
+    "receive": "(self, queue, limit=1, wait=None, visibility=None)",
+    "ack": "(self, messages)",
+    "nack": "(self, messages, *, delay=0)",
+    "extend": "(self, messages, seconds)",
+}
 METHODS = {
     eventd.Client: {
         "__init__": PUBLISHER,
@@ -32,6 +40,7 @@ METHODS = {
         "cancel": CANCEL,
         "search": SEARCH,
         "trace": "(self, event_id)",
+        **QUEUE_CALLS,
         "close": "(self)",
         "__enter__": "(self)",
         "__exit__": "(self, *_)",
@@ -44,9 +53,16 @@ METHODS = {
         "cancel": f"async {CANCEL}",
         "search": SEARCH,
         "trace": "async (self, event_id)",
+        **{name: f"async {called}" for name, called in QUEUE_CALLS.items()},
         "aclose": "async (self)",
         "__aenter__": "async (self)",
         "__aexit__": "async (self, *_)",
+    },
+    eventd.Message: {
+        "json": "(self)",
+        "ack": "(self)",
+        "nack": "(self, delay=0)",
+        "extend": "(self, seconds)",
     },
     eventd.RuleSet: {
         "__init__": "(self)",
@@ -65,7 +81,9 @@ METHODS = {
         "now": "(self)",
     },
 }
-
+ATTRIBUTES = {
+    eventd.Message: {"id", "queue", "body", "group", "attributes", "receives", "receipt"},
+}
 
 EVENT = "--source= --detail-type= --detail= --bus="
 LETTERS = "[ARG] --id= --target= --since= --until= --pattern="
@@ -111,6 +129,12 @@ COMMANDS = {
     "eventd dlq purge": f"{LETTERS} --dry-run --yes -y {CALL}",
     "eventd target pause": f"ARG {CALL}",
     "eventd target resume": f"ARG --rate= {CALL}",
+    "eventd queue list": CALL,
+    "eventd queue send": f"ARG [ARG...] --file=... --group= --dedup-id= --delay= {CALL}",
+    "eventd queue receive": f"ARG --limit= --wait= --visibility= --ack {CALL}",
+    "eventd queue peek": f"ARG --limit= {CALL}",
+    "eventd queue redrive": f"ARG --to= --rate= {CALL}",
+    "eventd queue purge": f"ARG --yes -y {CALL}",
     "eventd backup": "ARG --json --socket=",
     "eventd migrate": "--data-dir= --to= --config= --json",
     "eventd wait": f"--timeout= --drained --target= {CALL}",
@@ -150,6 +174,17 @@ deny_networks = ["198.51.100.0/24"]
 
 [buses.orders]
 
+[queues."work.fifo"]
+visibility = "30s"
+delay = "1s"
+wait = "20s"
+retention = "4d"
+max_message_size = "256KiB"
+max_receives = 5
+dead_letter_queue = "dead.fifo"
+content_dedup = true
+dedup_scope = "group"
+
 [targets.export]
 type = "http"
 url = { env = "EXPORT_URL" }
@@ -176,6 +211,7 @@ arn = "arn:aws:lambda:*:*:function:export"
 page = { type = "exec", command = ["true"], directory = ".", env = { KEY = "value" } }
 audit = { type = "file", path = "audit.jsonl", ordered = true }
 forward = { type = "bus", bus = "orders" }
+work = { type = "queue", queue = "work.fifo" }
 
 [rules.orders]
 pattern = { source = ["shop"] }
@@ -227,7 +263,7 @@ def signature(function):
 def test_the_exported_names_are_the_documented_ones(pytestconfig):
     assert set(eventd.__all__) == {
         *("Client", "AsyncClient", "EventRefused", "DaemonUnavailable", "ApiError"),
-        *("RuleSet", "PatternError"),
+        *("Message", "RuleSet", "PatternError"),
     }
     assert set(eventd.testing.__all__) == {"PrivateDaemon", "start_eventd"}
     table = (pytestconfig.rootpath / "docs/python.md").read_text().partition("\n## ")[0]
@@ -238,7 +274,8 @@ def test_the_exported_names_are_the_documented_ones(pytestconfig):
 @pytest.mark.parametrize("kind", METHODS, ids=lambda kind: kind.__name__)
 def test_a_class_keeps_its_methods_and_gains_none_unnoticed(kind):
     assert {name: signature(getattr(kind, name)) for name in METHODS[kind]} == METHODS[kind]
-    assert {name for name in dir(kind) if not name.startswith("_")} <= set(METHODS[kind])
+    public = {name for name in dir(kind) if not name.startswith("_")}
+    assert public - set(METHODS[kind]) == ATTRIBUTES.get(kind, set())
 
 
 def test_errors_keep_their_bases_and_attributes():
@@ -250,7 +287,7 @@ def test_errors_keep_their_bases_and_attributes():
 
 
 def test_the_fixture_keeps_its_arguments_and_its_plugin_name(start_eventd):
-    assert signature(start_eventd) == "(config='', real=())"
+    assert signature(start_eventd) == "(config='', real=(), aws=False)"
     assert entry_points(group="pytest11")["eventd"].value == "eventd.testing"
     daemon = start_eventd()
     assert isinstance(daemon, eventd.testing.PrivateDaemon)
@@ -288,4 +325,4 @@ def test_a_file_with_every_released_key_loads(login, tmp_path):
     file = tmp_path / "eventd.toml"
     file.write_text(EVERY_KEY + AWS_LOGINS[login])
     config = load_config(file, read_secrets=False)
-    assert set(config.targets) == {"export", "page", "audit", "forward"}
+    assert set(config.targets) == {"export", "page", "audit", "forward", "work"}

@@ -24,6 +24,7 @@ names.values = ["out", "hook", "known"]
 "path.id" = { dictionary = "names", probability = 0.7 }
 "path.group" = { dictionary = "names", probability = 0.7 }
 """
+QUEUES = "[queues.known]\n[queues.out]\n"
 
 
 @pytest.mark.timeout(1800 if "EVENTD_TEST_EXAMPLES" in os.environ else 120)
@@ -31,12 +32,13 @@ def test_no_request_gets_a_500_or_an_answer_that_the_document_does_not_describe(
     start, webhook, tmp_path
 ):
     webhook.answer = 400
-    daemon = start(routed_to(out=FILE, hook=webhook.target()) + TOKENS, *HTTP)
+    daemon = start(routed_to(out=FILE, hook=webhook.target()) + QUEUES + TOKENS, *HTTP)
     daemon.put(event(id="known"))
     ask(
         daemon, "PUT /api/schedules/known/known", {"expression": "rate(9 days)", "targets": ["out"]}
     )
     ask(daemon, "POST /api/replays", {"since": "1h", "name": "known"})
+    ask(daemon, "POST /api/queues/known/messages", {"messages": [{"body": "text"}]})
     paths = ask(daemon, "GET /api/openapi.json", token=None).json["paths"]
     described = {(method.upper(), path) for path in paths for method in paths[path]}
     assert described == {route[:2] for route in ROUTES.values()}
@@ -50,8 +52,8 @@ def test_no_request_gets_a_500_or_an_answer_that_the_document_does_not_describe(
             *("--header", f"Authorization: Bearer {SECRETS['admin']}", "--request-timeout", "60"),
             *("--phases", "examples,coverage,fuzzing" if examples else "examples,fuzzing"),
             *("--max-examples", examples or "6", "--suppress-health-check", "all"),
-            # These may rightly never end.
-            *("--exclude-operation-id-regex", "^(tail|wait)$"),
+            # These may rightly take long, or never end.
+            *("--exclude-operation-id-regex", "^(tail|wait|queue_receive)$"),
         ],
         cwd=tmp_path,
         capture_output=True,

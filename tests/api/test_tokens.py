@@ -28,8 +28,11 @@ READING_POSTS = {"/api/explanation", "/api/wait"}
 
 
 def right_for(route):
-    if route.path == "/api/events" and route.method == "POST":
+    last = route.path.rpartition("/")[2]
+    if last in ("events", "messages") and route.method == "POST":
         return "publish"
+    if last in ("receive", "ack", "nack", "extend"):
+        return "consume"
     return "manage" if route.method in MANAGING and route.path not in READING_POSTS else "read"
 
 

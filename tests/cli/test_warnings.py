@@ -63,7 +63,7 @@ def test_check_warns_of_a_template_that_cannot_be_filled(cli, path, template, fa
         ("path", "pa\u200bth", "U+200B (zero width space)"),
         ('["out"]', '["out",\u3000]', "U+3000"),
         ('"file"', "\u201cfile\u201d", "\u201c is a curly quote"),
-        ('"file"', '"file\u2060"', 'or "bus"; it holds the invisible character U+2060'),
+        ('"file"', '"file\u2060"', 'or "queue"; it holds the invisible character U+2060'),
         ("pattern", '"pattern\xad"', "the key holds the invisible character U+00AD"),
         ("rules.r", 'rules."r\u200e"', "U+200E"),
         ('["out"]', '["out\xa0"]', "U+00A0"),

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from eventd import Client
 from eventd.core.errors import StoreError
 from eventd.daemon.migration import migrate
 from eventd.store.migrate.tables import CARRIED
@@ -166,8 +167,30 @@ def test_a_cluster_shows_what_the_daemon_did_and_carries_on_to_zero_bytes(databa
         daemon.reload(write.CONFIG.partition("[schedules")[0] + MORE)
         daemon.advance("1d")
         eventually(lambda: not any(sizes(database).values()))
-        assert len(sizes(database)) == 8
+        assert len(sizes(database)) == 9
         assert value(database, "SELECT count(*) FROM eventd.batch") == 0
+
+
+def test_queues_are_carried_with_their_order_keys_and_receipts(start_manual, database):
+    daemon = start_manual('[queues."work.fifo"]\ncontent_dedup = true\n')
+    with Client(daemon.socket) as client:
+        ids = client.send_many("work.fifo", ["a", "b\u2713"], group="g")
+        (held,) = client.receive("work.fifo")
+    before = daemon.status()["queues"]
+    daemon.kill()
+    move(daemon.data_dir, database)
+    daemon.flags += ("--store", database)
+    assert daemon.start().status()["queues"] == before
+    with Client(daemon.socket) as client:
+        assert client.send("work.fifo", "a", group="g") == ids[0]
+        client.send("work.fifo", "c", group="g")
+        assert client.receive("work.fifo") == []
+        client.ack([held])
+        rest = client.receive("work.fifo", 10)
+        assert [each.body for each in rest] == ["b\u2713", "c"]
+        client.ack(rest)
+    daemon.advance("6m")
+    eventually(lambda: sizes(database)["message_bytes"] == 0)
 
 
 def sizes(url):
@@ -215,9 +238,13 @@ def test_every_table_and_column_is_one_that_migrate_knows(tmp_path):
         "resource": 3,
         "schedule": 8,
         "archived": 6,
+        "queue": 4,
+        "message": 10,
+        "message_body": 2,
+        "message_key": 5,
         "sqlite_sequence": 2,
     }
-    assert len(Counters.__struct_fields__) == 12
+    assert len(Counters.__struct_fields__) == 13
 
 
 def test_loose_batches_forwards_nuls_and_high_numbers_are_carried(stopped, database):

@@ -74,3 +74,17 @@ def test_what_the_api_made_is_there_and_works(daemon, webhook):
     (request,) = webhook.requests
     credentials = request.headers["Authorization"].removeprefix("Basic ")
     assert base64.b64decode(credentials) == b"ann:basic-password-1"
+
+
+@pytest.mark.parametrize("daemon", STORED[1:], ids=lambda path: path.name, indirect=True)
+def test_a_queue_keeps_its_messages_and_keys_and_what_is_in_flight(daemon):
+    sqs, queue = daemon.client("sqs"), {"QueueUrl": "work.fifo"}
+    sqs.send_message(
+        **queue, MessageBody="again", MessageGroupId="shop", MessageDeduplicationId="5"
+    )
+    assert "Messages" not in sqs.receive_message(**queue)
+    daemon.advance("1m")
+    wanted = {"MaxNumberOfMessages": 10, "MessageAttributeNames": ["All"]}
+    messages = sqs.receive_message(**queue, **wanted)["Messages"]
+    assert [each["Body"] for each in messages] == ["first", "naïve ✓"]
+    assert messages[0]["MessageAttributes"]["raw"]["BinaryValue"] == b"\0\xff"

@@ -101,12 +101,27 @@ def fill_through_the_api(daemon):
     daemon.publish("shop", {"order": 17}, EventBusName="orders")
 
 
+def fill_queues(daemon):
+    sqs, attributes = daemon.client("sqs"), {"FifoQueue": "true", "VisibilityTimeout": "60"}
+    url = sqs.create_queue(QueueName="work.fifo", Attributes=attributes)["QueueUrl"]
+    for body in "first", "naïve ✓":
+        sqs.send_message(
+            QueueUrl=url,
+            MessageBody=body,
+            MessageGroupId="shop",
+            MessageDeduplicationId=str(len(body)),
+            MessageAttributes={"raw": {"DataType": "Binary", "BinaryValue": b"\0\xff"}},
+        )
+    sqs.receive_message(QueueUrl=url)
+
+
 def main(directory):
     os.environ.update(ENVIRONMENT)
     with Aws(CONFIG, "--clock", "manual") as daemon:
         (daemon.directory / "broken").touch()
         fill_through_the_sockets(daemon)
         fill_through_the_api(daemon)
+        fill_queues(daemon)
         daemon.wait()
         assert daemon.stop() == 0
         (directory / "data").mkdir(parents=True)

@@ -1,0 +1,168 @@
+"""What queues promise through crashes, retention, a full store, long polls and a cluster."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from eventd import ApiError, Client
+from tests.support.cluster import Nodes
+from tests.support.daemon import event, eventually, routed_to
+
+pytestmark = pytest.mark.both_stores
+
+WORK = '[queues.work]\nvisibility = "30s"\n'
+TO_WORK = routed_to(out={"type": "queue", "queue": "work"})
+
+
+@pytest.fixture
+def connect():
+    with ExitStack() as stack:
+        yield lambda daemon: stack.enter_context(Client(daemon.socket))
+
+
+def bodies(messages):
+    return [message.body for message in messages]
+
+
+def depth(daemon, name="work"):
+    counts = daemon.status()["queues"][name]
+    return counts["visible"], counts["in_flight"], counts["delayed"]
+
+
+def poll(daemon, wait=20):
+    """A connection that has asked for a message, and is waiting."""
+    body = json.dumps({"wait": wait})
+    connection = daemon.connect(daemon.control.endpoint.control_socket)
+    connection.sendall(
+        "POST /api/queues/work/receive HTTP/1.1\r\nHost: eventd\r\nConnection: close\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+    )
+    return connection
+
+
+def answer(connection):
+    with connection, connection.makefile("rb") as reply:
+        messages = json.loads(reply.read().partition(b"\r\n\r\n")[2])["messages"]
+    return [message["body"] for message in messages]
+
+
+def test_after_a_kill_a_delete_holds_and_a_message_in_flight_returns_on_time(start_manual, connect):
+    daemon = start_manual(WORK)
+    client = connect(daemon)
+    client.send_many("work", ["deleted", "in flight", "waiting"])
+    client.receive("work", 2)[0].ack()
+    client = connect(daemon.crash_and_restart())
+    daemon.advance("29s")
+    assert bodies(client.receive("work", 10)) == ["waiting"]
+    daemon.advance("1s")
+    assert [(x.body, x.receives) for x in client.receive("work", 10)] == [("in flight", 2)]
+
+
+def test_a_message_that_outlives_its_retention_is_counted_and_logged(start_manual, connect):
+    daemon = start_manual(WORK + 'retention = "1h"\n')
+    client = connect(daemon)
+    old = client.send("work", "old")
+    daemon.advance("30m")
+    client.send("work", "young")
+    daemon.crash_and_restart().advance("29m")
+    assert depth(daemon) == (2, 0, 0)
+    daemon.advance("1m")
+    counts = daemon.status()["queues"]["work"]
+    assert (counts["visible"], counts["expired"], counts["oldest_age_s"]) == (1, 1, 1800)
+    (line,) = eventually(lambda: daemon.log("message expired"))
+    assert (line["queue"], line["message"]) == ("work", old)
+    daemon.reload(WORK + 'retention = "1m"\n')
+    daemon.wait()
+    assert depth(daemon) == (0, 0, 0)
+
+
+def test_a_queue_that_leaves_the_file_has_its_messages_when_it_returns(start_manual, connect):
+    daemon = start_manual(WORK)
+    connect(daemon).send("work", "kept")
+    daemon.reload("")
+    daemon.advance("3d")
+    daemon.reload(WORK)
+    assert bodies(connect(daemon).receive("work")) == ["kept"]
+
+
+def test_a_full_store_refuses_sends_holds_deliveries_and_can_be_drained(start, connect):
+    daemon = start('[daemon]\nmax_storage = "2MiB"\n' + WORK + TO_WORK)
+    client, sent = connect(daemon), []
+    daemon.control.call("target/pause", name="out")
+    (event_id,) = daemon.put(event())
+
+    def fill():
+        for _ in range(100):
+            sent.append(client.send("work", "x" * 100_000))
+
+    with pytest.raises(ApiError, match="used up by queued messages") as refused:
+        fill()
+    assert refused.value.code == "StorageFull"
+    daemon.control.call("target/resume", name="out")
+    drained = []
+    while len(drained) <= len(sent):
+        client.ack(messages := client.receive("work", 10, wait=20))
+        assert messages
+        drained += messages
+    assert [each.id for each in drained[:-1]] == sent
+    assert drained[-1].json()["id"] == event_id
+    eventually(lambda: daemon.status()["storage"]["state"] != "full")
+    client.send("work", "x" * 100_000)
+
+
+def test_a_long_poll_is_woken_by_each_way_that_a_message_becomes_visible(start_manual, connect):
+    daemon = start_manual(WORK + TO_WORK)
+    client = connect(daemon)
+    client.send("work", "held")
+    (held,) = client.receive("work")
+    client.send("work", "delayed", delay=10)
+    for cause, body in (
+        (lambda: client.send("work", "sent"), "sent"),
+        (lambda: daemon.advance("10s"), "delayed"),
+        (held.nack, "held"),
+    ):
+        waiting = poll(daemon)
+        daemon.wait()  # A poll that waits is no work in hand.
+        cause()
+        assert answer(waiting) == [body]
+    waiting = poll(daemon)
+    (event_id,) = daemon.put(event())
+    assert json.loads(*answer(waiting))["id"] == event_id
+    waiting = poll(daemon)
+    daemon.advance("20s")
+    assert answer(waiting) == ["sent"]
+    assert answer(poll(daemon, 0.05)) == []  # By the real clock.
+
+
+def test_consumers_that_hang_up_take_nothing_and_the_others_get_one_each(start_manual, connect):
+    daemon = start_manual(WORK)
+    polls = [poll(daemon) for _ in range(60)]
+    daemon.status()
+    for connection in polls[::2]:
+        connection.close()
+    connect(daemon).send_many("work", sent := [f"{n:02}" for n in range(30)])
+    assert sorted(body for each in polls[1::2] for body in answer(each)) == sent
+    assert {x["receives"] for x in daemon.control.stream("queue/peek", name="work")} == {1}
+
+
+def test_any_node_serves_any_queue(connect):
+    with Nodes() as nodes:
+        a, b = nodes.start(WORK, WORK)
+        waiting = poll(b)
+        connect(a).send("work", "across")
+        assert answer(waiting) == ["across"]
+        sent = connect(a).send_many("work", map(str, range(300)))
+
+        def consume(node):
+            client, taken = connect(node), []
+            while messages := client.receive("work", 7):
+                client.ack(messages)
+                taken += messages
+            return [each.id for each in taken]
+
+        with ThreadPoolExecutor(4) as pool:
+            taken = [each for ids in pool.map(consume, [a, b, a, b]) for each in ids]
+        assert sorted(taken) == sorted(sent)
+        assert depth(a) == depth(b) == (0, 1, 0)
