@@ -32,10 +32,10 @@ def need(module):
 
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_each_benchmark_does_its_work_and_reports_it(name, tmp_path):
-    if name in ("ingest", "ack") and not shutil.which("redis-server"):
+    if name in ("ingest", "ack", "queues") and not shutil.which("redis-server"):
         pytest.skip("redis-server is not installed")
-    if name == "timers":
-        need("apscheduler")
+    if module := {"timers": "apscheduler", "queues": "redis"}.get(name):
+        need(module)
     done = run_tool("bench", name, "--quick", "--json", tmp_path / "results.json")
     assert done.returncode == 0, done.stdout + done.stderr
     rows = json.loads((tmp_path / "results.json").read_text())["benchmarks"][name]["rows"]

@@ -19,6 +19,7 @@ BENCHMARKS = [
     *("matching", "awkward", "rules"),
     *("ingest", "ack", "arrival", "delivery", "putevents", "backlog", "wide", "idle"),
     *("schedules", "timers", "scan", "linear", "unkind", "cluster", "search", "attempt_log"),
+    *("queues", "deep_queues"),
 ]
 SECONDS = 24
 

@@ -1,4 +1,4 @@
-"""A bare client for the EventBridge API on loopback. boto3 would cost more than the call does."""
+"""A bare client for the AWS APIs on loopback. boto3 would cost more than the call does."""
 
 import re
 
@@ -9,32 +9,38 @@ from scripts.bench.peers import HOST, connect
 
 # Neither server checks the signature, but moto finds the service by it.
 _AUTHORIZATION = (
-    "AWS4-HMAC-SHA256 Credential=testing/20260101/us-east-1/events/aws4_request, "
+    "AWS4-HMAC-SHA256 Credential=testing/20260101/us-east-1/{}/aws4_request, "
     f"SignedHeaders=host, Signature={'0' * 64}"
 )
+_WIRES = {"events": ("AWSEvents", "1.1"), "sqs": ("AmazonSQS", "1.0")}
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)")
 
 
 class AwsClient:
     """One call at a time, on one connection for as long as the server keeps it."""
 
-    def __init__(self, port):
+    def __init__(self, port, service="events"):
         self._port = port
+        self._service = service
         self._connection = None
 
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        self._hang_up()
+        self.close()
 
     def encode(self, operation, **members):
-        body = orjson.dumps(members)
+        body, (prefix, version) = orjson.dumps(members), _WIRES[self._service]
         return (
-            f"POST / HTTP/1.1\r\nHost: {HOST}:{self._port}\r\nAuthorization: {_AUTHORIZATION}\r\n"
-            f"X-Amz-Target: AWSEvents.{operation}\r\nContent-Length: {len(body)}\r\n"
-            "Content-Type: application/x-amz-json-1.1\r\n\r\n"
+            f"POST / HTTP/1.1\r\nHost: {HOST}:{self._port}\r\n"
+            f"Authorization: {_AUTHORIZATION.format(self._service)}\r\n"
+            f"X-Amz-Target: {prefix}.{operation}\r\nContent-Length: {len(body)}\r\n"
+            f"Content-Type: application/x-amz-json-{version}\r\n\r\n"
         ).encode() + body
+
+    def call(self, operation, **members):
+        return orjson.loads(self.send(self.encode(operation, **members)) or b"{}")
 
     def put_rule(self, name, pattern):
         self.send(self.encode("PutRule", Name=name, EventPattern=orjson.dumps(pattern).decode()))
@@ -51,7 +57,7 @@ class AwsClient:
         while len(body) < int(_LENGTH.search(head)[1]):
             body += self._receive()
         if b"\r\nconnection: close" in head:
-            self._hang_up()
+            self.close()
         if head.split()[1] != b"200":
             raise WrongResult(f"the server answered {head.splitlines()[0]}: {body[:300]}")
         return body
@@ -61,7 +67,7 @@ class AwsClient:
             return data
         raise WrongResult("the server hung up before it had answered")
 
-    def _hang_up(self):
+    def close(self):
         if self._connection:
             self._connection.close()
         self._connection = None

@@ -56,12 +56,17 @@ def moto():
 
 @contextmanager
 def redis(lines):
+    with redis_server() as port:
+        yield Redis(port, lines)
+
+
+def redis_server():
+    """Gives its port."""
     if not shutil.which("redis-server"):
         raise Unavailable("redis-server is not installed")
     command = ["redis-server", "--bind", HOST, "--appendonly", "yes", "--appendfsync", "always"]
     command += ["--save", "", "--auto-aof-rewrite-percentage", "0"]  # No fork may slow it.
-    with _serving(command, "--port") as port:
-        yield Redis(port, lines)
+    return _serving(command, "--port")
 
 
 class Redis:
