@@ -33,6 +33,18 @@ can = ["publish", "read", "manage"]
 type = "http"
 url = "%s"
 
+[queues.work]
+max_receives = 5
+dead_letter_queue = "work-dead"
+
+[targets.to-work]
+type = "queue"
+queue = "work"
+
+[rules.orders]
+pattern = '{{"source": ["shop"]}}'
+targets = ["to-work"]
+
 [rules.big-orders]
 pattern = '{{"source": ["shop"], "detail": {{"total": [{{"numeric": [">", 100]}}]}}}}'
 targets = ["export"]
