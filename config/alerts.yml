@@ -58,6 +58,12 @@ groups:
         annotations:
           summary: "{{ $labels.target }} has {{ $value }} dead letters; see `eventd dlq list`"
 
+      - alert: EventdQueueUnread
+        expr: eventd_queue_oldest_age_seconds > 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.queue }} has a message over a day old, which its retention will delete"
+
       - alert: EventdRefusingEvents
         expr: increase(eventd_refused_total[10m]) > 0
         labels: { severity: warning }

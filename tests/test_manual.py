@@ -41,7 +41,7 @@ dead_letter_queue = "work-dead"
 type = "queue"
 queue = "work"
 
-[rules.orders]
+[rules.sales]
 pattern = '{{"source": ["shop"]}}'
 targets = ["to-work"]
 
@@ -109,6 +109,7 @@ def test_commands_and_programs_run(page, webhook):
             "HOME": str(daemon.directory),
             "AWS_ENDPOINT_URL": daemon.http_url,
             "AWS_DEFAULT_REGION": "us-east-1",
+            "https_proxy": webhook.url,  # An example that would call AWS fails on loopback.
         }
 
         def local(text):
