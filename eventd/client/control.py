@@ -14,7 +14,6 @@ from eventd.client.events import DaemonUnavailable
 from eventd.client.routes import MAX_PAGE_ITEMS
 from eventd.client.transport import Transport
 
-_CHUNK_BYTES = 1024**2
 _LISTINGS = (
     "search",
     "trace",
@@ -90,8 +89,8 @@ class ControlClient:
     def download(self, operation: str, file: BinaryIO) -> int:
         with _failing(), self._transport.open(wire.request_for(operation, {})) as response:
             if response.status != 200:
-                wire.check(response.status, response.read())
-            return sum(map(file.write, response.stream(_CHUNK_BYTES)))
+                wire.check(response.status, b"".join(response))
+            return sum(map(file.write, response))
 
     def close(self) -> None:
         self._transport.close()
@@ -124,9 +123,9 @@ class ControlClient:
     def _follow(self, operation: str, arguments: dict[str, object]) -> Iterator[bytes]:
         with _failing(), self._transport.open(wire.request_for(operation, arguments)) as response:
             if response.status != 200:
-                wire.check(response.status, response.read())
+                wire.check(response.status, b"".join(response))
             partial = b""
-            while data := response.read1(_CHUNK_BYTES):
+            for data in response:
                 *whole, partial = (partial + data).split(b"\n")
                 for line in filter(None, whole):
                     if line.startswith(b'{"error":'):

@@ -1,21 +1,31 @@
-"""Blocking HTTP to a daemon, on connections that are kept. No request is ever sent twice."""
+"""Blocking HTTP to a daemon, on connections that are kept. No request is ever sent twice.
+
+It is sockets and llhttp's parser: urllib3 took longer over a call than the daemon did.
+"""
 
 import os
+import select
 import socket
+import weakref
+from collections import defaultdict, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import urllib3
-from urllib3 import exceptions
-from urllib3.connection import HTTPConnection
+import httptools
 
 from eventd.client import wire
 from eventd.client.endpoint import Local, Remote
 
+if TYPE_CHECKING:
+    import ssl
+
 KEPT_CONNECTIONS = 16
+_READ_BYTES = 64 * 1024
+
+_Idle = defaultdict[int, deque[socket.socket]]  # By process, since a forked child needs its own.
 
 
 class Transport:
@@ -24,71 +34,135 @@ class Transport:
     def __init__(self, endpoint: Local | Remote, timeout_s: float | None) -> None:
         self._endpoint = endpoint
         self._timeout_s = timeout_s
-        self._pools: dict[int, urllib3.HTTPConnectionPool] = {}  # A forked child needs its own.
+        self._token = endpoint.token if isinstance(endpoint, Remote) else None
+        self._url = urlsplit(endpoint.url if isinstance(endpoint, Remote) else "http://eventd")
+        self._idle: _Idle = defaultdict(deque)
+        weakref.finalize(self, _close_all, self._idle)
 
     def send(self, request: wire.Request) -> tuple[int, bytes]:
         with self.open(request) as response:
-            return response.status, response.read()
+            return response.status, b"".join(response)
 
     @contextmanager
-    def open(self, request: wire.Request) -> Iterator[urllib3.BaseHTTPResponse]:
-        endpoint, prefix, token = self._endpoint, "", None
-        if isinstance(endpoint, Remote):
-            prefix, token = urlsplit(endpoint.url).path, endpoint.token
-        timeout_s = self._timeout_s and self._timeout_s + request.wait_s
+    def open(self, request: wire.Request) -> Iterator["Response"]:
+        data, idle = self._encode(request), self._idle[os.getpid()]
+        connection = _still_open(idle) or self._connect()
+        response = Response(connection)
         try:
-            response = self._pool().urlopen(
-                request.method,
-                prefix + request.target,
-                request.body,
-                request.headers(token),
-                timeout=timeout_s,
-                retries=False,
-                redirect=False,
-                preload_content=False,
-            )
-            try:
-                yield response
-            finally:
-                if not response.closed:  # The rest is unread, so the connection cannot be kept.
-                    response.close()
-                response.release_conn()
-        except (exceptions.ConnectTimeoutError, exceptions.SSLError) as error:
-            place = endpoint.url if isinstance(endpoint, Remote) else endpoint.control_socket
-            raise wire.unreachable(place, error.__cause__ or error.args[0]) from None
-        except exceptions.ReadTimeoutError:
-            raise wire.NoAnswer(timeout_s) from None
-        except exceptions.HTTPError:
-            raise wire.NoAnswer from None
+            connection.settimeout(self._timeout_s and self._timeout_s + request.wait_s)
+            response.ask(data)
+            yield response
+        finally:
+            if response.is_reusable and len(idle) < KEPT_CONNECTIONS:
+                idle.append(connection)
+            else:
+                connection.close()
 
     def close(self) -> None:
-        if pool := self._pools.pop(os.getpid(), None):
-            pool.close()
+        _close_all(self._idle)
 
-    def _pool(self) -> urllib3.HTTPConnectionPool:
-        if (pool := self._pools.get(os.getpid())) is None:
-            options: dict[str, Any] = {"maxsize": KEPT_CONNECTIONS}
-            if isinstance(self._endpoint, Remote):
-                pool = urllib3.connection_from_url(self._endpoint.url, **options)
-            else:
-                pool = _UnixPool("eventd", path=self._endpoint.control_socket, **options)
-            pool = self._pools.setdefault(os.getpid(), pool)
-        return pool
+    def _encode(self, request: wire.Request) -> bytes:
+        """The endpoint and `wire` have let nothing through that could end a line."""
+        body = request.body or b""
+        headers = "".join([f"{k}: {text}\r\n" for k, text in request.headers(self._token).items()])
+        return (
+            f"{request.method} {self._url.path}{request.target} HTTP/1.1\r\n"
+            f"Host: {self._url.netloc}\r\nContent-Length: {len(body)}\r\n{headers}\r\n"
+        ).encode() + body
 
-
-class _UnixConnection(HTTPConnection):
-    def __init__(self, *, path: Path, **options: Any) -> None:
-        super().__init__(**options)
-        self._path = path
-
-    def connect(self) -> None:
-        self.sock = socket.socket(socket.AF_UNIX)
+    def _connect(self) -> socket.socket:
+        endpoint, url = self._endpoint, self._url
         try:
-            self.sock.connect(str(self._path))
-        except OSError as error:
-            raise exceptions.NewConnectionError(self, "cannot connect") from error
-        self.sock.settimeout(self.timeout)
+            if isinstance(endpoint, Local):
+                with socket.socket(socket.AF_UNIX) as local:
+                    local.connect(str(endpoint.control_socket))
+                    return local.dup()
+            is_tls = url.scheme == "https"
+            address = (url.hostname, url.port or (443 if is_tls else 80))
+            plain = socket.create_connection(address, self._timeout_s)
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return self._tls.wrap_socket(plain, server_hostname=url.hostname) if is_tls else plain
+        except (OSError, UnicodeError) as error:
+            place = endpoint.url if isinstance(endpoint, Remote) else endpoint.control_socket
+            raise wire.unreachable(place, error) from None
+
+    @cached_property
+    def _tls(self) -> "ssl.SSLContext":
+        import ssl  # It is slow to load, and most commands are local.
+
+        return ssl.create_default_context()
 
 
-class _UnixPool(urllib3.HTTPConnectionPool):
-    ConnectionCls = _UnixConnection
+class Response:
+    """Iterating gives the body's parts as they come. The parser calls the `on_` methods."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.status = 0
+        self.is_reusable = False
+        self._connection = connection
+        self._parser = httptools.HttpResponseParser(self)
+        self._parts: list[bytes] = []
+        self._has_length = self._has_ended = False
+
+    def ask(self, request: bytes) -> None:
+        """Returns once the status is known."""
+        try:
+            self._connection.sendall(request)
+        except TimeoutError:
+            raise wire.NoAnswer(self._connection.gettimeout()) from None
+        except OSError:  # A refusal may have come before the body was all sent.
+            pass
+        while not self.status:
+            self._receive()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while self._parts or not self._has_ended:
+            if not self._parts:
+                self._receive()
+            parts, self._parts = self._parts, []
+            yield from parts
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:  # Others only precede the answer.
+            self.status = status
+
+    def on_body(self, part: bytes) -> None:
+        self._parts.append(part)
+
+    def on_message_complete(self) -> None:
+        self._has_ended = self.status != 0
+        self.is_reusable = self._has_ended and self._parser.should_keep_alive()
+
+    def _receive(self) -> None:
+        try:
+            self._parser.feed_data(data := self._connection.recv(_READ_BYTES))
+        except TimeoutError:
+            raise wire.NoAnswer(self._connection.gettimeout()) from None
+        except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade):
+            raise wire.NoAnswer from None
+        if not data and (self._has_length or not self.status):
+            raise wire.NoAnswer
+        if self._has_ended or not data:
+            self._has_ended = True
+            del self._parser  # It refers back to this, which would leave both to the collector.
+
+
+def _still_open(idle: deque[socket.socket]) -> socket.socket | None:
+    """An idle connection has something to read only if the other end has closed it."""
+    with suppress(IndexError):
+        while connection := idle.pop():
+            poll = select.poll()
+            poll.register(connection, select.POLLIN)
+            if not poll.poll(0):
+                return connection
+            connection.close()
+    return None
+
+
+def _close_all(idle: _Idle) -> None:
+    with suppress(IndexError):
+        while True:
+            idle[os.getpid()].pop().close()
