@@ -8,7 +8,7 @@ from aiohttp import web
 
 from eventd.api.monitor import Monitor
 from eventd.api.rest.call import Reload
-from eventd.api.rest.front import Front
+from eventd.api.rest.front import Front, is_for_the_api
 from eventd.service.services import Services
 
 MAX_LINE_BYTES = 1024**2  # A query may hold any pattern that a command line can.
@@ -21,7 +21,8 @@ async def serve_control(
     monitor, api = Monitor(services), Front(services, reload, is_local=True)
 
     async def handle(request: web.BaseRequest) -> web.StreamResponse:
-        return await (monitor if request.path in monitor.pages else api).handle(request)
+        is_page = not is_for_the_api(request) and request.path in monitor.pages
+        return await (monitor if is_page else api).handle(request)
 
     server = web.Server(
         handle,

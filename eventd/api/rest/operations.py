@@ -1,5 +1,7 @@
 """Each operation's function and the right that it needs, and finding one by its path."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -111,20 +113,29 @@ OPERATIONS = (
     Operation("reload", daemon.reload, "manage"),
     Operation("backup", daemon.backup, "the control socket"),
 )
-_TEMPLATES = [(operation.route.path.split("/"), operation) for operation in OPERATIONS]
+
+
+def _by_resource() -> dict[str, list[tuple[Operation, re.Pattern[str]]]]:
+    found = defaultdict(list)
+    for operation in OPERATIONS:
+        path = operation.route.path
+        pattern = re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", path.replace(".", r"\."))
+        found[path.split("/")[2]].append((operation, re.compile(pattern)))
+    return dict(found)
+
+
+_BY_RESOURCE = _by_resource()
 
 
 def find(method: str, raw_path: str) -> tuple[Operation, dict[str, str]]:
     """With the arguments in its path. Raises Refusal or UnicodeError."""
-    parts, others = raw_path.split("/"), []
-    for template, operation in _TEMPLATES:
-        if len(template) == len(parts):
-            pairs = list(zip(template, parts, strict=True))
-            if all(wanted == part or (wanted[:1] == "{" and part) for wanted, part in pairs):
-                if operation.route.method == method:
-                    named = [(wanted[1:-1], part) for wanted, part in pairs if wanted[:1] == "{"]
-                    return operation, {key: unquote(part, errors="strict") for key, part in named}
-                others.append(operation.route.method)
+    resource, others = raw_path.removeprefix("/api/").partition("/")[0], []
+    for operation, pattern in _BY_RESOURCE.get(resource, ()):
+        if found := pattern.fullmatch(raw_path):
+            if operation.route.method == method:
+                named = found.groupdict().items()
+                return operation, {key: unquote(part, errors="strict") for key, part in named}
+            others.append(operation.route.method)
     if others:
         refusal = Refusal(405, "MethodNotAllowed", f"this path takes {' or '.join(others)}")
         refusal.headers["Allow"] = ", ".join(others)
