@@ -5,7 +5,7 @@ from typing import Any
 import structlog
 
 from eventd.actors.context import Context, Timer
-from eventd.actors.messages import TimerFired, Wakeup
+from eventd.actors.messages import TargetsEdited, TimerFired, Wakeup
 from eventd.core.queue_messages import DEDUP_WINDOW_MS
 from eventd.core.resources import FILE_QUEUE, MAX_RETENTION_MS, MIN_RETENTION_MS
 from eventd.runtime.mailbox import Mailbox
@@ -26,6 +26,7 @@ class QueueRetention:
         self._due_ms: dict[str, int] = {}  # By a queue's id.
         self._looking_soon: set[str] = set()
         self._warned: set[str] = set()
+        self._retentions: set[tuple[str, int]] = set()
 
     def offer(self, message: QueueChanged) -> bool:
         """It comes at every send, so it does little."""
@@ -48,13 +49,21 @@ class QueueRetention:
                 kinds = set(map(type, await inbox.receive()))
                 if TimerFired in kinds:
                     timer.note_fired()
+                if kinds - {TimerFired, Wakeup}:
+                    self._note_edits()
                 if not context.is_leader:
                     self._due_ms, self._looking_soon = {}, set()
-                elif kinds - {TimerFired, Wakeup}:  # Queues have been edited, or notices missed.
+                elif kinds - {TimerFired, Wakeup, TargetsEdited}:  # Notices have been missed.
                     await self._look_at(None)
                 elif due := [q for q, ms in self._due_ms.items() if ms <= context.clock.now_ms()]:
                     await self._look_at(due)
                 timer.set(min(self._due_ms.values(), default=None))
+
+    def _note_edits(self) -> None:
+        """Only those that came, went or changed their retention are looked at."""
+        latest = {(each.id, each.retention_ms) for each in self._context.catalog.queues.values()}
+        self._due_ms |= {queue_id: 0 for queue_id, _ in latest ^ self._retentions}
+        self._retentions = latest
 
     async def _look_at(self, ids: list[str] | None) -> None:
         context, store = self._context, self._context.store.queues
