@@ -1,6 +1,8 @@
 """`Transport` for asyncio."""
 
 import ssl
+from collections.abc import Callable
+from functools import partial
 from io import BytesIO
 
 import aiohttp
@@ -12,27 +14,26 @@ from eventd.client.endpoint import Local, Remote
 
 class AsyncTransport:
     def __init__(self, endpoint: Local | Remote, timeout_s: float | None) -> None:
-        connector: aiohttp.BaseConnector
         self._place: object
         if isinstance(endpoint, Remote):
             self._url, self._token, self._place = endpoint.url, endpoint.token, endpoint.url
             # aiohttp's own context is made at its import, which may be before SSL_CERT_FILE is set.
             is_tls = endpoint.url.lower().startswith("https")
-            connector = aiohttp.TCPConnector(ssl=ssl.create_default_context() if is_tls else True)
+            context = ssl.create_default_context() if is_tls else True
+            connector: Callable[..., aiohttp.BaseConnector]
+            connector = partial(aiohttp.TCPConnector, ssl=context)
         else:
             self._url, self._token, self._place = "http://eventd", None, endpoint.control_socket
-            connector = aiohttp.UnixConnector(str(endpoint.control_socket))
+            connector = partial(aiohttp.UnixConnector, str(endpoint.control_socket))
         self._timeout_s = timeout_s
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
-        self._session._retry_connection = False  # Or a PUT or DELETE could go out twice.
+        self._session = _session(connector())
+        # In the same limited pool, a hundred long polls would hold up every other call.
+        self._long_polls = _session(connector(limit=0))
 
     async def send(self, request: wire.Request) -> tuple[int, bytes]:
         timeout_s = self._timeout_s and self._timeout_s + request.wait_s
         try:
-            async with self._session.request(
+            async with (self._long_polls if request.wait_s else self._session).request(
                 request.method,
                 URL(self._url + request.target, encoded=True),
                 data=request.body and aiohttp.BytesIOPayload(BytesIO(request.body)),
@@ -52,3 +53,10 @@ class AsyncTransport:
 
     async def close(self) -> None:
         await self._session.close()
+        await self._long_polls.close()
+
+
+def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+    session._retry_connection = False  # Or a PUT or DELETE could go out twice.
+    return session
