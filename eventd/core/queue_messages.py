@@ -116,7 +116,7 @@ def checked(
     """A sender's message. Raises MessageRefused."""
     if not content.body:
         raise MessageRefused("the message's body is empty", "MissingParameter")
-    check_fifo_members(queue, content, delay_ms)
+    _check_fifo_members(queue, content, delay_ms)
     if found := _FORBIDDEN.search(content.body):
         words = f"the body holds U+{ord(found[0]):04X}, which a message cannot; escape it"
         raise MessageRefused(words, "InvalidMessageContents")
@@ -132,7 +132,7 @@ def checked(
     return message._replace(dedup_key=_digest(queue.id, scope, dedup_id))
 
 
-def check_fifo_members(queue: Queue, content: Content, delay_ms: int | None) -> None:
+def _check_fifo_members(queue: Queue, content: Content, delay_ms: int | None) -> None:
     for what, text in (("group", content.group), ("deduplication id", content.dedup_id)):
         if text is not None and not _LABEL.fullmatch(text):
             raise MessageRefused(f"a message's {what} is 1 to 128 ASCII characters, with no space")

@@ -88,6 +88,16 @@ def with_settings(call: Call, queue: Queue, given: dict[str, str]) -> Queue:
     return queue
 
 
+def differs(name: str, one: dict[str, str], other: dict[str, str]) -> bool:
+    """Policies compare as JSON."""
+    if name.endswith("Policy") and name in one and name in other and one[name] != other[name]:
+        try:
+            return bool(orjson.loads(one[name]) != orjson.loads(other[name]))
+        except RecursionError:
+            return True
+    return one.get(name) != other.get(name)
+
+
 def unknown(name: str) -> ApiError:
     return ApiError("InvalidAttributeName", f"Unknown Attribute {shorten(name)}.")
 

@@ -35,11 +35,13 @@ async def send_message_batch(call: Call, given: Members) -> Members:
     if sum([content.size_bytes for content, _ in contents]) > MAX_MESSAGE_BYTES:
         message = f"Batch requests cannot be longer than {MAX_MESSAGE_BYTES} bytes."
         raise ApiError("BatchRequestTooLong", message)
-    for content, delay_ms in contents if queue.is_fifo else ():
-        try:
-            queue_messages.check_fifo_members(queue, content, delay_ms)
-        except MessageRefused as refusal:
-            raise bad_value(as_error(refusal).message) from None
+    for entry in entries if queue.is_fifo else ():
+        if "MessageGroupId" not in entry:
+            raise bad_value("Each entry for a FIFO queue needs a MessageGroupId.")
+        if "MessageDeduplicationId" not in entry and not queue.content_dedup:
+            raise bad_value(
+                "Each entry needs a MessageDeduplicationId, or the queue ContentBasedDeduplication."
+            )
     return _batch_answer(entries, await _send(call, queue, entries))
 
 

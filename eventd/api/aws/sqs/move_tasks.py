@@ -2,13 +2,21 @@
 
 import base64
 
+import msgspec
+
 from eventd.api.aws.call import Call, Members, present
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.sqs.names import arn_of, bad_value, with_arn, within
 from eventd.api.aws.sqs.queues import sources_of
-from eventd.core.regions import plain
 from eventd.core.resources import Queue
 from eventd.service.move_tasks import KEPT_TASKS, MoveTask
+
+
+class _Handle(msgspec.Struct, rename="camel"):
+    """As AWS spells it, so that one from there is unknown rather than malformed."""
+
+    task_id: str
+    source_arn: str
 
 
 async def start_message_move_task(call: Call, given: Members) -> Members:
@@ -17,17 +25,18 @@ async def start_message_move_task(call: Call, given: Members) -> Members:
     if not sources_of(call, source):
         raise bad_value("Source queue must be configured as a Dead Letter Queue.")
     rate = within(given, "MaxNumberOfMessagesPerSecond", 1, 500)
-    return {"TaskHandle": _handle(source, await call.services.move_tasks.start(source, to, rate))}
+    task = await call.services.move_tasks.start(source, to, rate)
+    return {"TaskHandle": _handle(call, source, task)}
 
 
 async def cancel_message_move_task(call: Call, given: Members) -> Members:
     try:
-        name, task_id = base64.urlsafe_b64decode(given["TaskHandle"]).decode().split(" ")
-    except ValueError:
+        handle = msgspec.json.decode(base64.b64decode(given["TaskHandle"]), type=_Handle)
+    except (ValueError, RecursionError):
         raise bad_value("Value for parameter TaskHandle is invalid.") from None
-    if (source := call.catalog.queue_at(name, call.region)) is None:
+    if (source := with_arn(call, handle.source_arn)) is None:
         raise _not_found("TaskHandle")
-    task = await call.services.move_tasks.cancel(source, task_id)
+    task = await call.services.move_tasks.cancel(source, handle.task_id)
     return {"ApproximateNumberOfMessagesMoved": task.moved}
 
 
@@ -40,7 +49,7 @@ async def list_message_move_tasks(call: Call, given: Members) -> Members:
 def _describe(call: Call, source: Queue, task: MoveTask) -> Members:
     return present(
         {
-            "TaskHandle": _handle(source, task) if task.state == "running" else None,
+            "TaskHandle": _handle(call, source, task) if task.state == "running" else None,
             "Status": task.state.upper(),
             "SourceArn": arn_of(call, source.name),
             "DestinationArn": task.to and arn_of(call, task.to),
@@ -53,8 +62,9 @@ def _describe(call: Call, source: Queue, task: MoveTask) -> Members:
     )
 
 
-def _handle(source: Queue, task: MoveTask) -> str:
-    return base64.urlsafe_b64encode(f"{plain(source.name)} {task.id}".encode()).decode()
+def _handle(call: Call, source: Queue, task: MoveTask) -> str:
+    handle = _Handle(task.id, arn_of(call, source.name))
+    return base64.b64encode(msgspec.json.encode(handle)).decode()
 
 
 def _find(call: Call, given: Members, member: str) -> Queue:

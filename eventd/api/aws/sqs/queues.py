@@ -26,7 +26,7 @@ async def create_queue(call: Call, given: Members) -> Members:
     if old := call.catalog.queues.get(call.key(name)):
         before = attributes.settings_of(call, old)
         after = attributes.settings_of(call, attributes.with_settings(call, old, wanted))
-        for key in (key for key in wanted if before.get(key) != after.get(key)):
+        for key in (key for key in wanted if attributes.differs(key, before, after)):
             message = f"A queue already exists with the same name and a different {key}."
             raise ApiError("QueueNameExists", message)
         return {"QueueUrl": url_of(call, old)}
