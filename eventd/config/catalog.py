@@ -212,8 +212,11 @@ class Catalog:
             return own
         outside = self._outside(name)
         if name in _SENDS_TO_SQS and self.queues and not outside.holds_backlog:
-            other = outside if isinstance(outside, AwsTarget) else None
-            return QueueCallTarget(is_batch=name.endswith("Batch"), other=other)
+            other = None if isinstance(outside, MissingTarget) else outside
+            concurrency = other.concurrency if other else 1
+            return QueueCallTarget(
+                is_batch=name.endswith("Batch"), other=other, concurrency=concurrency
+            )
         return outside
 
     def is_held(self, name: str) -> bool:

@@ -262,7 +262,7 @@ class QueueCallTarget(Target, frozen=True, kw_only=True):
     """Scheduler's universal target for sending to SQS, whose input names its own queue."""
 
     is_batch: bool
-    other: AwsTarget | None  # For a queue that is not eventd's.
+    other: Target | None  # For a queue that is not eventd's.
 
 
 class DestinationTarget(Target, frozen=True, kw_only=True):

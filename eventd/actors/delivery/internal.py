@@ -7,8 +7,9 @@ from itertools import accumulate
 
 from eventd.actors.context import Context
 from eventd.actors.delivery.forwards import forward
+from eventd.actors.delivery.queue_calls import QueueCallSink
 from eventd.actors.delivery.scheduled_entries import put_entries
-from eventd.actors.delivery.to_queues import QueueCallSink, QueueSink
+from eventd.actors.delivery.to_queues import QueueSink
 from eventd.config.catalog import PutEventsTarget
 from eventd.config.targets import (
     ArchiveTarget,

@@ -1,14 +1,10 @@
 """Deliveries into eventd's own queues. Each is settled in the transaction that adds its message."""
 
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from eventd.actors.context import Context
-from eventd.config.targets import QueueCallTarget, QueueTarget
+from eventd.config.targets import QueueTarget
 from eventd.core import queue_messages
-from eventd.core.arn import split_arn
 from eventd.core.errors import StorageFull
 from eventd.core.jsonpath import JsonPath
 from eventd.core.model import NO_ROOM, Delivery, Outcome, Verdict
@@ -22,10 +18,10 @@ from eventd.targets.sink import Sink
 
 ONLY_GROUP = "default"
 
-_Placed = tuple[Queue, list[NewMessage]]
+Placed = tuple[Queue, list[NewMessage]]
 
 
-class _IntoQueues(Sink):
+class IntoQueues(Sink):
     batch_count = 250
     batch_bytes = 256 * 1024
     descriptors = 0
@@ -37,7 +33,7 @@ class _IntoQueues(Sink):
         self._new_id = random_ids(16).__next__
 
     async def _store(
-        self, deliveries: Sequence[Delivery], found: Sequence[_Placed | Outcome]
+        self, deliveries: Sequence[Delivery], found: Sequence[Placed | Outcome]
     ) -> list[Outcome]:
         results = Results(now_ms=self._context.clock.now_ms(), is_urgent=True)
         outcomes = []
@@ -63,10 +59,11 @@ class _IntoQueues(Sink):
         return outcomes
 
 
-class QueueSink(_IntoQueues):
+class QueueSink(IntoQueues):
     def __init__(self, context: Context, lease: Lease, settings: QueueTarget) -> None:
         super().__init__(context, lease)
         self._name = settings.queue
+        self._is_sqs_call = lease.target.startswith("arn:")
         self._order_by = JsonPath(settings.order_by) if settings.order_by else None
 
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
@@ -78,7 +75,7 @@ class QueueSink(_IntoQueues):
         now_ms = context.clock.now_ms()
         return await self._store(deliveries, [self._place(queue, d, now_ms) for d in deliveries])
 
-    def _place(self, queue: Queue, delivery: Delivery, now_ms: int) -> _Placed | Outcome:
+    def _place(self, queue: Queue, delivery: Delivery, now_ms: int) -> Placed | Outcome:
         message_id, parameters = self._new_id(), delivery.route.parameters
         attributes = {
             name: ("String", text.encode())
@@ -88,9 +85,12 @@ class QueueSink(_IntoQueues):
         try:
             if not delivery.payload:
                 raise MessageRefused("the payload is empty, which a message cannot be")
-            group = self._group(delivery) or (ONLY_GROUP if queue.is_fifo else None)
-            dedup_id = message_id if queue.is_fifo else None
-            content = Content(delivery.payload.decode(), group, dedup_id, attributes)
+            body, group = delivery.payload.decode(errors="replace"), self._group(delivery)
+            if self._is_sqs_call and self._context.catalog.config.daemon.aws_strict:
+                # For its refusals alone: AWS sends no deduplication id, and no group of its own.
+                queue_messages.checked(queue, message_id, Content(body, group or None), now_ms)
+            group = group or (ONLY_GROUP if queue.is_fifo else None)
+            content = Content(body, group, message_id if queue.is_fifo else None, attributes)
             queue_messages.check_size(queue, content)
         except MessageRefused as refusal:
             return Outcome(Verdict.REFUSED, str(refusal), "INVALID_PARAMETER")
@@ -100,77 +100,7 @@ class QueueSink(_IntoQueues):
         """As the target's order key, so that a group's messages arrive in order."""
         if self._order_by is not None:
             return self._order_by.select_text(delivery.event)
-        if (group := message_group(delivery)) is None:
+        group = message_group(delivery)
+        if not group and delivery.route.parameters.get("SqsParameters", {}).get("MessageGroupId"):
             raise MessageRefused("the event has nothing at the path of MessageGroupId")
         return group
-
-
-class _Attribute(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    DataType: str
-    StringValue: str | None = None
-    BinaryValue: str | None = None
-
-
-class _Entry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True):
-    MessageBody: str
-    Id: str | None = None
-    QueueUrl: str | None = None
-    DelaySeconds: int | None = None
-    MessageGroupId: str | None = None
-    MessageDeduplicationId: str | None = None
-    MessageAttributes: dict[str, _Attribute] = {}
-    MessageSystemAttributes: dict[str, _Attribute] = {}
-
-
-class _Call(msgspec.Struct):
-    QueueUrl: str
-    Entries: msgspec.Raw = msgspec.Raw(b"[]")
-
-
-class QueueCallSink(_IntoQueues):
-    """Scheduler's sendMessage and sendMessageBatch. Another's queue is left to the `other` sink."""
-
-    def __init__(
-        self, context: Context, lease: Lease, settings: QueueCallTarget, other: Sink | None
-    ) -> None:
-        super().__init__(context, lease)
-        self._is_batch = settings.is_batch
-        self._other = other
-        if other is not None:
-            self.batch_count, self.descriptors = other.batch_count, other.descriptors
-
-    async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
-        found = list(map(self._place, deliveries))
-        if self._other is not None and found == [None]:
-            return await self._other.send(deliveries)
-        reason = "QueueUrl is not one of eventd's queues; create it, or add [aws], then redrive"
-        missing = Outcome(Verdict.REFUSED, reason, "NO_RESOURCE")
-        return await self._store(deliveries, [each or missing for each in found])
-
-    async def close(self) -> None:
-        if self._other is not None:
-            await self._other.close()
-
-    def _place(self, delivery: Delivery) -> _Placed | Outcome | None:
-        if not delivery.route.from_scheduler:  # Or whoever sends an event would write the request.
-            reason = "only a schedule can have a universal target"
-            return Outcome(Verdict.REFUSED, reason, "INVALID_PARAMETER")
-        queue, now_ms = None, self._context.clock.now_ms()
-        try:
-            call = msgspec.json.decode(delivery.payload, type=_Call)
-            region = split_arn(delivery.route.rule_arn).region
-            if (queue := self._context.catalog.queue_at(call.QueueUrl, region)) is None:
-                return None
-            text = b"%b" % call.Entries if self._is_batch else b"[%b]" % delivery.payload
-            entries: Any = msgspec.to_builtins(msgspec.json.decode(text, type=list[_Entry]))
-            if not 1 <= len(entries) <= 10:
-                raise MessageRefused("Entries must hold 1 to 10 messages")
-            contents = map(queue_messages.content_of, entries)
-            return queue, [
-                queue_messages.checked(queue, self._new_id(), content, now_ms, delay_ms)
-                for content, delay_ms in contents
-            ]
-        except (ValueError, RecursionError, MessageRefused) as error:
-            if queue is None and self._other is not None:
-                return None
-            return Outcome(Verdict.REFUSED, f"Input: {error}"[:500], "INVALID_PARAMETER")
