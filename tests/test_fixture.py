@@ -1,5 +1,6 @@
 """The pytest plugin, as another project's tests meet it."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -7,13 +8,16 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+import boto3
 import pytest
 
 from eventd import Client
+from tests.aws.support import OFF, ROLE, entry, function
 from tests.support.daemon import event, eventually, routed_to
 
 CONFIG = """
 [daemon]
+http = "127.0.0.1:1"
 metrics = "127.0.0.1:1"
 store = "postgresql://127.0.0.1:1/eventd"
 [buses.orders]
@@ -57,6 +61,9 @@ def test_targets_record_instead_of_sending_and_time_moves_on_request(start_event
     assert daemon.now() - before == timedelta(days=30)
     assert daemon.delivered("export") == [{"n": 1}] + [{"n": 0}] * 30
     assert webhook.requests == []
+    assert daemon.endpoint_url is None
+    log = daemon.socket_path.with_name("log")
+    eventually(lambda: "ignoring daemon.http" in log.read_text())
 
 
 def test_a_real_target_is_called_with_paths_from_the_files_directory(start_eventd, tmp_path):
@@ -71,6 +78,50 @@ def test_a_real_target_is_called_with_paths_from_the_files_directory(start_event
     assert (letter["id"], letter["attempts"], "broken" in letter["reason"]) == (event_id, 3, True)
     with pytest.raises(LookupError, match="not among the recorded targets"):
         daemon.delivered("page")
+
+
+def test_with_aws_it_serves_boto3_and_records_what_nothing_serves(start_eventd, monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "one-that-must-not-be-used")
+    monkeypatch.setenv("AWS_ENDPOINT_URL_SQS", "http://127.0.0.1:1")
+    config = f"""
+        daemon.region = "eu-west-1"
+        targets.page = {{ type = "exec", command = ["false"], arn = "{function("page")}" }}
+    """
+    daemon = start_eventd(config, aws=True)
+    events, scheduler, sqs = map(boto3.client, ("events", "scheduler", "sqs"))
+    assert {each.meta.endpoint_url for each in (events, scheduler, sqs)} == {daemon.endpoint_url}
+    url = sqs.create_queue(QueueName="work")["QueueUrl"]
+    queue = "arn:aws:sqs:eu-west-1:123456789012:work"
+    with pytest.raises(LookupError, match="one of eventd's queues"):
+        daemon.delivered(queue)
+    assert daemon.delivered(function("export")) == []
+
+    arns = (function("export"), function("page"), f"{queue}-elsewhere", queue)
+    events.put_rule(Name="all", EventPattern='{"source": ["shop"]}')
+    targets = [{"Id": str(n), "Arn": arn, "InputPath": "$.detail"} for n, arn in enumerate(arns)]
+    events.put_targets(Rule="all", Targets=targets)
+    events.put_events(Entries=[entry("shop", {"n": n}) for n in range(2)])
+    assert [daemon.delivered(arn) for arn in arns[:3]] == [[{"n": 0}, {"n": 1}]] * 3
+    assert len(sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=9)["Messages"]) == 2
+
+    send = "arn:aws:scheduler:::aws-sdk:sqs:sendMessage"
+    requests = [{"QueueUrl": each, "MessageBody": "a"} for each in (url, f"{url}-elsewhere")]
+    for n, request in enumerate(requests):
+        scheduler.create_schedule(
+            Name=str(n),
+            ScheduleExpression="at(2020-01-01T00:00:00)",
+            FlexibleTimeWindow=OFF,
+            Target={"Arn": send, "RoleArn": ROLE, "Input": json.dumps(request)},
+        )
+    daemon.advance("1m")
+    assert daemon.delivered(send) == requests[1:]
+    assert (
+        sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])["Attributes"][
+            "ApproximateNumberOfMessages"
+        ]
+        == "3"
+    )
+    assert daemon.dead_letters() == []
 
 
 def test_a_bad_configuration_fails_the_test_with_the_key(start_eventd):

@@ -121,9 +121,18 @@ class PrivateDaemon:
 
     def _check_is_recorded(self, arn: str) -> None:
         """An empty list for a queue's ARN would let a test pass for the wrong reason."""
-        kind = self._control.call("routes")["targets"].get(arn, {"type": "file"})["type"]
-        if kind != "file":
-            raise LookupError(f"eventd serves {arn} itself, as a {kind}, so it is not recorded")
+        from eventd.core.arn import split_arn
+        from eventd.core.regions import qualified
+
+        facts, parts, routes = self._facts, split_arn(arn), self._control.call("routes")
+        region = parts.region if facts["is_strict"] and parts.region != facts["region"] else ""
+        is_queue = (parts.service, parts.account) == ("sqs", facts["account"]) and any(
+            queue["name"] == qualified(parts.resource, region) for queue in routes["queues"]
+        )
+        if is_queue:
+            raise LookupError(f"{arn} is one of eventd's queues; receive its messages from it")
+        if routes["targets"].get(arn, {"type": "file"})["type"] != "file":
+            raise LookupError(f"eventd serves {arn} itself, so it is not recorded")
 
     def _is_ready(self) -> bool:
         from eventd.client.control import CommandFailed

@@ -43,7 +43,13 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str], aw
             targets[name] = {"type": "file", "path": str(directory / files[name])}
             targets[name] |= {"arn": table["arn"]} if "arn" in table else {}
     globs = [(target.arn, name) for name, target in original.targets.items() if target.arn]
-    facts = {"files": files, "globs": globs, "region": original.daemon.region}
+    facts = {
+        "files": files,
+        "globs": globs,
+        "account": original.daemon.account,
+        "region": original.daemon.region,
+        "is_strict": original.daemon.aws_strict,
+    }
     (directory / "targets.json").write_bytes(orjson.dumps(facts))
     for key in _SHARED_SETTINGS:
         document.get("daemon", {}).pop(key, None)
