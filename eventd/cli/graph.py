@@ -13,11 +13,19 @@ from eventd.core.terminal import escape_controls
 from eventd.core.topology import describe_routes
 from eventd.core.units import format_duration
 
-_DOT_SHAPES = {"bus": "cylinder", "rule": "box", "schedule": "hexagon", "target": "ellipse"} | {
-    "queue": "cds"
+_DOT_SHAPES = {
+    "bus": "cylinder",
+    "rule": "box",
+    "schedule": "hexagon",
+    "target": "ellipse",
+    "queue": "cds",
 }
-_MERMAID_SHAPES = {"bus": "[(%s)]", "rule": "[%s]", "schedule": "{{%s}}", "target": "([%s])"} | {
-    "queue": "[[%s]]"
+_MERMAID_SHAPES = {
+    "bus": "[(%s)]",
+    "rule": "[%s]",
+    "schedule": "{{%s}}",
+    "target": "([%s])",
+    "queue": "[[%s]]",
 }
 
 app = typer.Typer()

@@ -32,12 +32,14 @@ from eventd.cli.output import (
     to_the_second,
     warn,
 )
-from eventd.cli.records import NOT_UTF8, Record, RecordReader
+from eventd.cli.records import Record, RecordReader
 from eventd.cli.status import QUEUE_HEADINGS, queue_cells
 from eventd.client.control import ControlClient
-from eventd.client.queue_calls import in_requests
+from eventd.client.queue_calls import in_requests, read_body
 from eventd.client.routes import MAX_MESSAGES
-from eventd.core.resources import MAX_MESSAGE_BYTES
+from eventd.core.rawjson import compact, skim
+from eventd.core.resources import MAX_DELAY_MS, MAX_VISIBILITY_MS, MAX_WAIT_MS
+from eventd.core.units import format_duration
 
 POLL_S = 0.1
 
@@ -93,7 +95,10 @@ def send(
     """
     if bodies and files:
         raise WrongCall("give bodies or --file, not both")
-    daemon, shared = control(socket), {"group": group, "delay": _seconds("--delay", delay)}
+    daemon, shared = (
+        control(socket),
+        {"group": group, "delay": _seconds("--delay", delay, MAX_DELAY_MS)},
+    )
     daemon.call("queue/send", name=name, messages=[])  # Say what is wrong before waiting for input.
     given = [
         Record(f"body {n}", 0, x.encode(errors="surrogateescape"))
@@ -140,11 +145,14 @@ def receive(
     $ eventd queue receive work --limit 10 --wait 20s --ack
     """
     daemon = control(socket)
-    times = {"wait": _seconds("--wait", wait), "visibility": _seconds("--visibility", visibility)}
+    times = {
+        "wait": _seconds("--wait", wait, MAX_WAIT_MS),
+        "visibility": _seconds("--visibility", visibility, MAX_VISIBILITY_MS),
+    }
     messages = daemon.call("queue/receive", name=name, limit=limit, **times)["messages"]
     try:
         for message in messages:
-            emit(message) if as_json else say(message["body"])
+            emit(message) if as_json else _print_body(message["body"])
         sys.stdout.flush()
     except BrokenPipeError:
         raise Failure("the output was closed, so no message was deleted") from None
@@ -232,22 +240,33 @@ def purge(name: Name, yes: Yes = False, as_json: Json = False, socket: Socket = 
     report(as_json, answer, f"Purged {counted(answer['count'], 'message')}.")
 
 
-def _seconds(option: str, text: str | None) -> float | None:
+def _seconds(option: str, text: str | None, most_ms: int) -> float | None:
     """A bare number is seconds, as in the API."""
     if text is None:
         return None
-    return read_duration_ms(option, f"{text}s" if text.isdecimal() else text) / 1000
+    if (
+        duration_ms := read_duration_ms(option, f"{text}s" if text.isdecimal() else text)
+    ) > most_ms:
+        raise WrongCall(f"{option}: at most {format_duration(most_ms)}")
+    return duration_ms / 1000
 
 
-def _body_of(record: Record) -> dict[str, str]:
+def _print_body(body: str) -> None:
+    """On one line. JSON stays JSON, for the next program in the pipe."""
     try:
-        if record.problem is None and len(record.text) > MAX_MESSAGE_BYTES:
-            return {"error": "InvalidParameterValue", "message": "a message is at most 1 MiB"}
-        if record.problem is None:
-            return {"body": record.text.strip().decode() if record.line else record.text.decode()}
-    except UnicodeDecodeError:
-        pass
-    return {"error": "MalformedJson", "message": record.problem or NOT_UTF8}
+        skim(data := body.encode())
+    except (ValueError, RecursionError):
+        say(body)
+        return
+    sys.stdout.flush()  # Text is buffered apart from bytes, and would be overtaken.
+    emit_lines([(compact(data.strip()) if b"\n" in data or b"\r" in data else data) + b"\n"])
+
+
+def _body_of(record: Record) -> dict[str, Any]:
+    if record.problem is not None:
+        return {"error": "MalformedJson", "message": record.problem}
+    body = read_body(record.text.strip() if record.line else record.text)
+    return {"body": body} if isinstance(body, str) else dict(body)
 
 
 def _sent(

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from eventd.client import answers
 from eventd.client.calls import Call, Json
@@ -11,11 +11,14 @@ from eventd.client.routes import MAX_MESSAGES
 from eventd.client.wire import PUBLISHED_BYTES, ApiError, encode, request_for
 
 LONGEST_WAIT_S = 20
+_MAX_BODY_BYTES = 1024**2
+
+Body: TypeAlias = Json | bytes
 
 
 def send(
     queue: str,
-    body: Json,
+    body: Body,
     *,
     group: str | None = None,
     dedup_id: str | None = None,
@@ -23,29 +26,23 @@ def send(
     attributes: Mapping[str, str] | None = None,
 ) -> Call[str]:
     """Send text, or a dict as JSON, and return the message's id once it is on disk."""
-    message = {"body": _as_text(body), "group": group, "dedup_id": dedup_id, "delay": delay}
-    answer = yield request_for(
-        "queue/send",
-        {"name": queue, "messages": [message | {"attributes": dict(attributes or {})}]},
-    )
-    return str(_checked(answer["results"])[0]["id"])
+    more = {"dedup_id": dedup_id, "delay": delay, "attributes": dict(attributes or {})}
+    (message_id,) = yield from _send(queue, [body], {"group": group} | more)
+    return message_id
 
 
-def send_many(queue: str, bodies: Iterable[Json], *, group: str | None = None) -> Call[list[str]]:
+def send_many(queue: str, bodies: Iterable[Body], *, group: str | None = None) -> Call[list[str]]:
     """Send in order, and return the ids. A refusal does not stop the others: it is raised last."""
-    if isinstance(bodies, Mapping | str):
+    if isinstance(bodies, Mapping | str | bytes):
         raise TypeError("send_many takes several bodies; for one, use send")
-    results = []
-    for part in in_requests([{"body": _as_text(body), "group": group} for body in bodies]):
-        results += (yield request_for("queue/send", {"name": queue, "messages": part}))["results"]
-    return [result["id"] for result in _checked(results)]
+    return (yield from _send(queue, bodies, {"group": group}))
 
 
 def receive(
     queue: str, limit: int, wait: float | None, visibility: float | None
 ) -> Call[list[answers.Message]]:
     given = {"name": queue, "limit": limit, "wait": wait, "visibility": visibility}
-    wait_s = LONGEST_WAIT_S if wait is None else wait
+    wait_s = LONGEST_WAIT_S if wait is None else max(0, wait)
     return list((yield request_for("queue/receive", given)._replace(wait_s=wait_s))["messages"])
 
 
@@ -76,6 +73,31 @@ def in_requests(messages: Sequence[dict[str, Any]]) -> Iterator[Sequence[dict[st
         yield messages[start:]
 
 
+def read_body(body: Body) -> str | answers.Result:
+    """As text; or its refusal, if it would spoil the whole request and not only itself."""
+    try:
+        if isinstance(body, str):
+            data = body.encode()
+        elif isinstance(body, bytes | bytearray | memoryview):
+            data = bytes(body)
+        else:
+            data = encode(dict(body) if isinstance(body, Mapping) else body)
+        if len(data) <= _MAX_BODY_BYTES:
+            return data.decode()
+    except UnicodeError:
+        return {"error": "InvalidMessageContents", "message": "the body is not valid UTF-8 text"}
+    words = f"the message has {len(data):,} bytes, and no queue takes over {_MAX_BODY_BYTES:,}"
+    return {"error": "InvalidParameterValue", "message": words}
+
+
+def _send(queue: str, bodies: Iterable[Body], shared: dict[str, Any]) -> Call[list[str]]:
+    read, results = list(map(read_body, bodies)), []
+    for part in in_requests([shared | {"body": x} for x in read if isinstance(x, str)]):
+        results += (yield request_for("queue/send", {"name": queue, "messages": part}))["results"]
+    sent = iter(results)
+    return [x["id"] for x in _checked([next(sent) if isinstance(x, str) else x for x in read])]
+
+
 def _settle(operation: str, messages: Iterable[Message[Any]], more: dict[str, float]) -> Call[None]:
     by_queue, results = defaultdict(list), []
     for message in messages:
@@ -91,16 +113,7 @@ def _checked(results: list[answers.Result]) -> list[answers.Result]:
     for index, result in enumerate(results):
         if "error" in result:
             done = sum("error" not in each for each in results)
-            among = f" (at index {index}; {done:,} of {len(results):,} succeeded)" * (
-                len(results) > 1
-            )
-            raise ApiError(200, result["error"], result["message"] + among)
+            among = f" (at index {index}; {done:,} of {len(results):,} succeeded)"
+            words = result["message"] + (among if len(results) > 1 else "")
+            raise ApiError(200, result["error"], words)
     return results
-
-
-def _as_text(body: Json) -> str:
-    return (
-        body
-        if isinstance(body, str)
-        else encode(dict(body) if isinstance(body, Mapping) else body).decode()
-    )
