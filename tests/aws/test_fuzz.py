@@ -11,13 +11,14 @@ from urllib.parse import quote
 
 from multidict import CIMultiDict
 
-from eventd.api.aws import events, scheduler, sigv4
+from eventd.api.aws import events, scheduler, sigv4, sqs
 from eventd.api.aws.access import admit
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.shapes import Model
 from eventd.config.daemon import ApiKey, ApiSettings
 from eventd.config.values import Secret
 from tests.aws.support import ADMIN, BASIC, ROLE, entry, events_arn, function, schedule_request
+from tests.queues.support import queue_arn, redrive_policy
 
 ODD = [
     *(None, True, 0, -1, 1, 60, 1.5, 2**31 - 1, 2**63, 1e308, -6e10, 2.5e11, [], {}, [None], [[]]),
@@ -142,6 +143,71 @@ def test_request_bodies(start_aws, webhook):
     assert min(codes["ValidationException"], codes["SerializationException"]) > 300
     aws.advance("2m")
     aws.crash_and_restart().advance("2m")
+    assert [line for line in aws.log() if "exception" in line] == []
+
+
+def test_sqs_request_bodies(start_aws):
+    aws, rng, model = start_aws(), random.Random(5), Model("sqs")
+    client = aws.client("sqs")
+    codes, succeeded = Counter(), set()
+    for end, kind in (
+        ("", {}),
+        (".fifo", {"FifoQueue": "true", "ContentBasedDeduplication": "true"}),
+    ):
+        name, dead = f"a{end}", f"dead{end}"
+        client.create_queue(QueueName=dead, Attributes=kind)
+        attributes = kind | {"Policy": "{}", "RedrivePolicy": redrive_policy(queue_arn(dead), 3)}
+        attributes |= {
+            "RedriveAllowPolicy": '{"redrivePermission": "allowAll"}',
+            "DelaySeconds": "0",
+        }
+        message = dict.fromkeys(("Id", "MessageBody", "MessageGroupId", "ReceiptHandle"), "a") | {
+            "MessageAttributes": {
+                "a": {"DataType": "String", "StringValue": "a"},
+                "b": {"DataType": "Binary", "BinaryValue": "AA=="},
+            },
+            "MessageSystemAttributes": {
+                "AWSTraceHeader": {"DataType": "String", "StringValue": "a"}
+            },
+            "VisibilityTimeout": 0,
+        }
+        pool = dict.fromkeys(("QueueName", "QueueUrl"), name) | {
+            **dict.fromkeys(
+                ("Label", "QueueNamePrefix", "TaskHandle", "ReceiveRequestAttemptId"), "a"
+            ),
+            "AttributeNames": ["All"],
+            "MessageAttributeNames": ["All"],
+            "Tags": {"a": "a"},
+            "tags": {"a": "a"},
+            "Attributes": attributes,
+            "Entries": [message],
+            "TagKeys": ["a"],
+            "AWSAccountIds": ["1" * 12],
+            "Actions": ["*"],
+            "SourceArn": queue_arn(dead),
+            "DestinationArn": queue_arn(name),
+            "MaxResults": 1,
+        }
+        operations = [*sqs.OPERATIONS, "CreateQueue", "SendMessage", "ReceiveMessage"]
+        for _ in range(500):
+            operation, given = rng.choice(operations), pool | message
+            members = {key: given[key] for key in model.members(operation, "input") if key in given}
+            if rng.random() < (0.95 if operation == "DeleteQueue" else 0.7):
+                members = spoil(rng, members)
+            headers = {"X-Amz-Target": f"AmazonSQS.{operation}"}
+            answer = aws.http(headers=headers, body=json.dumps(members))
+            assert answer.status < 500, (operation, members, aws.log_path.read_text()[-1500:])
+            codes[answer.code] += 1
+            if answer.status == 200:
+                succeeded.add(operation)
+                found = json.loads(answer.body)
+                pool["TaskHandle"] = found.get("TaskHandle", pool["TaskHandle"])
+                for each in found.get("Messages", ()):
+                    message["ReceiptHandle"] = each["ReceiptHandle"]
+
+    assert len(sqs.OPERATIONS.keys() - succeeded) <= 3
+    assert min(codes["InvalidParameterValueException"], codes["SerializationException"]) > 50
+    aws.crash_and_restart().advance("15d")
     assert [line for line in aws.log() if "exception" in line] == []
 
 
