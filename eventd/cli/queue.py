@@ -91,7 +91,7 @@ def send(
 
     Examples:
     $ eventd queue send work '{"order": 42}'
-    $ eventd queue send work.fifo --group shop --dedup-id monday --file orders.jsonl
+    $ eventd queue send work.fifo --group shop --dedup-id may --file may.jsonl
     """
     if bodies and files:
         raise WrongCall("give bodies or --file, not both")
