@@ -34,6 +34,7 @@ from eventd.core.resources import (
     Bus,
     Connection,
     Destination,
+    Pipe,
     Queue,
     Resource,
     Rule,
@@ -64,6 +65,7 @@ class Catalog:
         self.destinations: dict[str, Destination] = {}
         self.archives: dict[str, Archive] = {}
         self.queues: dict[str, Queue] = {}
+        self.pipes: dict[str, Pipe] = {}
         self.groups = {DEFAULT_GROUP: ScheduleGroup(name=DEFAULT_GROUP)}
         self._files: dict[str, SharedFile] = {}
         self.tables: dict[type[Resource], dict[str, Any]] = {
@@ -73,6 +75,7 @@ class Catalog:
             Destination: self.destinations,
             Archive: self.archives,
             Queue: self.queues,
+            Pipe: self.pipes,
             ScheduleGroup: self.groups,
             SharedFile: self._files,
         }

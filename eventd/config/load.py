@@ -18,6 +18,7 @@ from eventd.config.targets import (
     BusTarget,
     ExecTarget,
     FileTarget,
+    FunctionTarget,
     QueueTarget,
     Target,
 )
@@ -162,13 +163,15 @@ def _read_target(table: object, key: str, converter: Converter, buses: set[str])
     settings = dict(converter.convert(table, dict, key))
     kind = settings.pop("type", None)
     if not isinstance(kind, str) or kind not in CONFIGURABLE:
-        raise ConfigError(f'{key}.type: must be "http", "exec", "file", "bus" or "queue"')
+        raise ConfigError(
+            f'{key}.type: must be "http", "exec", "function", "file", "bus" or "queue"'
+        )
     target = converter.convert(settings, CONFIGURABLE[kind], key)
     if isinstance(target, BusTarget):
         _check_bus(target.bus, f"{key}.bus", buses)
     if isinstance(target, QueueTarget):
         check_queue_name(f"{key}.queue", target.queue)
-    if isinstance(target, ExecTarget) and target.directory is None:
+    if isinstance(target, ExecTarget | FunctionTarget) and target.directory is None:
         return msgspec.structs.replace(target, directory=converter.directory)
     return target
 

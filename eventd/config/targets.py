@@ -12,6 +12,7 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from eventd.config import http
+from eventd.config.triggers import Trigger
 from eventd.config.values import Duration, Secret, Settings, Size
 from eventd.core.aws_arn import parse_arn
 from eventd.core.jsonpath import JsonPath
@@ -177,6 +178,24 @@ class ExecTarget(Target, frozen=True, kw_only=True):
         return None
 
 
+class FunctionTarget(Target, frozen=True, kw_only=True):
+    handler: str = ""
+    directory: Path | None = None  # The loader fills in the configuration's directory.
+    runtime: Literal["python", "node", "provided"] = "python"
+    interpreter: str | None = None
+    env: dict[str, Secret] = field(default_factory=dict)
+    triggers: list[Trigger] = field(default_factory=list)
+    memory_mb: Annotated[int, Meta(ge=1)] = 128  # It is told to the function, and not enforced.
+    timeout_ms: Duration = field(default=Duration(30_000), name="timeout")
+    concurrency: Concurrency = 4
+
+
+class InlineFunctionTarget(FunctionTarget, frozen=True, kw_only=True):
+    """A template's function whose code is in the template, as the module `index`."""
+
+    source: str
+
+
 class FileTarget(Target, frozen=True, kw_only=True):
     path: Path
     concurrency: Annotated[int, Meta(ge=1, le=1)] = 1  # Appends are batched instead.
@@ -210,6 +229,7 @@ class QueueTarget(Target, frozen=True, kw_only=True):
 CONFIGURABLE: dict[str, type[Target]] = {
     "http": HttpTarget,
     "exec": ExecTarget,
+    "function": FunctionTarget,
     "file": FileTarget,
     "bus": BusTarget,
     "queue": QueueTarget,

@@ -99,6 +99,10 @@ class Queue(Resource, frozen=True, kw_only=True):
         return plain(self.name).endswith(".fifo")
 
 
+class Pipe(Resource, frozen=True, kw_only=True):
+    pass
+
+
 class ScheduleGroup(Resource, frozen=True, kw_only=True):
     pass
 

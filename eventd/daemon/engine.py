@@ -29,6 +29,7 @@ from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.history import HistoryService
 from eventd.service.move_tasks import MoveTasks
+from eventd.service.pipes import PipeService
 from eventd.service.queues import QueueService
 from eventd.service.replays import ReplayService
 from eventd.service.resources import ResourceService, limits_of
@@ -52,6 +53,7 @@ class Engine:
         resources = ResourceService(context, schedules)
         cluster = ClusterService(context, resources)
         queues = QueueService(context)
+        pipes = PipeService(context, queues, open_sink)
         history = HistoryService(context)
         self.services = Services(
             context.catalog,
@@ -70,6 +72,7 @@ class Engine:
             sending=SendingService(context, history, open_sink),
             queues=queues,
             move_tasks=MoveTasks(context),
+            pipes=pipes,
             status=StatusService(context, schedules, cluster, queues),
             waiting=WaitService(context),
         )
@@ -78,7 +81,9 @@ class Engine:
         """Let attempts in flight finish briefly, and store what became of them."""
         if (cluster := self._context.store.cluster) is not None:
             await cluster.make_offer(None)
-        await self._context.supervisor.ask(StopDelivering)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self.services.pipes.drain)
+            await self._context.supervisor.ask(StopDelivering)
         await self._context.store.flush()
         self._context.stats.summarise()
 
@@ -127,6 +132,7 @@ async def run_engine(
             tasks.start_soon(Retention(context).run)
             tasks.start_soon(QueueRetention(context).run)
             tasks.start_soon(services.move_tasks.run, tasks)
+            tasks.start_soon(services.pipes.run)
             tasks.start_soon(publish_announcements, context)
             tasks.start_soon(services.resources.follow)
             if store.cluster is None:

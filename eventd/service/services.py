@@ -10,6 +10,7 @@ from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.history import HistoryService
 from eventd.service.move_tasks import MoveTasks
+from eventd.service.pipes import PipeService
 from eventd.service.publish import Publisher
 from eventd.service.queues import QueueService
 from eventd.service.replays import ReplayService
@@ -41,5 +42,6 @@ class Services:
     sending: SendingService
     queues: QueueService
     move_tasks: MoveTasks
+    pipes: PipeService
     status: StatusService
     waiting: WaitService

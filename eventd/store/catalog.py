@@ -27,6 +27,7 @@ KINDS: dict[type[Resource], str] = {
     resources.Destination: "destination",
     resources.Archive: "archive",
     resources.Queue: "queue",
+    resources.Pipe: "pipe",
     resources.ScheduleGroup: "schedule-group",
     resources.Replay: "replay",
     resources.SharedFile: "file",

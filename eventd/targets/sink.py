@@ -30,6 +30,11 @@ class Sink(ABC):
         an exception. Cancelled, it leaves no process behind; the deliveries are then sent again.
         """
 
+    async def call(self, delivery: Delivery) -> tuple[Outcome, bytes]:
+        """As `send`, for a caller that needs the target's whole answer. Most kinds have none."""
+        (outcome,) = await self.send([delivery])
+        return outcome, b""
+
     async def close(self) -> None:  # noqa: B027 - most sinks hold nothing
         """Release connections and files. No `send` is running.
 
