@@ -16,7 +16,7 @@ __all__ = ["AttemptLog", "DeliveryTrace", "EventTrace", "Follower", "HistoryServ
 
 MAX_BUFFERED_BYTES = 4 * 1024**2
 MAX_FOLLOWERS = 16
-_LOGS_TOGETHER = 250
+_LOGS_TOGETHER = 1_000
 _DELIVERY_BYTES = 8  # What a batch holds for each.
 
 

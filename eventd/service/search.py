@@ -1,6 +1,7 @@
 """Finding past events and deliveries, newest first. There is no index: it reads the batches."""
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from itertools import islice
@@ -14,7 +15,7 @@ from eventd.service.event_filter import EventFilter
 from eventd.store.events import AttemptLog, BatchQuery, DeliveryTrace, EventQuery, Routed
 
 MAX_SEARCHES = 32  # They take turns, a page each.
-_LOOKED_UP_TOGETHER = 64
+_LOGS_TOGETHER = 128  # Enough for a page of the usual length.
 
 Place = tuple[int, int]
 """An event's sequence number, and a delivery's slot. A search goes on with what is before it."""
@@ -51,11 +52,15 @@ class _Match(NamedTuple):
     batch: Batch
     slots: Sequence[int]  # The batch's, newest first. Only those to the target, if one is wanted.
 
-    def routed(self) -> Iterator[Routed]:
+    def routed(self, before: Place) -> Iterator[Routed]:
         """Made on demand, since one batch can hold millions."""
         batch, offset = self.batch, self.seq - self.batch.first_seq
-        for slot in self.slots:
-            if offset in batch.offsets[slot]:
+        slots = self.slots
+        if self.seq == before[0]:
+            slots = [slot for slot in slots if slot < before[1]]
+        for slot in slots:
+            taken = batch.offsets[slot]
+            if (place := bisect_left(taken, offset)) < len(taken) and taken[place] == offset:
                 yield Routed(batch.first_seq, offset << SLOT_BITS | slot, batch.routes[slot])
 
 
@@ -84,7 +89,7 @@ class SearchService:
 
 
 class Search:
-    """Each walk gives every result with its place, and now and then a place alone."""
+    """Each walk gives every result with its place, and after each step of reading a place alone."""
 
     def __init__(self, context: Context, wanted: Wanted) -> None:
         self.scanned = 0  # Up to the last place given. The next page reads the rest again.
@@ -97,37 +102,41 @@ class Search:
         self._needs_routes = wanted.target is not None or wanted.state is not None
 
     async def events(self, before: Place) -> AsyncGenerator[tuple[Place, Found | None]]:
-        state = self._wanted.state
         async for matches, reached_seq in self._matches(before):
-            if state is not None:
-                async for match, is_in_state in self._in_state(matches):
-                    self.scanned = match.scanned
-                    yield (match.seq, 0), match.event if is_in_state else None
-            for match in matches if state is None else ():
-                self.scanned = match.scanned
-                yield (match.seq, 0), match.event
-                if self._background.is_over():
-                    await self._background.give_way()
+            if self._wanted.state is None:
+                for match in matches:
+                    yield self._reach(match), match.event
+                    if self._background.is_over():
+                        await self._background.give_way()
+            else:
+                async for found in self._in_state(matches, before):
+                    yield found
             self.scanned = self._read
             yield (reached_seq, 0), None
 
     async def deliveries(self, before: Place) -> AsyncGenerator[tuple[Place, FoundDelivery | None]]:
+        state, most = self._wanted.state, self._store.lookups_together
+        if state is None:  # Every one is listed, so a page needs few.
+            most = min(most, _LOGS_TOGETHER)
         async for matches, reached_seq in self._matches(before):
-            pairs = (
-                (match, routed)
-                for match in matches
-                for routed in match.routed()
-                if (match.seq, routed.item & SLOT_MASK) < before
-            )
-            async for part in self._states(pairs):
-                kept = [each for each in part if self._wanted.state in (None, each[2].state)]
-                logs = await self._store.attempts([each[1] for each in kept]) if kept else []
-                for (match, routed, state), log in zip(kept, logs, strict=True):
-                    place = match.seq, routed.item & SLOT_MASK
-                    self.scanned = match.scanned - bool(place[1])
-                    yield place, FoundDelivery(match.event, state, log)
+            pairs = ((match, routed) for match in matches for routed in match.routed(before))
+            async for part in self._states(pairs, most):
+                kept = [each for each in part if state in (None, each[2].state)]
+                while some := kept[:_LOGS_TOGETHER]:
+                    logs = await self._store.attempts([routed for _, routed, _ in some])
+                    for (match, routed, found), log in zip(some, logs, strict=True):
+                        yield self._reach(match, routed), FoundDelivery(match.event, found, log)
+                    if kept := kept[_LOGS_TOGETHER:]:
+                        yield self._reach(*some[-1][:2]), None
+                yield self._reach(*part[-1][:2]), None
             self.scanned = self._read
             yield (reached_seq, 0), None
+
+    def _reach(self, match: _Match, routed: Routed | None = None) -> Place:
+        """The place after an event, or after one of its deliveries."""
+        slot = 0 if routed is None else routed.item & SLOT_MASK
+        self.scanned = match.scanned - bool(slot)
+        return match.seq, slot
 
     async def _matches(self, before: Place) -> AsyncIterator[tuple[list[_Match], int]]:
         """By all but their state; with the sequence number from which all has been read."""
@@ -176,30 +185,31 @@ class Search:
             if (name := batch.routes[slot].target) and target in (None, name, target_for(name))
         ]
 
-    async def _in_state(self, matches: list[_Match]) -> AsyncIterator[tuple[_Match, bool]]:
-        """Each as soon as it is known, so that a page can end within a batch."""
-        found_seq, undecided = None, None
+    async def _in_state(
+        self, matches: list[_Match], before: Place
+    ) -> AsyncIterator[tuple[Place, Found | None]]:
+        """A page can end within an event, which may have thousands of deliveries."""
+        wanted, found = self._wanted.state, None
 
         def pairs() -> Iterator[tuple[_Match, Routed]]:
             for match in matches:
-                for routed in match.routed():
-                    if match.seq == found_seq:
+                for routed in match.routed(before):
+                    if match is found:
                         break
                     yield match, routed
 
-        async for part in self._states(pairs()):
+        async for part in self._states(pairs(), self._store.lookups_together):
             for match, _, state in part:
-                if undecided is not None and undecided is not match:
-                    yield undecided, False
-                if state.state == self._wanted.state and match.seq != found_seq:
-                    found_seq = match.seq
-                    yield match, True
-                undecided = None if match.seq == found_seq else match
+                if state.state == wanted and match is not found:
+                    found = match
+                    yield self._reach(match), match.event
+            match, routed, _ = part[-1]
+            yield self._reach(match, None if match is found else routed), None
 
     async def _states(
-        self, pairs: Iterator[tuple[_Match, Routed]]
+        self, pairs: Iterator[tuple[_Match, Routed]], most: int
     ) -> AsyncIterator[list[tuple[_Match, Routed, DeliveryTrace]]]:
-        while part := list(islice(pairs, _LOOKED_UP_TOGETHER)):
+        while part := list(islice(pairs, most)):
             states = await self._store.states([routed for _, routed in part])
             yield [(*pair, state) for pair, state in zip(part, states, strict=True)]
             await self._background.give_way()

@@ -1,11 +1,15 @@
 """Finding, pausing and resuming targets."""
 
+from collections.abc import Sequence
+
 import structlog
 
 from eventd.actors.context import Context
 from eventd.config.values import suggestion
 from eventd.core.errors import NotFound
 from eventd.store.deliveries import Pause, Resume, TargetCounts, TargetRecord, TargetStatus
+
+_UNUSED = TargetStatus(TargetCounts(), TargetRecord())
 
 log = structlog.get_logger()
 
@@ -48,11 +52,14 @@ class TargetService:
         await self._context.store.update_target(name, Resume(self._context.clock.now_ms(), rate))
         return backlog
 
-    async def hold_up(self, name: str) -> str | None:
-        """Why a delivery waits, when the cause is its target's and not its own."""
+    async def hold_ups(self, names: Sequence[str]) -> dict[str, str | None]:
+        """Why each one's deliveries wait, when the cause is the target's and not their own."""
+        found = await self._context.store.targets(names)
+        return {name: self._hold_up(name, found.get(name, _UNUSED).record) for name in names}
+
+    def _hold_up(self, name: str, record: TargetRecord) -> str | None:
         if self._context.catalog.is_held(name) and self._context.catalog.shared is None:
             return "there is no configuration file"
-        record = (await self._status(name)).record
         if record.paused_ms is not None:
             return "the target is paused"
         if record.down_since_ms is not None:
@@ -62,4 +69,4 @@ class TargetService:
 
     async def _status(self, name: str) -> TargetStatus:
         found = await self._context.store.targets([name])
-        return found.get(name) or TargetStatus(TargetCounts(), TargetRecord())
+        return found.get(name, _UNUSED)

@@ -30,6 +30,10 @@ class Store(Protocol):
     def cluster(self) -> Cluster | None:
         """Set if other nodes may share this store."""
 
+    @property
+    def lookups_together(self) -> int:
+        """How many deliveries to give `states` at a time."""
+
     # Events and history
 
     def publish(self, publication: events.Publication) -> Awaitable[events.Published]:

@@ -42,6 +42,7 @@ class UnreliableStore:
         self.revoked = 0
         self.dropped = 0
         self.cluster = inner.cluster
+        self.lookups_together = inner.lookups_together
         self._inner = inner
         self._random = random.Random(seed)
         self._leases = {}

@@ -1,5 +1,7 @@
 """A delivery and its attempts, as answers show them."""
 
+from collections.abc import Iterable
+
 from eventd.client import answers
 from eventd.core.model import AttemptRecord, Origin
 from eventd.core.units import format_time, time_or_none
@@ -8,6 +10,7 @@ from eventd.service.search import Found
 from eventd.service.targets import TargetService
 
 ORIGINS = {origin.value: origin.name.lower() for origin in Origin}
+_WAITING = ("pending", "retrying")
 
 
 class Describer:
@@ -17,12 +20,18 @@ class Describer:
         self._targets = targets
         self._hold_ups: dict[str, str | None] = {}
 
+    async def look_ahead(self, deliveries: Iterable[DeliveryTrace]) -> None:
+        """Read together the targets that these will need."""
+        waiting = {each.target for each in deliveries if each.state in _WAITING}
+        if names := [name for name in waiting if name not in self._hold_ups]:
+            self._hold_ups |= await self._targets.hold_ups(names)
+
     async def delivery(
         self, event_id: str, copy: EventTrace | Found, found: DeliveryTrace, log: AttemptLog
     ) -> answers.Delivery:
-        is_waiting = found.state in ("pending", "retrying")
+        is_waiting = found.state in _WAITING
         if is_waiting and found.target not in self._hold_ups:
-            self._hold_ups[found.target] = await self._targets.hold_up(found.target)
+            await self.look_ahead([found])
         return {
             "id": event_id,
             "rule": found.rule,

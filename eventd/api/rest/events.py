@@ -121,6 +121,7 @@ async def _describe(
         "deliveries": [],
     }
     for copy in journey:
+        await describer.look_ahead(copy.deliveries)
         for found, log in zip(copy.deliveries, await call.services.history.logs(copy), strict=True):
             record["deliveries"].append(await describer.delivery(event_id, copy, found, log))
             await slices.pause()

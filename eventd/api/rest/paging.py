@@ -56,8 +56,14 @@ def resume_timed(call: Call, cursor: str | None) -> tuple[int, int] | None:
     return place[:2]
 
 
-async def page_of(walk: AsyncGenerator[tuple[object, T | None]], limit: int) -> Page[T]:
-    """`walk` gives each item with the place after it; and, while it finds none, places alone."""
+async def page_of(
+    walk: AsyncGenerator[tuple[object, T | None]], limit: int, *, in_steps: bool = False
+) -> Page[T]:
+    """`walk` gives each item with the place after it; and, while it finds none, places alone.
+
+    One that reads `in_steps` ends each with a place alone, and time ends the page only there.
+    Otherwise a busy daemon would read a whole step for every item.
+    """
     items: list[T] = []
     left_bytes, ends_s = PAGE_BYTES, monotonic() + PAGE_S
     async with aclosing(walk):
@@ -65,7 +71,8 @@ async def page_of(walk: AsyncGenerator[tuple[object, T | None]], limit: int) -> 
             if item is not None:
                 items.append(cast(T, Raw(text := _encode(item))))
                 left_bytes -= len(text)
-            if len(items) >= limit or left_bytes <= 0 or monotonic() > ends_s:
+            is_late = (item is None or not in_steps) and monotonic() > ends_s
+            if len(items) >= limit or left_bytes <= 0 or is_late:
                 return {"items": items, "next": cursor_at(place)}
     return {"items": items, "next": None}
 

@@ -64,7 +64,7 @@ async def search(call: Call, given: EventFilters) -> answers.Page[answers.Found]
                 )
 
     async with call.services.search.search(await _wanted(call, given, given.target)) as search:
-        page = await page_of(walk(search), given.limit)
+        page = await page_of(walk(search), given.limit, in_steps=True)
     page["scanned"] = search.scanned
     return page
 
@@ -81,7 +81,7 @@ async def deliveries(call: Call, given: OfTarget) -> answers.Page[answers.Delive
                 yield timed(call, place), described
 
     async with call.services.search.search(await _wanted(call, given, given.name)) as search:
-        page = await page_of(walk(search), given.limit)
+        page = await page_of(walk(search), given.limit, in_steps=True)
     page["scanned"] = search.scanned
     return page
 

@@ -24,20 +24,19 @@ def to_append(commit: Commit, results: Results) -> Document:
 
 
 async def read(database: Database, wanted: Sequence[Routed]) -> list[AttemptLog]:
-    packed = await database.read(
-        "SELECT pos, attempts FROM jsonb_array_elements($1) AS wanted, LATERAL ("
+    rows = await database.read(
+        "SELECT pos, NULL, NULL, attempts FROM jsonb_array_elements($1) AS wanted, LATERAL ("
         "  SELECT * FROM first_success WHERE pos = (wanted->0)::bigint AND target = wanted->>1"
         "  OFFSET 0"
-        ") AS found",
-        _encode(list({(each.batch, each.route.target) for each in wanted})),
-    )
-    single = await database.read(
-        "SELECT found.* FROM jsonb_array_elements($1) AS wanted, LATERAL ("
+        ") AS found UNION ALL SELECT found.* FROM jsonb_array_elements($2) AS wanted, LATERAL ("
         "  SELECT * FROM attempt WHERE pos = (wanted->0)::bigint AND item = (wanted->1)::bigint"
         "  OFFSET 0"
         ") AS found",
+        _encode(list({(each.batch, each.route.target) for each in wanted})),
         _encode([each[:2] for each in wanted]),
     )
+    packed = [(seq, data) for seq, item, _, data in rows if item is None]
+    single = [row for row in rows if row[1] is not None]
     return attempt_log.logs_of(wanted, packed, single)
 
 

@@ -1,5 +1,7 @@
 """The queries on one shard's deliveries."""
 
+from functools import partial
+
 import msgspec
 
 from eventd.store.arrivals import PendingRow
@@ -15,12 +17,12 @@ class PostgresBacklog:
     """It sees new deliveries only up to `last_seq`, so no later commit can add one before them."""
 
     def __init__(self, database: Database, shard: Shard, last_seq: int) -> None:
-        self._database = database
+        self._read = partial(database.read, is_backlog=True)
         self._shard = shard
         self._last_seq = last_seq
 
     async def pending(self, low: int, high: int, count: int, *, newest: bool) -> list[PendingRow]:
-        rows = await self._database.read(
+        rows = await self._read(
             f"SELECT pos, array_to_json(items)::text FROM pending {_OF_SHARD} "
             f"AND pos BETWEEN $3 AND $4 ORDER BY pos {'DESC' if newest else ''} LIMIT $5",
             *(*self._shard, low, min(high, self._last_seq), count),
@@ -33,7 +35,7 @@ class PostgresBacklog:
         )
 
     async def next_due_ms(self, lane: Lane, after_ms: int) -> int | None:
-        rows = await self._database.read(
+        rows = await self._read(
             f"SELECT due_ms FROM retry {_OF_SHARD} AND lane = $3 AND due_ms > $4 "
             "ORDER BY due_ms LIMIT 1",
             *(*self._shard, lane, after_ms),
@@ -53,16 +55,16 @@ class PostgresBacklog:
         return await self._rows("own_policy = $4", "born_ms, pos, item", count, own_policy)
 
     async def accepted_ms(self, seq: int) -> int | None:
-        rows = await self._database.read("SELECT at_ms FROM batch WHERE pos = $1", seq)
+        rows = await self._read("SELECT at_ms FROM batch WHERE pos = $1", seq)
         return rows[0][0] if rows else None
 
     async def size(self) -> int:
         sql = "SELECT backlog FROM tallies(ARRAY[$1]) WHERE shard = $2"
-        rows = await self._database.read(sql, *self._shard)
+        rows = await self._read(sql, *self._shard)
         return rows[0][0] if rows else 0
 
     async def _rows(self, where: str, order: str, count: int, *values: object) -> list[Row]:
-        rows = await self._database.read(
+        rows = await self._read(
             "SELECT pos, item, attempts, born_ms, decode(order_key, 'hex'), error "
             f"FROM retry {_OF_SHARD} AND {where} ORDER BY {order} LIMIT $3",
             *(*self._shard, count, *values),

@@ -70,11 +70,14 @@ class Database:
             await self._is_joined.wait()
         return self.session
 
-    async def read(self, sql: str, *values: Any, is_slow: bool = False) -> list[Any]:
+    async def read(
+        self, sql: str, *values: Any, is_slow: bool = False, is_backlog: bool = False
+    ) -> list[Any]:
         """It waits for as long as the database is away."""
         while True:
             try:
-                return await (await self.joined()).read(sql, values, is_slow=is_slow)
+                session = await self.joined()
+                return await session.read(sql, values, is_slow=is_slow, is_backlog=is_backlog)
             except SessionEnded:
                 continue
             except StoreError as error:

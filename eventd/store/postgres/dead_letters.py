@@ -86,6 +86,7 @@ async def for_queue(
         rows = await database.read(
             f"{_SELECT} WHERE forward_arn = $4 {_IN_INDEX}",
             *(want.after_number, last_seq, limit.deliveries + 1, want.queue_arn),
+            is_backlog=True,
         )
         work = await letters.to_offer(cache, rows, limit)
         _check_whole(work.letters)

@@ -30,6 +30,7 @@ _IS_OF_BATCH = {
     table: f"{table}.pos = newest.pos OFFSET 0" for table in ("retry", "dead", "outcome")
 } | {"pending": "pending.pos + 0 = newest.pos OFFSET 0"}
 # One statement, so that a delivery that is moving between tables is seen in one of them.
+# A pending row's items are sorted, so `width_bucket` finds the wanted ones by bisection.
 _STATES = """
     SELECT found.* FROM unnest(numbers($1), numbers($2)) AS wanted (seq, place), LATERAL (
         SELECT pos, item, target, CASE WHEN attempts > 0 THEN 'retrying' ELSE 'pending' END,
@@ -41,9 +42,15 @@ _STATES = """
         FROM outcome WHERE pos = seq AND item = place
         OFFSET 0
     ) AS found
-    UNION ALL SELECT found.* FROM (SELECT DISTINCT unnest(numbers($1))) AS wanted (seq), LATERAL (
-        SELECT pos, item, target, 'pending', 0, NULL::text, NULL::bigint, NULL::bigint
-        FROM pending, unnest(items) AS item WHERE pos + 0 = seq AND target = ANY (texts($3))
+    UNION ALL SELECT found.* FROM (
+        SELECT name COLLATE "C", seq, min(place), max(place)
+        FROM unnest(texts($3), numbers($1), numbers($2)) AS wanted (name, seq, place) GROUP BY 1, 2
+    ) AS wanted (name, seq, low, high), generate_series(0, (
+        SELECT shard FROM pending WHERE target = name ORDER BY shard DESC LIMIT 1
+    )) AS number, LATERAL (
+        SELECT pos, item, NULL, 'pending', 0, NULL::text, NULL::bigint, NULL::bigint FROM pending,
+            unnest(items[width_bucket(low - 1, items) + 1:width_bucket(high, items)]) AS item
+        WHERE target = name AND shard = number AND pos = seq
         OFFSET 0
     ) AS found
 """
@@ -104,7 +111,7 @@ async def list_batches(database: Database, query: BatchQuery, before_seq: int) -
 
 async def states(database: Database, wanted: Sequence[Routed]) -> list[DeliveryTrace]:
     seqs, items = [each.batch for each in wanted], [each.item for each in wanted]
-    targets = list({each.route.target for each in wanted})
+    targets = [each.route.target for each in wanted]
     rows = await database.read(_STATES, *map(msgspec.json.encode, (seqs, items, targets)))
     return history.states_of(wanted, rows, ())
 

@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -95,6 +96,7 @@ class Session:
         self._connections: list[Connection] = []
         self._readers: asyncio.Queue[Link] = asyncio.LifoQueue()
         self._slow_readers: asyncio.Queue[Link] = asyncio.Queue()
+        self._lines = (asyncio.Lock(), asyncio.Lock())  # Only the head of each waits for a reader.
 
     async def open(self, servers: Sequence[Server], *, is_first: bool) -> None:
         """Raises StoreError or SessionEnded, after which the caller must `end` it."""
@@ -114,10 +116,17 @@ class Session:
             listener = partial(_call_with_last, callback)
             await self.feed.call(self.feed.connection.add_listener, channel, listener)
 
-    async def read(self, sql: str, values: Sequence[Any], *, is_slow: bool = False) -> list[Any]:
-        """Cancelled, it leaves the query to finish."""
+    async def read(
+        self, sql: str, values: Sequence[Any], *, is_slow: bool = False, is_backlog: bool = False
+    ) -> list[Any]:
+        """Cancelled, it leaves the query to finish.
+
+        Thousands of targets may ask for their backlogs at once, so those reads have a line of
+        their own, which takes turns with the line of all others.
+        """
         readers = self._slow_readers if is_slow else self._readers
-        link = await readers.get()
+        async with nullcontext() if is_slow else self._lines[is_backlog]:
+            link = await readers.get()
 
         def give_back(reading: asyncio.Future[Any]) -> None:
             readers.put_nowait(link)

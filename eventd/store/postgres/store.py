@@ -53,6 +53,8 @@ _NO_BACKUP = (
 
 
 class PostgresStore:
+    lookups_together = 4_096  # A round trip takes several passes of the event loop.
+
     def __init__(
         self, url: str, directory: Path, limits: storage.Limits, *, is_alone: bool = False
     ) -> None:
@@ -66,6 +68,7 @@ class PostgresStore:
         self._room = Room(limits)
         self._pruner = Pruner(database, feed, writer, self._room)
         self._loader = Loader(database)
+        self._lookups = targets.Lookups(database)
         self._arrivals = Arrivals()
         self._sharder = Sharder()
         self._announcer = Announcer(database, self._watchers, self._arrivals)
@@ -169,6 +172,8 @@ class PostgresStore:
     async def targets(
         self, names: Sequence[str] | None = None, *, with_ages: bool = False
     ) -> dict[str, TargetStatus]:
+        if names is not None and not with_ages:
+            return await self._lookups.describe(names)
         return await targets.describe(self._database, names, with_ages)
 
     def add_dead(self, lease: Lease, failures: Sequence[Failure], now_ms: int) -> Awaitable[int]:
@@ -283,6 +288,7 @@ class PostgresStore:
         finally:
             self._writer.close()
             self._loader.close()
+            self._lookups.close()
             database.close()
 
     async def _join(self, session: Session) -> None:

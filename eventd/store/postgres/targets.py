@@ -27,6 +27,39 @@ class _Described(Struct):
     queues: set[str] = set()
 
 
+class Lookups:
+    """Those who ask about targets while one query is under way share the next.
+
+    A query adds up the journal however few it names, and in an outage every target asks.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._turn = asyncio.Lock()
+        self._readings: set[asyncio.Task[dict[str, TargetStatus]]] = set()
+        self._next: tuple[set[str], asyncio.Task[dict[str, TargetStatus]]] | None = None
+
+    async def describe(self, names: Sequence[str]) -> dict[str, TargetStatus]:
+        if self._next is None:
+            gathered: set[str] = set()
+            self._readings.add(reading := asyncio.create_task(self._read(gathered)))
+            reading.add_done_callback(self._readings.remove)
+            self._next = gathered, reading
+        gathered, reading = self._next
+        gathered.update(names)
+        found = await asyncio.shield(reading)
+        return {name: found[name] for name in names if name in found}
+
+    def close(self) -> None:
+        for reading in self._readings:
+            reading.cancel()
+
+    async def _read(self, names: set[str]) -> dict[str, TargetStatus]:
+        async with self._turn:
+            self._next = None
+            return await describe(self._database, list(names), with_ages=False)
+
+
 async def describe(
     database: Database, names: Sequence[str] | None, with_ages: bool
 ) -> dict[str, TargetStatus]:

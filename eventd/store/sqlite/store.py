@@ -41,6 +41,7 @@ from eventd.store.sqlite.targets import Targets
 
 class SqliteStore:
     cluster = None
+    lookups_together = 64  # They run on the event loop, between acknowledgements.
 
     def __init__(self, directory: Path, limits: storage.Limits) -> None:
         """Raises StoreError. The caller has locked the directory."""
