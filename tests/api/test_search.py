@@ -1,10 +1,12 @@
 """Finding events and deliveries."""
 
+import asyncio
 import json
 import random
 
 import pytest
 
+from eventd.api.rest.paging import cursor_at, page_of, place_of
 from eventd.core.words import Words
 from tests.api.support import FILE, HTTP, TOKENS, ask, listed, pages
 from tests.support.daemon import event, routed_to
@@ -142,6 +144,37 @@ def test_a_page_can_end_within_a_batch_that_has_many_deliveries(start):
         page = ask(daemon, "GET /api/events", limit=1, **filters).json
         assert page["scanned"] == 1
         assert found(daemon, limit=4, **filters) == ids[::-1]
+
+
+def test_a_search_goes_on_from_within_an_event(start):
+    targets = {f"t{n}": FILE | {"path": f"t{n}"} for n in range(3)}
+    daemon = start(routed_to(**targets) + TOKENS, *HTTP)
+    daemon.control.call("target/pause", name="t1")
+    ids = daemon.put(event(), event())
+    daemon.wait()
+    seq, _, began_ms = place_of(ask(daemon, "GET /api/events", limit=1).json["next"], list)
+    for slot, wanted in {2: ids[::-1], 1: ids[:1]}.items():  # Slots below it are yet to be read.
+        cursor = cursor_at((seq, slot, began_ms))
+        page = ask(daemon, "GET /api/events", state="pending", cursor=cursor).json
+        assert [each["event"]["id"] for each in page["items"]] == wanted
+
+
+def test_deliveries_are_found_pending_on_every_shard(start, webhook):
+    daemon = start(routed_to(hook=webhook.target(shards=4, order_by="$.id")) + TOKENS, *HTTP)
+    daemon.control.call("target/pause", name="hook")
+    ids = daemon.put(*[event() for _ in range(30)])
+    assert found(daemon, state="pending", limit=7) == ids[::-1]
+    assert found(daemon, state="delivered") == []
+
+
+def test_time_ends_a_page_only_between_steps_of_reading(monkeypatch):
+    async def walk():
+        for place, item in enumerate(["a", "b", None, "c"]):
+            yield place, item
+
+    monkeypatch.setattr("eventd.api.rest.paging.PAGE_S", -1)
+    page = asyncio.run(page_of(walk(), 100, in_steps=True))
+    assert (len(page["items"]), page["next"]) == (2, cursor_at(2))
 
 
 def test_a_duration_does_not_move_between_pages(start, webhook):

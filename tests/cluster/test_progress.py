@@ -10,7 +10,7 @@ import pytest
 
 from eventd.config.catalog import Catalog
 from eventd.service.resources import limits_of
-from eventd.store.postgres import session, writer
+from eventd.store.postgres import session, targets, writer
 from eventd.store.postgres.address import servers_in
 from eventd.store.postgres.store import PostgresStore
 from tests.support.daemon import event
@@ -76,3 +76,41 @@ def test_a_slow_read_does_not_wait_its_whole_time_on_a_dead_connection(nodes, mo
 
     with Proxy(urlsplit(nodes.url).port) as proxy, pytest.raises(session.SessionEnded):
         asyncio.run(read(proxy))
+
+
+def test_a_crowd_of_backlog_reads_takes_turns_with_the_others(nodes, monkeypatch):
+    async def place_behind_crowd(is_backlog):
+        opened, ended = session.Session("eventd test"), []
+
+        async def read(kind):
+            await opened.read("SELECT 1", (), is_backlog=kind)
+            ended.append(kind)
+
+        try:
+            await opened.open(servers_in(nodes.url), is_first=True)
+            await asyncio.gather(*map(read, [not is_backlog] * 50 + [is_backlog]))
+        finally:
+            opened.end("was left")
+        return ended.index(is_backlog)
+
+    monkeypatch.setattr(session, "READERS", 1)  # So that reads end in the order that they begin.
+    assert [asyncio.run(place_behind_crowd(kind)) for kind in (False, True)] == [2, 2]
+
+
+def test_lookups_of_targets_share_a_query_but_never_one_that_has_begun(monkeypatch):
+    async def describe(_, names, with_ages):
+        asked.append(sorted(names))
+        has_begun.set()
+        await asyncio.sleep(0)
+        return {name: name.upper() for name in names if name != "absent"}
+
+    async def look():
+        lookups = targets.Lookups(None)
+        first = asyncio.gather(lookups.describe(["a"]), lookups.describe(["b", "absent"]))
+        await has_begun.wait()
+        return await lookups.describe(["a"]), await first
+
+    asked, has_begun = [], asyncio.Event()
+    monkeypatch.setattr(targets, "describe", describe)
+    assert asyncio.run(look()) == ({"a": "A"}, [{"a": "A"}, {"b": "B"}])
+    assert asked == [["a", "absent", "b"], ["a"]]
