@@ -14,6 +14,7 @@ from eventd.core.timetable import Timing
 from eventd.store.deliveries import Lease
 
 MAX_COPIES = 1000  # Of one id, in a trace.
+MAX_TRACE_BYTES = 32 * 1024**2  # Of its accepted copies, and again of its delayed ones.
 _NO_BOUND = 2**62
 
 

@@ -8,6 +8,8 @@ from eventd.core.batch import SLOT_MASK, Batch, id_hash
 from eventd.core.model import Origin, Position, event_id
 from eventd.core.timetable import StoredSchedule
 from eventd.store.events import (
+    MAX_COPIES,
+    MAX_TRACE_BYTES,
     DeliveryTrace,
     EventPage,
     EventQuery,
@@ -18,12 +20,37 @@ from eventd.store.events import (
 
 PAGE_EVENTS = 250
 PAGE_BYTES = 1024**2
+_TRACED_DELIVERY_BYTES = 1024  # Besides its input settings.
 _TABLES: dict[str | None, tuple[str, ...]] = {  # Where a delivery in each state has a row.
     "pending": ("pending", "retry"),
     "retrying": ("retry",),
     "dead": ("dead", "outcome"),
     "dropped": ("outcome",),
 }
+
+
+class TraceRoom:
+    """Chooses the copies that fit in one trace. The newest always does."""
+
+    def __init__(self, wanted_id: str, delayed: int) -> None:
+        self.is_full = delayed >= MAX_COPIES
+        self._wanted_id = wanted_id
+        self._left_copies = MAX_COPIES - delayed
+        self._used_bytes = 0
+
+    def take(self, batch: Batch, hashes: bytes) -> dict[int, list[Routed]]:
+        """Each one's deliveries by its offset, newest first."""
+        taken = {}
+        for offset in _offsets_of(self._wanted_id, batch, hashes):
+            routed, is_first = _routed_at(batch, offset), not self._used_bytes
+            self._used_bytes += len(batch.bodies[offset]) + sum(map(_traced_bytes, routed))
+            if is_first or self._used_bytes <= MAX_TRACE_BYTES:
+                taken[offset] = routed
+            self._left_copies -= 1
+            if not self._left_copies or self._used_bytes > MAX_TRACE_BYTES:
+                self.is_full = True
+                break
+        return taken
 
 
 def events_in(batch: Batch, query: EventQuery, after_seq: int) -> EventPage:
@@ -41,7 +68,7 @@ def needle_for(wanted_id: str) -> bytes:
     return struct.pack("<I", id_hash(wanted_id))
 
 
-def offsets_of(wanted_id: str, batch: Batch, hashes: bytes) -> Iterator[int]:
+def _offsets_of(wanted_id: str, batch: Batch, hashes: bytes) -> Iterator[int]:
     """Newest first."""
     needle = needle_for(wanted_id)
     for offset in reversed(range(len(batch.bodies))):
@@ -55,9 +82,13 @@ def trace_delayed(row: StoredSchedule) -> EventTrace:
     return EventTrace(body, bus, Origin.DELAYED, None, deliver_at_ms=row.timing.due_ms)
 
 
-def routed_at(batch: Batch, offset: int) -> list[Routed]:
+def _routed_at(batch: Batch, offset: int) -> list[Routed]:
     routes = {item: batch.routes[item & SLOT_MASK] for item in batch.items_of(offset)}
     return [Routed(batch.first_seq, item, route) for item, route in routes.items() if route.target]
+
+
+def _traced_bytes(routed: Routed) -> int:
+    return _TRACED_DELIVERY_BYTES + len(routed.route.input_template or routed.route.input or "")
 
 
 def states_of(

@@ -153,6 +153,20 @@ async def test_a_trace_tells_apart_ids_with_one_checksum_and_has_a_limit(bench):
     assert len(await bench.store.trace("buckeroo")) == MAX_COPIES
 
 
+async def test_a_trace_keeps_the_newest_copies_that_fit_in_its_bytes(bench, monkeypatch):
+    for size in (5_000, 4_000, 3_000):
+        await bench.publish(event("a", size=size), event("a", size=size - 1), to=[])
+    await bench.publish("wide", "wide", "wide", to=["t0", "t1", "t2", "t3"])
+
+    async def sizes(limit_bytes):
+        monkeypatch.setattr("eventd.store.history.MAX_TRACE_BYTES", limit_bytes)
+        return [len(json.loads(x.body)["detail"]["padding"]) for x in await bench.store.trace("a")]
+
+    assert await sizes(1) == [2_999]
+    assert await sizes(11_000) == [2_999, 3_000, 3_999]
+    assert [len(copy.deliveries) for copy in await bench.store.trace("wide")] == [4, 4]
+
+
 async def test_history_expires_on_time_and_says_when_more_will(bench):
     assert (await bench.prune()).next_ms is None
     await bench.publish("a", to=[])

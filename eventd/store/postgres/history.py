@@ -125,7 +125,8 @@ async def start_ms(database: Database) -> int | None:
 async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
     delayed = await schedules.delayed_with_id(database, wanted_id, MAX_COPIES)
     found, before = list(map(history.trace_delayed, delayed)), 2**63 - 1
-    while before is not None and len(found) < MAX_COPIES:
+    room = history.TraceRoom(wanted_id, len(found))
+    while before is not None and not room.is_full:
         ((before, seqs),) = await database.read(
             "SELECT min(pos), jsonb_agg(pos) FILTER (WHERE position($2 IN id_hashes) > 0) FROM ("
             "SELECT pos, id_hashes FROM batch WHERE pos < $1 ORDER BY pos DESC LIMIT $3) AS newest",
@@ -133,17 +134,16 @@ async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
             is_slow=True,
         )
         for seq in msgspec.json.decode(seqs or b"[]"):
-            if len(found) < MAX_COPIES:
-                found += await _trace_in(database, seq, wanted_id, MAX_COPIES - len(found))
+            if not room.is_full:
+                found += await _trace_in(database, seq, room)
     return found
 
 
-async def _trace_in(database: Database, seq: int, wanted_id: str, most: int) -> list[EventTrace]:
+async def _trace_in(database: Database, seq: int, room: history.TraceRoom) -> list[EventTrace]:
     sql = f"SELECT {bodies.COLUMNS}, id_hashes FROM batch WHERE pos = $1"
     for row in await database.read(sql, seq):
         batch = bodies.decode(database, row)
-        offsets = islice(history.offsets_of(wanted_id, batch, row[3]), most)
-        routed = {offset: history.routed_at(batch, offset) for offset in offsets}
+        routed = room.take(batch, row[3])
         found = iter(await states(database, [one for each in routed.values() for one in each]))
         return [
             history.trace_event(batch, offset, each, list(islice(found, len(each))))

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import islice
 
 import anyio.lowlevel
 
@@ -27,8 +26,8 @@ _STATES = f"""
 async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
     delayed = await schedules.delayed_with_id(database, wanted_id, MAX_COPIES)
     found, needle = list(map(history.trace_delayed, delayed)), history.needle_for(wanted_id)
-    before = database.counts.counters.next_seq
-    while len(found) < MAX_COPIES and (
+    before, room = database.counts.counters.next_seq, history.TraceRoom(wanted_id, len(found))
+    while not room.is_full and (
         top := database.read(
             "SELECT first_seq FROM batch WHERE first_seq < ? ORDER BY 1 DESC LIMIT 1", (before,)
         )
@@ -41,9 +40,7 @@ async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
                 (top[0][0], _STRIDE, needle),
             ):
                 batch = batches.load(database, before)
-                offsets = history.offsets_of(wanted_id, batch, hashes)
-                for offset in islice(offsets, MAX_COPIES - len(found)):
-                    routed = history.routed_at(batch, offset)
+                for offset, routed in room.take(batch, hashes).items():
                     found.append(
                         history.trace_event(batch, offset, routed, states(database, routed))
                     )
