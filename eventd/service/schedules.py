@@ -46,7 +46,7 @@ class ScheduleService:
     async def get(self, group: str, name: str) -> StoredSchedule:
         if found := await self.find(group, name):
             return found
-        raise NotFound(f"there is no schedule {name!r} in the group {group!r}")
+        raise _not_found(group, name)
 
     async def in_group(self, group: str, prefix: str, after: str, limit: int) -> list[Schedule]:
         rows = await self._store.schedules(catalog.InGroup(group, prefix, after, limit))
@@ -103,17 +103,16 @@ class ScheduleService:
             raise _read_only(error.schedule.name) from None
 
     async def delete(self, group: str, name: str, *, dry_run: bool = False) -> None:
+        """Raises NotFound also if another caller, or its last firing, deletes it first."""
         if (await self.get(group, name)).schedule.owner == "file":
             raise _read_only(name)
-        if not dry_run:
-            await self._delete([(group, name)])
+        if not dry_run and not await self._delete([(group, name)]):
+            raise _not_found(group, name)
 
     async def delete_page(self, page: Sequence[StoredSchedule], *, dry_run: bool = False) -> int:
         """Returns how many were deleted. Those that the file owns stay."""
         keys = [_key(row.schedule) for row in page if row.schedule.owner != "file"]
-        if not dry_run:
-            await self._delete(keys)
-        return len(keys)
+        return len(keys) if dry_run else await self._delete(keys)
 
     async def fire_now(self, group: str, name: str) -> str:
         """An extra firing, which leaves the schedule's own times alone. Returns the event's id."""
@@ -177,9 +176,9 @@ class ScheduleService:
             for start in range(0, max(len(changed), len(gone)), PAGE_ROWS)
         ]
 
-    async def _delete(self, keys: Sequence[ScheduleKey]) -> None:
+    async def _delete(self, keys: Sequence[ScheduleKey]) -> int:
         now_ms = self._context.clock.now_ms()
-        await self._store.edit_schedules(ScheduleEdit(now_ms=now_ms, delete=keys))
+        return await self._store.edit_schedules(ScheduleEdit(now_ms=now_ms, delete=keys))
 
     async def _by_name(
         self, wanted: ScheduleFilter, place: SchedulePlace | None
@@ -222,6 +221,10 @@ class ScheduleService:
 
 def _key(schedule: Schedule) -> ScheduleKey:
     return schedule.group, schedule.name
+
+
+def _not_found(group: str, name: str) -> NotFound:
+    return NotFound(f"there is no schedule {name!r} in the group {group!r}")
 
 
 def _read_only(name: str) -> ReadOnly:

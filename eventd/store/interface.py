@@ -145,8 +145,8 @@ class Store(Protocol):
         With no `if_version` the version stays, for replays, which do not bear on routing.
         """
 
-    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[None]:
-        """Raises StorageFull, OwnerDiffers or PresenceDiffers."""
+    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[int]:
+        """Returns how many it deleted. Raises StorageFull, OwnerDiffers or PresenceDiffers."""
 
     async def schedules(self, query: catalog.ScheduleQuery) -> list[StoredSchedule]: ...
 

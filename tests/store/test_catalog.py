@@ -61,6 +61,13 @@ def firing(found, following_ms=NOW + HOUR, has_event=True, skipped=0):
     return Fired(found.id, found.version, following, has_event, skipped)
 
 
+async def test_an_edit_counts_the_schedules_that_it_deleted_itself(bench):
+    assert await save(bench, schedule("a"), schedule("b"), schedule("c")) == 0
+    keys = [("default", name) for name in ("a", "b", "absent")]
+    edits = [save(bench, schedule("c"), delete=keys), save(bench, delete=keys)]
+    assert [await each for each in edits] == [2, 0]
+
+
 async def test_every_kind_of_resource_is_kept_apart_from_others_of_its_name(bench):
     assert await bench.store.changes_since(None) == (0, [])
     assert await bench.store.change_catalog(Edit(save=ONE_OF_EACH), 0) == 1

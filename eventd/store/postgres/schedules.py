@@ -9,7 +9,7 @@ from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
 from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing
 from eventd.store import catalog, schedule_rows
 from eventd.store.catalog import AFTER_ALL_NAMES, Due, ScheduleEdit
-from eventd.store.events import Fired
+from eventd.store.events import MAX_TRACE_BYTES, Fired
 from eventd.store.postgres.commit import Commit, Document
 from eventd.store.postgres.database import Database
 
@@ -124,7 +124,7 @@ async def delayed_with_id(database: Database, event_id: str, limit: int) -> list
         *(DELAYED_GROUP, f"{event_id} ", limit),
         is_slow=True,
     )
-    return await _numbered(database, sorted(number for (number,) in rows), 64 * 1024**2)
+    return await _numbered(database, sorted(number for (number,) in rows), MAX_TRACE_BYTES)
 
 
 def _columns(commit: Commit, schedule: Schedule, timing: Timing) -> Document:

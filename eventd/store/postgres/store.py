@@ -216,12 +216,12 @@ class PostgresStore:
 
         return self._writer.write(build)
 
-    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[None]:
+    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[int]:
         admit = self._admitter_for(edit)
 
-        async def build(commit: Commit) -> Step[None]:
+        async def build(commit: Commit) -> Step[int]:
             admit(commit)
-            return Step(await schedules.edit(commit, edit) | {"do": "edit_schedules"}, nothing)
+            return Step(await schedules.edit(commit, edit) | {"do": "edit_schedules"}, result_of)
 
         return self._writer.write(build)
 

@@ -11,7 +11,7 @@ from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
 from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing
 from eventd.store import catalog, schedule_rows
 from eventd.store.catalog import AFTER_ALL_NAMES, Due, ScheduleEdit
-from eventd.store.events import ScheduleChanged, SchedulesFired
+from eventd.store.events import MAX_TRACE_BYTES, ScheduleChanged, SchedulesFired
 from eventd.store.notices import SchedulesChanged
 from eventd.store.schedule_rows import encode, stored
 from eventd.store.sqlite.database import Database, Transaction
@@ -22,8 +22,8 @@ _IN_LIST = "WHERE id IN (SELECT value FROM json_each(?))"
 _END_OF_TIME_MS = 2**62
 
 
-def edit(transaction: Transaction, change: ScheduleEdit) -> int:
-    """Returns the bytes written."""
+def edit(transaction: Transaction, change: ScheduleEdit) -> tuple[int, int]:
+    """Returns the bytes written, and how many it deleted."""
     existing = _named(transaction, [(s.group, s.name) for s in change.save])
     new, updated = schedule_rows.to_save(change, existing)
     updates = [(encode(row.schedule), *row.timing, row.id) for row in updated]
@@ -38,11 +38,12 @@ def edit(transaction: Transaction, change: ScheduleEdit) -> int:
         for (number,) in transaction.execute(f"SELECT id FROM schedule {_BY_NAME}", key).fetchall():
             transaction.execute("DELETE FROM schedule WHERE id = ?", (number,))
             due.append((number, None))
+    deleted = len(due) - len(updated)
     if change.hold_file is not None:
         due += _hold_those_from_file(transaction, change.hold_file)
     if due:
         transaction.notices.append(SchedulesChanged(due))
-    return size_bytes
+    return size_bytes, deleted
 
 
 def delay(transaction: Transaction, events: Sequence[Event]) -> int:
@@ -140,7 +141,7 @@ async def delayed_with_id(database: Database, event_id: str, limit: int) -> list
         f"SELECT id FROM schedule {where} AND rtrim(name, '0123456789') = ?2 LIMIT ?3",
         (*values, limit),
     )
-    return _numbered(database, sorted(number for (number,) in rows), 64 * 1024**2)
+    return _numbered(database, sorted(number for (number,) in rows), MAX_TRACE_BYTES)
 
 
 def _insert(transaction: Transaction, new: Sequence[tuple[Schedule, Timing]]) -> int:

@@ -221,7 +221,7 @@ class SqliteStore:
 
         return self._database.write(step, WhenFull.REFUSE)
 
-    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[None]:
+    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[int]:
         return self._database.write(lambda t: self._edit_schedules(t, edit), WhenFull.REFUSE)
 
     async def schedules(self, query: catalog.ScheduleQuery) -> list[StoredSchedule]:
@@ -283,10 +283,12 @@ class SqliteStore:
     def close(self) -> None:
         self._database.close()
 
-    def _edit_schedules(self, transaction: Transaction, edit: catalog.ScheduleEdit) -> None:
+    def _edit_schedules(self, transaction: Transaction, edit: catalog.ScheduleEdit) -> int:
         if edit.needs_room:
             self._room.admit(transaction, Admission.NEW, edit.now_ms)
-        self._room.count_written(schedules.edit(transaction, edit))
+        size_bytes, deleted = schedules.edit(transaction, edit)
+        self._room.count_written(size_bytes)
+        return deleted
 
     def _after_commit(self, transaction: Transaction) -> None:
         self._announced_seq = transaction.counts.counters.next_seq - 1

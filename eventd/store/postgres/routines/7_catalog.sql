@@ -12,6 +12,7 @@ BEGIN
     END IF;
 END $$;
 
+-- The result is how many it deleted.
 CREATE FUNCTION edit_schedules(step jsonb, data bytea) RETURNS effect LANGUAGE plpgsql AS $$
 DECLARE
     one record;
@@ -19,6 +20,8 @@ DECLARE
     due jsonb[] := '{}';
     added_bytes bigint := 0;
     is_held boolean := step->>'hold_file';
+    deleted int := 0;
+    done effect;
 BEGIN
     IF step ? 'new' THEN
         WITH added AS (
@@ -55,6 +58,7 @@ BEGIN
         DELETE FROM schedule WHERE group_name = one.group_name AND name = one.name
         RETURNING id, schedule_bytes(document) AS bytes INTO old;
         CONTINUE WHEN NOT FOUND;
+        deleted := deleted + 1;
         due := due || jsonb_build_array(old.id, NULL);
         added_bytes := added_bytes - old.bytes;
     END LOOP;
@@ -67,7 +71,9 @@ BEGIN
             due := due || jsonb_build_array(one.id, one.due_ms);
         END LOOP;
     END IF;
-    RETURN schedules_changed(due, added_bytes);
+    done := schedules_changed(due, added_bytes);
+    done.result := deleted;
+    RETURN done;
 END $$;
 
 CREATE FUNCTION record_firings(step jsonb, OUT done effect) LANGUAGE plpgsql AS $$
