@@ -1,6 +1,7 @@
 """Publishing, paging, errors and limits, over TCP."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from urllib.parse import quote
 
@@ -53,6 +54,69 @@ def test_over_tcp_the_sources_of_aws_and_of_eventd_are_kept(daemon):
         "a",
         refused,
     ]
+
+
+def test_over_tcp_a_schedule_keeps_to_the_same_sources(daemon):
+    def calling(arn, **target):
+        return {"expression": LATER["expression"], "aws": {"Target": {"Arn": arn, **target}}}
+
+    bus = "arn:aws:events:us-east-1:000000000000:event-bus/default"
+    entries = [{"Source": source, "DetailType": "b", "Detail": "{}"} for source in ("a", "eventd")]
+    put_events = "arn:aws:scheduler:::aws-sdk:eventbridge:putEvents"
+    own, aws = (LATER | {"event": event(source=source)} for source in ("eventd", "aws.ec2"))
+    for schedule, words in [
+        (own, "event: the source eventd is"),
+        (aws | {"targets": ["out"]}, "event: Not authorized for the source"),
+        (
+            calling(bus, EventBridgeParameters={"Source": "eventd", "DetailType": "b"}),
+            "aws.Target: the source eventd is",
+        ),
+        (calling(put_events, Input=json.dumps({"Entries": entries})), "aws.Target: the source"),
+    ]:
+        answer = ask(daemon, "PUT /api/schedules/default/a", schedule, token="operator")
+        assert (answer.status, answer.json["message"][: len(words)]) == (400, words)
+        many = [schedule | {"name": "a"}, LATER | {"name": "b"}]
+        assert ask(daemon, "POST /api/schedules", many).json == {
+            "saved": 1,
+            "notes": [{"index": 0, "refused": answer.json["message"]}],
+        }
+    assert ask(daemon, "PATCH /api/schedules/default/b", {"event": own["event"]}).status == 400
+
+    daemon.control.call("schedule/import", documents=[json.dumps(own | {"name": "local"})])
+    assert ask(daemon, "PATCH /api/schedules/default/local", {"enabled": False}).status == 200
+    assert ask(daemon, "PATCH /api/schedules/default/local", {"targets": ["out"]}).status == 400
+
+    plain = {"expression": LATER["expression"], "targets": ["out"]}
+    for schedule in (calling(bus), plain):
+        shown = ask(daemon, "PUT /api/schedules/default/c", schedule).json
+        assert shown["event"]["source"] == "aws.scheduler"
+        assert ask(daemon, "POST /api/schedules", [shown]).json == {"saved": 1}
+    assert ask(daemon, "PATCH /api/schedules/default/c", {"targets": []}).status == 400
+    daemon.reload(f"daemon.allow_aws_sources = true\n{CONFIG}")
+    assert [ask(daemon, "PUT /api/schedules/a/b", x).status for x in (aws, own)] == [200, 400]
+
+
+def test_an_event_too_deep_to_decode_is_refused_alone(daemon):
+    deep = '{"source": "a", "detail-type": "b", "detail": {"x": %s}}' % ("[" * 5000 + "]" * 5000)
+    one, two = (json.dumps(event({"x": ['],"{\\', 1]}, id=name)) for name in ("one", "two"))
+    assert publish(daemon, f" [{one} ,\n{deep},7,{two}]\n".encode()) == [
+        *("one", "InvalidEvent", "InvalidEvent", "two")
+    ]
+    assert publish(daemon, deep.encode()) == ["InvalidEvent"]
+    for broken in (f"[{deep},{one}", f"[{deep}]]", f"[{deep}}}", f'[{deep},"]'):
+        assert ask(daemon, "POST /api/events", broken.encode()).status == 400
+    assert ask(daemon, "POST /api/events", f"[{deep}{',7' * 10_000}]".encode()).status == 413
+
+
+def test_of_callers_that_delete_a_schedule_at_once_only_one_has_done_it(daemon):
+    ask(daemon, "POST /api/schedules", [LATER | {"name": name} for name in "abcdef"])
+    with ThreadPoolExecutor(8) as threads:
+        for name in "abc":
+            routes = [f"DELETE /api/schedules/default/{name}"] * 8
+            statuses = threads.map(lambda route: ask(daemon, route).status, routes)
+            assert sorted(statuses) == [200] + [404] * 7
+        done = list(threads.map(lambda _: ask(daemon, "POST /api/schedules/delete").json, range(8)))
+    assert [sum(each[key] for each in done) for key in ("deleted", "from_file")] == [3, 0]
 
 
 def test_ten_thousand_events_keep_their_order_and_one_more_is_refused(daemon):

@@ -79,7 +79,7 @@ class Front:
         )
         try:
             given = requests.read_arguments(operation, in_path, query, body)
-            documents = requests.read_documents(kind, body, is_lines)
+            documents = await requests.read_documents(kind, body, is_lines)
             call = Call(self._services, self._reload, self._is_local, documents)
             is_plain = operation.name in _NEED_NO_CATALOG
             async with nullcontext() if is_plain else self._services.cluster.request():

@@ -3,15 +3,12 @@
 from typing import cast
 
 from eventd.api.rest.call import Arguments, Call, Refusal
+from eventd.api.rest.sources import unless_reserved
 from eventd.client import answers
-from eventd.core.envelope import OWN_SOURCE, decode_envelope, too_large
+from eventd.core.envelope import too_large
 from eventd.core.model import Accepted, Event, Refused, Reply
-from eventd.runtime.entries import AWS_SOURCE_REFUSED
 
 PART_BYTES = 256 * 1024  # A larger request is published in parts, so others get turns between.
-_OWN_SOURCE_REFUSED = Refused(
-    AWS_SOURCE_REFUSED.error, f"the source {OWN_SOURCE} is for the daemon's own events"
-)
 
 
 async def publish(call: Call, _: Arguments) -> answers.Published:
@@ -42,19 +39,10 @@ async def _publish(call: Call, texts: list[bytes]) -> list[Reply]:
         [text if len(text) <= limit_bytes else too_large(limit_bytes) for text in texts]
     )
     if not call.is_local:
-        read = [_unless_reserved(call, each) if type(each) is Event else each for each in read]
+        read = [unless_reserved(call, each) if type(each) is Event else each for each in read]
     events = [each for each in read if isinstance(each, Event)]
     for each in read if len(events) < len(read) else ():
         if isinstance(each, Refused):
             services.stats.count_refusal(each.error, each.message)
     replies = iter(await services.publisher.put(events) if events else ())
     return [each if type(each) is Refused else next(replies) for each in read]
-
-
-def _unless_reserved(call: Call, event: Event) -> Event | Refused:
-    if b'"source":"eventd"' not in event.body and b'"source":"aws.' not in event.body:
-        return event  # An envelope's own fields are encoded afresh, so have only this spelling.
-    source = decode_envelope(event.body).source
-    if source.startswith("aws.") and not call.services.catalog.config.daemon.allow_aws_sources:
-        return AWS_SOURCE_REFUSED
-    return _OWN_SOURCE_REFUSED if source == OWN_SOURCE else event

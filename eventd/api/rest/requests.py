@@ -9,6 +9,7 @@ import msgspec
 import orjson
 from msgspec import Raw
 
+from eventd.api.rest import deep_arrays
 from eventd.api.rest.call import Arguments, Refusal
 from eventd.api.rest.operations import Operation
 from eventd.client.routes import MAX_ITEMS, Body
@@ -53,7 +54,7 @@ def read_arguments(
         raise ControlError(describe_invalid(error, operation.arguments, "")) from None
 
 
-def read_documents(kind: Body, body: bytes, is_lines: bool) -> list[bytes]:
+async def read_documents(kind: Body, body: bytes, is_lines: bool) -> list[bytes]:
     """Each one's text, which is checked no further, so that a bad one is refused alone."""
     body = body.removeprefix(BOM)
     if kind is Body.DOCUMENT:
@@ -64,14 +65,15 @@ def read_documents(kind: Body, body: bytes, is_lines: bool) -> list[bytes]:
         found = islice(_find_lines(body), MAX_ITEMS + 1)
         texts = [line[0].removeprefix(BOM).rstrip() for line in found]
     else:
+        is_array = body.lstrip().startswith(b"[")
         try:
-            is_array = body.lstrip().startswith(b"[")
             raws = _decode_array(body) if is_array else [_decode_one(body)]
+            texts = list(map(bytes, raws[: MAX_ITEMS + 1]))
         except RecursionError:
-            raise ControlError("the body is nested too deeply") from None
+            body = body.strip()
+            texts = await deep_arrays.split(body, MAX_ITEMS + 1) if is_array else [body]
         except ValueError as error:
             raise Refusal(400, "MalformedJson", why_malformed(error, body)) from None
-        texts = list(map(bytes, raws[: MAX_ITEMS + 1]))
     if len(texts) > MAX_ITEMS:
         raise Refusal(
             413, "TooLarge", f"a request holds at most {MAX_ITEMS:,}; send the rest apart"

@@ -9,6 +9,7 @@ from msgspec import Meta
 from eventd.api.rest.call import Arguments, Call, Name
 from eventd.api.rest.paging import Cursor, Number, Paged, cursor_at, page_of, place_of
 from eventd.api.rest.schedule_lines import LineReader, describe, is_same, table_of
+from eventd.api.rest.sources import check_schedule
 from eventd.client import answers
 from eventd.config.schedules import warnings_for
 from eventd.config.values import ConfigError, read_name
@@ -21,6 +22,7 @@ DueBefore = Annotated[
     str, Meta(description="An RFC 3339 time, or a duration from now.", examples=["2h"])
 ]
 _PROGRESS_KEYS = ("next", "occurrence", "state")  # Of a listing. A change works them out afresh.
+_SENDING_KEYS = frozenset(("event", "bus", "targets", "routes", "aws"))
 
 
 class ByName(Arguments, frozen=True):
@@ -68,7 +70,9 @@ async def change(call: Call, given: ByName) -> answers.Schedule:
         table["enabled"] = row.schedule.enabled
         if "targets" in changes:
             table.pop("routes", None)
-        return await _save(call, table | changes, must_exist=True)
+        # Whoever may manage schedules may move or disable one, whatever its source.
+        sends_anew = not _SENDING_KEYS.isdisjoint(changes)
+        return await _save(call, table | changes, must_exist=True, sends_anew=sends_anew)
 
     return await call.services.resources.edit(merge)  # It may fire, and go, meanwhile.
 
@@ -90,6 +94,7 @@ async def import_many(call: Call, _: Arguments) -> answers.Imported:
                         saved += 1
                         continue
                     await services.schedules.check_editable(schedule.group, schedule.name)
+                check_schedule(call, schedule)
             except (ConfigError, ReadOnly) as error:
                 notes.append({"index": index, "refused": str(error)})
                 continue
@@ -149,7 +154,7 @@ async def delete_matching(call: Call, given: Selection) -> answers.Deleted:
             page = whole[:left]
             deleted = await call.services.schedules.delete_page(page, dry_run=given.dry_run)
             done["deleted"] += deleted
-            done["from_file"] += len(page) - deleted
+            done["from_file"] += sum([row.schedule.owner == "file" for row in page])
             if left is not None and not (left := left - len(page)):
                 done["next"] = cursor_at(SchedulePlace.of(page[-1]))
                 break
@@ -166,10 +171,12 @@ def _named(table: dict[str, Any], given: ByName) -> dict[str, Any]:
 
 
 async def _save(
-    call: Call, table: dict[str, Any], must_exist: bool | None = None
+    call: Call, table: dict[str, Any], *, must_exist: bool | None = None, sends_anew: bool = True
 ) -> answers.Schedule:
     schedules, now_ms = call.services.schedules, call.services.clock.now_ms()
     schedule, timing = LineReader(call.services).read(table, now_ms)
+    if sends_anew:
+        check_schedule(call, schedule)
     key = schedule.group, schedule.name
     await schedules.save([schedule], {key: timing} if timing else None, must_exist=must_exist)
     # One that was due at once may have fired and deleted itself already.
