@@ -14,10 +14,13 @@ from rich.table import Column, Table
 from eventd.cli.display import console, state, styled
 from eventd.cli.options import Json, Socket, control
 from eventd.cli.output import counted, emit, say
+from eventd.cli.trouble_groups import grouped
 from eventd.client.control import ControlClient
 from eventd.core.units import format_duration, shorten
 
 WATCH_INTERVAL_S = 1.0
+MAX_TROUBLES = 20  # More are grouped.
+MAX_ROWS = 40
 PIPED_WIDTH = 10_000  # Nothing is folded for a program that reads it.
 
 Status = dict[str, Any]
@@ -33,6 +36,9 @@ def status(
     problems: Annotated[
         bool, typer.Option("--problems", help="Only targets in trouble, or with dead letters.")
     ] = False,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="List every target, however many there are.")
+    ] = False,
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Refresh every second.")] = False,
     as_json: Json = False,
     socket: Socket = None,
@@ -46,18 +52,19 @@ def status(
     $ eventd status --json | jq .targets.export.backlog
     """
     readings = _readings(control(socket), {"target": name, "problems": problems}, watch)
+    is_brief = not show_all and (problems or console.is_terminal)
     if not console.is_terminal:
         console.width = PIPED_WIDTH
     if watch and console.is_terminal and not as_json:
-        first = _view(*next(readings))
+        first = _view(*next(readings), is_brief)
         with Live(first, console=console, auto_refresh=False) as live:
             for reading in readings:
-                live.update(_view(*reading), refresh=True)
+                live.update(_view(*reading, is_brief), refresh=True)
     for now, rates in readings:
         if as_json:
             emit(now)
         else:
-            console.print(_view(now, rates))
+            console.print(_view(now, rates, is_brief))
             if watch:
                 say()
         sys.stdout.flush()
@@ -81,7 +88,7 @@ def _readings(
         time.sleep(WATCH_INTERVAL_S)
 
 
-def _view(now: Status, rates: dict[str, float] | None) -> RenderableType:
+def _view(now: Status, rates: dict[str, float] | None, is_brief: bool) -> RenderableType:
     storage = now["storage"]
     pace = "" if rates is None else f" ({rates['']:,.0f}/s)"
     parts: list[RenderableType] = [
@@ -103,12 +110,16 @@ def _view(now: Status, rates: dict[str, float] | None) -> RenderableType:
     if rates is not None:
         depths = ", ".join(f"{name} {depth:,}" for name, depth in now["mailboxes"].items())
         parts.append(styled(f"Mailboxes: {depths}"))
-    troubles = [styled((f"{name}: ", "bold"), words) for name, words in _troubles(now)]
+    troubles = [styled((f"{name}: ", "bold"), words) for name, words in _troubles(now, is_brief)]
     parts += ["", *(troubles or [styled(("Nothing is wrong.", "green"))])]
-    return Group(*parts, "", _table(now, rates)) if now["targets"] else Group(*parts)
+    if now["targets"]:
+        parts += ["", _table(now, rates, MAX_ROWS if is_brief else None)]
+    if is_brief and (rest := len(now["targets"]) - MAX_ROWS) > 0:
+        parts.append(styled(f"… and {rest:,} more. Give a name or a glob, or --all, or --json."))
+    return Group(*parts)
 
 
-def _table(now: Status, rates: dict[str, float] | None) -> Table:
+def _table(now: Status, rates: dict[str, float] | None, most: int | None) -> Table:
     numbers = ["DELIVERED", "WAITING", "DEAD", "OLDEST"]
     if rates is not None:
         numbers = ["RATE/S", *numbers, "BREAKER", "MAILBOX"]
@@ -121,7 +132,8 @@ def _table(now: Status, rates: dict[str, float] | None) -> Table:
         pad_edge=False,
     )
     # Those in trouble first, since a long table runs off the screen.
-    for name, facts in sorted(now["targets"].items(), key=lambda item: item[1]["state"] == "ok"):
+    rows = sorted(now["targets"].items(), key=lambda x: (x[1]["state"] == "ok", not x[1]["dead"]))
+    for name, facts in rows[:most]:
         age_s = facts["oldest_age_s"]
         cells = [f"{facts[key]:,}" for key in ("delivered", "backlog", "dead")]
         cells.append("-" if age_s is None else format_duration(int(age_s) * 1000))
@@ -131,7 +143,7 @@ def _table(now: Status, rates: dict[str, float] | None) -> Table:
     return table
 
 
-def _troubles(now: Status) -> Iterator[tuple[str, str]]:
+def _troubles(now: Status, is_brief: bool) -> Iterator[tuple[str, str]]:
     storage = now["storage"]
     if storage["state"] != "ok":
         what = "full, so events are refused" if storage["state"] == "full" else "nearly full"
@@ -140,9 +152,12 @@ def _troubles(now: Status) -> Iterator[tuple[str, str]]:
         yield "storage", what
     for warning in now.get("cluster", {}).get("warnings", ()):
         yield "cluster", warning
-    for name, facts in now["targets"].items():
-        if words := _target_trouble(facts, now):
-            yield name, ", ".join(words)
+    targets = now["targets"]
+    found = {name: words for name, x in targets.items() if (words := _target_trouble(x, now))}
+    if is_brief and len(found) > MAX_TROUBLES:
+        yield from grouped({name: targets[name] for name in found})
+    else:
+        yield from [(name, ", ".join(words)) for name, words in found.items()]
 
 
 def _target_trouble(facts: dict[str, Any], now: Status) -> list[str]:
