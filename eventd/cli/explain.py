@@ -24,10 +24,8 @@ from eventd.cli.options import (
 from eventd.cli.output import Failure, emit, say, warn
 from eventd.cli.records import STANDARD_INPUT, RecordReader
 from eventd.client.control import CommandFailed, ControlClient
-from eventd.config.load import Config, load_config
 from eventd.core.envelope import EventReader, parse_body, too_large
 from eventd.core.errors import NotFound
-from eventd.core.explain import Explanation
 from eventd.core.model import DEFAULT_BUS, Refused
 from eventd.core.units import format_time
 
@@ -75,7 +73,7 @@ def explain(
     elif config is None:
         answers = _explain_each(given, bus, _live(control(socket), rule))
     else:
-        answers = _explain_each(given, bus, _offline(load_config(config, read_secrets=False), rule))
+        answers = _explain_each(given, bus, _offline(config, rule))
     failed = False
     for index, answer in enumerate(answers):
         if answer is None:
@@ -118,7 +116,11 @@ def _live(daemon: ControlClient, rule: str | None) -> Callable[[bytes], Answer]:
     return explain_one
 
 
-def _offline(config: Config, only: str | None) -> Callable[[bytes], Answer]:
+def _offline(path: Path, only: str | None) -> Callable[[bytes], Answer]:
+    from eventd.config.load import load_config  # The matcher is slow to import.
+    from eventd.core.explain import Explanation
+
+    config = load_config(path, read_secrets=False)
     settings = config.daemon
     reader = EventReader(settings.account, settings.region, lambda: str(uuid.uuid4()))
 

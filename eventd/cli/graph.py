@@ -8,7 +8,6 @@ import typer
 
 from eventd.cli.options import Json, OfflineConfig, Socket, control
 from eventd.cli.output import emit, say
-from eventd.config.load import load_config
 from eventd.core.terminal import escape_controls
 from eventd.core.topology import describe_routes
 
@@ -46,6 +45,8 @@ def graph(
     if config is None:
         routes = control(socket).call("routes")
     else:
+        from eventd.config.load import load_config  # The matcher is slow to import.
+
         file = load_config(config, read_secrets=False)
         routes = describe_routes(
             file.buses,

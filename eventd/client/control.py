@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import msgspec
 import orjson
@@ -12,7 +12,10 @@ from eventd.client import wire
 from eventd.client.endpoint import Local, Remote
 from eventd.client.events import DaemonUnavailable
 from eventd.client.routes import MAX_PAGE_ITEMS
-from eventd.client.transport import Transport
+
+if TYPE_CHECKING:
+    from eventd.client.socket_transport import SocketTransport
+    from eventd.client.transport import Transport
 
 _CHUNK_BYTES = 1024**2
 _LISTINGS = (
@@ -45,7 +48,7 @@ class ControlClient:
     def __init__(self, endpoint: Local | Remote | Path, timeout_s: float | None = None) -> None:
         """A path is the events socket's. Past `timeout_s` with no word, TimeoutError is raised."""
         self.endpoint = Local(endpoint) if isinstance(endpoint, Path) else endpoint
-        self._transport = Transport(self.endpoint, timeout_s)
+        self._transport = _transport_to(self.endpoint, timeout_s)
 
     def pages(
         self, operation: str, /, limit: int | None = None, **arguments: object
@@ -88,7 +91,7 @@ class ControlClient:
         with _failing(), self._transport.open(wire.request_for(operation, {})) as response:
             if response.status != 200:
                 wire.check(response.status, response.read())
-            return sum(map(file.write, response.stream(_CHUNK_BYTES)))
+            return sum(map(file.write, iter(lambda: response.read1(_CHUNK_BYTES), b"")))
 
     def close(self) -> None:
         self._transport.close()
@@ -130,6 +133,19 @@ class ControlClient:
                         wire.check(400, line)
                     yield line + b"\n"
             raise wire.NoAnswer
+
+
+def _transport_to(
+    endpoint: Local | Remote, timeout_s: float | None
+) -> "SocketTransport | Transport":
+    """Each is slow to import, and the help needs neither."""
+    if isinstance(endpoint, Local):
+        from eventd.client.socket_transport import SocketTransport
+
+        return SocketTransport(endpoint, timeout_s)
+    from eventd.client.transport import Transport
+
+    return Transport(endpoint, timeout_s)
 
 
 def _parsed_page(text: bytes) -> Page:

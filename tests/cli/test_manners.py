@@ -174,11 +174,21 @@ def test_a_closed_pipe_gives_no_traceback(troubled, call, status, error):
     assert (result.returncode, result.stderr.rpartition("as the ")[2]) == (status, error)
 
 
-def test_put_loads_nothing_heavy(troubled):
-    arguments = ["--socket", troubled.socket, "put"]
+def loaded_by(*arguments):
     command = [sys.executable, "-X", "importtime", "-m", "eventd", *arguments]
     result = subprocess.run(command, input="", capture_output=True, text=True, check=True)
-    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    return {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("call", ["--help", "status"])
+def test_the_help_and_a_local_status_load_neither_urllib3_nor_the_matcher(troubled, call):
+    loaded = loaded_by("--socket", troubled.socket, call)
+    assert "eventd.client.control" in loaded
+    assert not loaded & {"urllib3", "aiohttp", "eventd.core.patterns"}
+
+
+def test_put_loads_nothing_heavy(troubled):
+    loaded = loaded_by("--socket", troubled.socket, "put")
     assert "eventd.client.events" in loaded
     assert not loaded & {
         "rich",
