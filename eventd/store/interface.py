@@ -34,6 +34,10 @@ class Store(Protocol):
     @property
     def queues(self) -> QueueStore: ...
 
+    @property
+    def lookups_together(self) -> int:
+        """How many deliveries to give `states` at a time."""
+
     # Events and history
 
     def publish(self, publication: events.Publication) -> Awaitable[events.Published]:
@@ -145,8 +149,8 @@ class Store(Protocol):
         With no `if_version` the version stays, for replays, which do not bear on routing.
         """
 
-    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[None]:
-        """Raises StorageFull, OwnerDiffers or PresenceDiffers."""
+    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[int]:
+        """Returns how many it deleted. Raises StorageFull, OwnerDiffers or PresenceDiffers."""
 
     async def schedules(self, query: catalog.ScheduleQuery) -> list[StoredSchedule]: ...
 

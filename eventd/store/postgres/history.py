@@ -30,6 +30,7 @@ _IS_OF_BATCH = {
     table: f"{table}.pos = newest.pos OFFSET 0" for table in ("retry", "dead", "outcome")
 } | {"pending": "pending.pos + 0 = newest.pos OFFSET 0"}
 # One statement, so that a delivery that is moving between tables is seen in one of them.
+# A pending row's items are sorted, so `width_bucket` finds the wanted ones by bisection.
 _STATES = """
     SELECT found.* FROM unnest(numbers($1), numbers($2)) AS wanted (seq, place), LATERAL (
         SELECT pos, item, target, CASE WHEN attempts > 0 THEN 'retrying' ELSE 'pending' END,
@@ -41,9 +42,15 @@ _STATES = """
         FROM outcome WHERE pos = seq AND item = place
         OFFSET 0
     ) AS found
-    UNION ALL SELECT found.* FROM (SELECT DISTINCT unnest(numbers($1))) AS wanted (seq), LATERAL (
-        SELECT pos, item, target, 'pending', 0, NULL::text, NULL::bigint, NULL::bigint
-        FROM pending, unnest(items) AS item WHERE pos + 0 = seq AND target = ANY (texts($3))
+    UNION ALL SELECT found.* FROM (
+        SELECT name COLLATE "C", seq, min(place), max(place)
+        FROM unnest(texts($3), numbers($1), numbers($2)) AS wanted (name, seq, place) GROUP BY 1, 2
+    ) AS wanted (name, seq, low, high), generate_series(0, (
+        SELECT shard FROM pending WHERE target = name ORDER BY shard DESC LIMIT 1
+    )) AS number, LATERAL (
+        SELECT pos, item, NULL, 'pending', 0, NULL::text, NULL::bigint, NULL::bigint FROM pending,
+            unnest(items[width_bucket(low - 1, items) + 1:width_bucket(high, items)]) AS item
+        WHERE target = name AND shard = number AND pos = seq
         OFFSET 0
     ) AS found
 """
@@ -104,7 +111,7 @@ async def list_batches(database: Database, query: BatchQuery, before_seq: int) -
 
 async def states(database: Database, wanted: Sequence[Routed]) -> list[DeliveryTrace]:
     seqs, items = [each.batch for each in wanted], [each.item for each in wanted]
-    targets = list({each.route.target for each in wanted})
+    targets = [each.route.target for each in wanted]
     rows = await database.read(_STATES, *map(msgspec.json.encode, (seqs, items, targets)))
     return history.states_of(wanted, rows, ())
 
@@ -118,7 +125,8 @@ async def start_ms(database: Database) -> int | None:
 async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
     delayed = await schedules.delayed_with_id(database, wanted_id, MAX_COPIES)
     found, before = list(map(history.trace_delayed, delayed)), 2**63 - 1
-    while before is not None and len(found) < MAX_COPIES:
+    room = history.TraceRoom(wanted_id, len(found))
+    while before is not None and not room.is_full:
         ((before, seqs),) = await database.read(
             "SELECT min(pos), jsonb_agg(pos) FILTER (WHERE position($2 IN id_hashes) > 0) FROM ("
             "SELECT pos, id_hashes FROM batch WHERE pos < $1 ORDER BY pos DESC LIMIT $3) AS newest",
@@ -126,17 +134,16 @@ async def trace(database: Database, wanted_id: str) -> list[EventTrace]:
             is_slow=True,
         )
         for seq in msgspec.json.decode(seqs or b"[]"):
-            if len(found) < MAX_COPIES:
-                found += await _trace_in(database, seq, wanted_id, MAX_COPIES - len(found))
+            if not room.is_full:
+                found += await _trace_in(database, seq, room)
     return found
 
 
-async def _trace_in(database: Database, seq: int, wanted_id: str, most: int) -> list[EventTrace]:
+async def _trace_in(database: Database, seq: int, room: history.TraceRoom) -> list[EventTrace]:
     sql = f"SELECT {bodies.COLUMNS}, id_hashes FROM batch WHERE pos = $1"
     for row in await database.read(sql, seq):
         batch = bodies.decode(database, row)
-        offsets = islice(history.offsets_of(wanted_id, batch, row[3]), most)
-        routed = {offset: history.routed_at(batch, offset) for offset in offsets}
+        routed = room.take(batch, row[3])
         found = iter(await states(database, [one for each in routed.values() for one in each]))
         return [
             history.trace_event(batch, offset, each, list(islice(found, len(each))))

@@ -54,6 +54,8 @@ _NO_BACKUP = (
 
 
 class PostgresStore:
+    lookups_together = 4_096  # A round trip takes several passes of the event loop.
+
     def __init__(
         self, url: str, directory: Path, limits: storage.Limits, *, is_alone: bool = False
     ) -> None:
@@ -67,6 +69,7 @@ class PostgresStore:
         self._room = Room(limits)
         self._pruner = Pruner(database, feed, writer, self._room)
         self._loader = Loader(database)
+        self._lookups = targets.Lookups(database)
         self._arrivals = Arrivals()
         self._sharder = Sharder()
         self._announcer = Announcer(database, self._watchers, self._arrivals)
@@ -174,6 +177,8 @@ class PostgresStore:
     async def targets(
         self, names: Sequence[str] | None = None, *, with_ages: bool = False
     ) -> dict[str, TargetStatus]:
+        if names is not None and not with_ages:
+            return await self._lookups.describe(names)
         return await targets.describe(self._database, names, with_ages)
 
     def add_dead(self, lease: Lease, failures: Sequence[Failure], now_ms: int) -> Awaitable[int]:
@@ -216,12 +221,12 @@ class PostgresStore:
 
         return self._writer.write(build)
 
-    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[None]:
+    def edit_schedules(self, edit: catalog.ScheduleEdit) -> Awaitable[int]:
         admit = self._admitter_for(edit)
 
-        async def build(commit: Commit) -> Step[None]:
+        async def build(commit: Commit) -> Step[int]:
             admit(commit)
-            return Step(await schedules.edit(commit, edit) | {"do": "edit_schedules"}, nothing)
+            return Step(await schedules.edit(commit, edit) | {"do": "edit_schedules"}, result_of)
 
         return self._writer.write(build)
 
@@ -288,6 +293,7 @@ class PostgresStore:
         finally:
             self._writer.close()
             self._loader.close()
+            self._lookups.close()
             database.close()
 
     async def _join(self, session: Session) -> None:
