@@ -43,6 +43,7 @@ class UnreliableStore:
         self.dropped = 0
         self.cluster = inner.cluster
         self.queues = inner.queues
+        self.lookups_together = inner.lookups_together
         self._inner = inner
         self._random = random.Random(seed)
         self._leases = {}
