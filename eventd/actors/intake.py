@@ -37,6 +37,9 @@ class Intake:
         """For `SMALL_BYTES` from a sender that has nothing else waiting."""
         return self._size_bytes < 2 * MAX_BYTES and self._submissions < 2 * MAX_SUBMISSIONS
 
+    def has_unanswered(self) -> bool:
+        return self._submissions > 0
+
     async def answered(self) -> None:
         """Wait until some submission has been answered."""
         self._held_back.append(turn := asyncio.get_running_loop().create_future())

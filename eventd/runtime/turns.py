@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 
 SLICE_S = 0.01  # The longest that any one piece of work means to hold the loop.
 UNITS_PER_PASS = 64  # A unit is about the cost of starting one attempt.
@@ -11,6 +12,7 @@ _WOKEN_PER_PASS = 16
 BACKGROUND_SLICE_S = 0.0002
 _EMPTY_PASS_S = 0.00002  # A pass of the loop that takes longer has done work for someone.
 _PASSES_GIVEN = 8
+_REST_S = 0.001  # The shortest timer that the loop has.
 
 
 class Turns:
@@ -67,10 +69,13 @@ class Background:
 
     An acknowledgement takes several passes of the loop, and a slice between each two would add up.
     So after each slice it waits for the loop to fall idle. On a busy loop its slices grow instead,
-    which leaves it about a tenth of the time.
+    which leaves it about a fifth of the time.
+
+    While `is_syncing` it rests besides, or the thread that commits would seldom win the GIL.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_syncing: Callable[[], bool] = lambda: False) -> None:
+        self._is_syncing = is_syncing
         self._ends_s = time.perf_counter() + BACKGROUND_SLICE_S
 
     def is_over(self) -> bool:
@@ -86,7 +91,10 @@ class Background:
             before_s, now_s = now_s, time.perf_counter()
             if now_s - before_s < _EMPTY_PASS_S:
                 break
-        self._ends_s = now_s + min(SLICE_S, max(BACKGROUND_SLICE_S, (now_s - began_s) / 9))
+        if self._is_syncing():
+            await asyncio.sleep(_REST_S)
+            now_s = time.perf_counter()
+        self._ends_s = now_s + min(SLICE_S, max(BACKGROUND_SLICE_S, (now_s - began_s) / 4))
 
 
 class Slices:

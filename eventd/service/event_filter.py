@@ -9,9 +9,14 @@ from eventd.runtime.turns import Background
 
 
 class EventFilter:
-    def __init__(self, pattern: str | None = None, text: str | None = None) -> None:
+    def __init__(
+        self,
+        pattern: str | None = None,
+        text: str | None = None,
+        background: Background | None = None,
+    ) -> None:
         """Raises ControlError."""
-        self.background = Background()
+        self._background = background or Background()
         self._words = Words(text) if text else None
         self._rules = None
         if pattern is not None:
@@ -22,8 +27,8 @@ class EventFilter:
                 raise ControlError(f"pattern: {error}") from None
 
     async def holds(self, body: bytes) -> bool:
-        if self.background.is_over():
-            await self.background.give_way()
+        if self._background.is_over():
+            await self._background.give_way()
         if self._words is not None and not self._words.are_in(body):
             return False
         if self._rules is None:
@@ -34,6 +39,6 @@ class EventFilter:
         try:
             while True:
                 next(steps)
-                await self.background.give_way()
+                await self._background.give_way()
         except StopIteration as ended:
             return bool(ended.value)

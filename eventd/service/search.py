@@ -11,6 +11,7 @@ from eventd.actors.context import Context
 from eventd.core.batch import SLOT_BITS, SLOT_MASK, Batch
 from eventd.core.errors import LimitExceeded
 from eventd.core.model import Origin
+from eventd.runtime.turns import Background
 from eventd.service.event_filter import EventFilter
 from eventd.store.events import AttemptLog, BatchQuery, DeliveryTrace, EventQuery, Routed
 
@@ -97,8 +98,8 @@ class Search:
         self._store = context.store
         self._catalog = context.catalog
         self._wanted = wanted
-        self._filter = EventFilter(wanted.pattern, wanted.text)
-        self._background = self._filter.background
+        self._background = Background(context.ingest.has_unanswered)
+        self._filter = EventFilter(wanted.pattern, wanted.text, self._background)
         self._needs_routes = wanted.target is not None or wanted.state is not None
 
     async def events(self, before: Place) -> AsyncGenerator[tuple[Place, Found | None]]:
