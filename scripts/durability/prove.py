@@ -12,6 +12,7 @@ import time
 import structlog
 
 from tests.durability.harness.launcher import Launcher
+from tests.durability.harness.queue_sabotage import QUEUE_SABOTAGE
 from tests.durability.harness.trial import FAULTS, Trial
 from tests.durability.model.machine import explore
 
@@ -38,6 +39,10 @@ def judge(trial):
             "ordered deliveries out of order": len(verdict.out_of_order),
         }
     )
+    show(trial.queues.ledger.figures())
+    show({f"  sent to {way}": n for way, n in sorted(trial.queues.acknowledged.items())})
+    breaches = ("messages lost", *QUEUE_SABOTAGE)
+    show({name: len(verdict.queue_breaches.get(name, ())) for name in breaches})
     return verdict.is_clean
 
 
@@ -63,6 +68,20 @@ def unsynced_cuts(launcher, count, seed):
             caught.append(trial.losses_within(count))
             show({f"{part} unsynced: cuts until caught": trial.counts["power cuts"]})
             show({"  deliveries lost": len(caught[-1])})
+            if part == "database":
+                caught.append(trial.losses_within(count, in_queues=True))
+                show({"  messages lost": len(caught[-1])})
+    return all(caught)
+
+
+def broken_queues(launcher, count, seed):
+    """The controls for queues' other promises: each build breaks one, and must be caught."""
+    caught = []
+    for breach in QUEUE_SABOTAGE:
+        with Trial(launcher, seed, sabotage=breach) as trial:
+            caught.append(trial.breaches_within(count, breach))
+            show({f"{breach}: kills until caught": trial.counts["kills"]})
+            show({"  messages": len(caught[-1])})
     return all(caught)
 
 
@@ -80,7 +99,14 @@ def model_runs(_launcher, count, seed):
     return True
 
 
-TRIALS = {kills: 1000, power_cuts: 200, unsynced_cuts: 20, faults: 80, model_runs: 400}
+TRIALS = {
+    kills: 1000,
+    power_cuts: 200,
+    unsynced_cuts: 20,
+    broken_queues: 100,
+    faults: 80,
+    model_runs: 400,
+}
 
 
 def main():

@@ -2,17 +2,29 @@
 
 import pytest
 
+from tests.durability.harness.queue_sabotage import QUEUE_SABOTAGE
 from tests.durability.harness.trial import FAULTS, Trial
 
 
 def test_kills_under_mixed_load_lose_nothing(launcher):
     with Trial(launcher, seed=1) as trial:
-        # On a busy machine it may take longer for each of the four ways in to have had a turn.
-        while trial.counts["kills"] < 10 or len(trial.traffic.acknowledged) < 4:
+        # On a busy machine it may take longer for each of the ways in to have had a turn.
+        while (
+            trial.counts["kills"] < 10
+            or len(trial.traffic.acknowledged) < 4
+            or not trial.queues.has_used_every_way
+            or not trial.queues.ledger.figures()["deletes acknowledged"]
+        ):
             trial.kill()
         verdict = trial.verdict()
     assert verdict.is_clean, verdict
     assert not trial.counts["damaged lines in files"]
+
+
+@pytest.mark.parametrize("breach", QUEUE_SABOTAGE)
+def test_a_build_whose_queues_break_a_promise_is_caught(launcher, breach):
+    with Trial(launcher, seed=5, sabotage=breach) as trial:
+        assert trial.breaches_within(kills=100, name=breach)
 
 
 @pytest.mark.usefixtures("shim")

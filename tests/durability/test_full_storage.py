@@ -2,6 +2,7 @@
 
 import errno
 import json
+from random import Random
 
 import pytest
 from botocore.exceptions import ClientError
@@ -9,6 +10,8 @@ from botocore.exceptions import ClientError
 from eventd.client.control import CommandFailed
 from eventd.core.units import format_time
 from tests.durability.harness.aws import events_client
+from tests.durability.harness.queue_clients import TurnedAway
+from tests.durability.harness.queue_traffic import QUEUES, TARGETS, QueueTraffic
 from tests.support.daemon import event, eventually, routed_to
 
 MIB = 1024**2
@@ -100,6 +103,36 @@ def test_dead_letters_that_fill_storage_can_be_listed_and_cleared(cramped, webho
     daemon.wait()
     assert len(webhook.delivered()) == (len(ids) if remedy == "dlq/redrive" else 0)
     daemon.put(LARGE)
+
+
+def test_queues_that_fill_storage_refuse_sends_and_can_be_drained(cramped):
+    queues, random, pad = QueueTraffic(visibility_s=600, clock_error_s=1), Random(1), "x" * 50_000
+    daemon = cramped(queues.configuration(), "--http", "127.0.0.1:0")
+    for name in TARGETS:  # So that these events still have to move when there is no room.
+        daemon.control.call("target/pause", name=name)
+    details = [{"n": n, "queues": QUEUES, "key": n % 2, "pad": pad} for n in range(8)]
+    queues.ledger.sending(details)
+    daemon.put(*map(event, details))
+    for detail in details:
+        queues.promised(detail)
+
+    def send_many():
+        for _ in range(1000):
+            queues.send(daemon, random, pad)
+
+    with pytest.raises(TurnedAway, match="StorageFull"):
+        send_many()
+    daemon.crash_and_restart()
+    for name in TARGETS:
+        daemon.control.call("target/resume", name=name)
+
+    def is_drained():
+        has_backlog = any(daemon.target(name)["backlog"] for name in TARGETS)
+        return queues.drain_some(daemon) and not has_backlog
+
+    eventually(is_drained)
+    assert queues.ledger.breaches() == {}
+    queues.send(daemon, random, pad)
 
 
 def test_forwards_and_delayed_events_go_on_and_schedules_wait_for_room(start):

@@ -25,6 +25,8 @@ def written_ids(daemon):
 def test_a_build_that_does_not_sync_is_caught(launcher, sabotage):
     with Trial(launcher, seed=4, faulty=True, sabotage=sabotage) as trial:
         assert trial.losses_within(cuts=20)
+        if sabotage == "database":
+            assert trial.losses_within(cuts=40, in_queues=True)
 
 
 @pytest.mark.parametrize(

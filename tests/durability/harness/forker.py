@@ -5,6 +5,7 @@ import os
 import sqlite3
 
 from eventd.store.sqlite import schema
+from tests.durability.harness.queue_sabotage import QUEUE_SABOTAGE
 from tests.support import forker
 
 
@@ -30,7 +31,7 @@ def become_daemon(disk, sabotage, **request):
     if disk:
         ctypes.CDLL(None).faulty_disk_attach(*map(os.fsencode, disk))
     if sabotage:
-        SABOTAGE[sabotage]()
+        (SABOTAGE | QUEUE_SABOTAGE)[sabotage]()
     forker.become_daemon(**request)
 
 

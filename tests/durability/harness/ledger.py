@@ -4,7 +4,7 @@ Each event has a number of the sender's own in `detail.n`, so a changed id canno
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -16,10 +16,11 @@ class Verdict:
     lost: list
     changed_ids: list
     out_of_order: list
+    queue_breaches: dict = field(default_factory=dict)
 
     @property
     def is_clean(self):
-        return not (self.lost or self.changed_ids or self.out_of_order)
+        return not (self.lost or self.changed_ids or self.out_of_order or self.queue_breaches)
 
 
 class Ledger:

@@ -12,18 +12,20 @@ from random import Random
 
 from eventd.client.control import CommandFailed
 from eventd.core.units import format_time
+from tests.durability.harness.queue_traffic import QUEUES, STANDARD
 from tests.support.daemon import event
 
 # An event names its targets in `detail.to`. The share of events that name each:
 SHARES = {"file": 0.9, "forward": 0.3, "flaky": 0.1, "ordered": 0.05, "refusing": 0.02}
+QUEUED = 0.05  # The share that go to each queue.
 FILES = {"file": "disk/file.jsonl", "forward": "disk/forwarded.jsonl"}
 PUT_EVENTS = {"X-Amz-Target": "AWSEvents.PutEvents", "Content-Type": "application/x-amz-json-1.1"}
+QUICK = 'backoff_first = "5ms"\nbackoff_max = "50ms"'
 _GONE = (OSError, http.client.HTTPException, CommandFailed)
 
 
 def configuration(webhook):
     """History is short, so that sweeping never rests."""
-    quick = 'backoff_first = "5ms"\nbackoff_max = "50ms"'
     rules = "".join(
         f'[rules.{name}]\npattern.detail.to = ["{name}"]\ntargets = ["{name}"]\n' for name in SHARES
     )
@@ -35,25 +37,25 @@ def configuration(webhook):
         [targets.file]
         type = "file"
         path = "{FILES["file"]}"
-        {quick}
+        {QUICK}
         [targets.forward]
         type = "bus"
         bus = "side"
-        {quick}
+        {QUICK}
         [targets.forwarded]
         type = "file"
         path = "{FILES["forward"]}"
-        {quick}
+        {QUICK}
         [targets.flaky]
         type = "http"
         url = "{webhook.url}/flaky"
         max_retries = 2
-        {quick}
+        {QUICK}
         [targets.ordered]
         type = "http"
         url = "{webhook.url}/ordered"
         order_by = "$.detail.key"
-        {quick}
+        {QUICK}
         [targets.refusing]
         type = "http"
         url = "{webhook.url}/refusing"
@@ -66,10 +68,11 @@ def configuration(webhook):
 
 
 class Traffic:
-    def __init__(self, daemon, ledger, seed):
+    def __init__(self, daemon, ledger, queues, seed):
         self.acknowledged = Counter()  # By the way in.
         self._daemon = daemon
         self._ledger = ledger
+        self._queues = queues
         self._seeds = Random(seed)
         self._numbers = itertools.count()
         self._unanswered = []
@@ -80,6 +83,7 @@ class Traffic:
         """The daemon must be dead or the senders answered by the end."""
         self._stop.clear()
         senders = (self._stream, self._send_with_keys, self._put_events, self._operate)
+        senders += (self._send_messages, self._consume, self._consume, self._consume)
         with ThreadPoolExecutor(len(senders)) as pool:
             running = [pool.submit(self._repeat, s, Random(self._seeds.random())) for s in senders]
             try:
@@ -96,11 +100,13 @@ class Traffic:
                 self._stop.wait(random.uniform(0, 0.03))
 
     def _detail(self, random, *, ordered=False):
-        """Only one sender names the ordered target, so its numbers are in commit order."""
+        """Only one sender names the ordered target or the FIFO queue, so commits keep its order."""
         names = [name for name, share in SHARES.items() if random.random() < share]
+        queues = [x for x in (QUEUES if ordered else [STANDARD]) if random.random() < QUEUED]
         return {
             "n": next(self._numbers),
             "to": [name for name in names if ordered or name != "ordered"],
+            "queues": queues,
             "key": random.randrange(8),
             "pad": "x" * (30_000 if random.random() < 0.005 else random.randrange(400)),
         }
@@ -108,9 +114,11 @@ class Traffic:
     def _promised(self, way, detail, event_id=None):
         self.acknowledged[way] += 1
         self._ledger.acknowledged(detail["n"], detail["to"], event_id)
+        self._queues.promised(detail)
 
     def _exchange(self, way, events):
         """Removes from `events` those that are accepted."""
+        self._queues.ledger.sending([each["detail"] for each in events])
         with self._daemon.connect() as connection, connection.makefile("rb") as replies:
             connection.sendall(b"".join(json.dumps(each).encode() + b"\n" for each in events))
             for sent in list(events):
@@ -137,6 +145,7 @@ class Traffic:
     def _put_events(self, random):
         details = [self._detail(random) for _ in range(random.randint(1, 10))]
         entries = [{"Source": "test", "DetailType": "T", "Detail": json.dumps(d)} for d in details]
+        self._queues.ledger.sending(details)
         with closing(http.client.HTTPConnection(self._daemon.ready["http"], timeout=60)) as client:
             client.request("POST", "/", json.dumps({"Entries": entries}).encode(), PUT_EVENTS)
             response = client.getresponse()
@@ -160,6 +169,7 @@ class Traffic:
             }
             for detail in details
         ]
+        self._queues.ledger.sending(details)
         saved = self._daemon.control.call(
             "schedule/import", documents=list(map(json.dumps, schedules))
         )
@@ -168,6 +178,12 @@ class Traffic:
             self._promised("schedules", detail)
         if random.random() < 0.05:
             self._daemon.redrive(target="flaky", since="5s")
+
+    def _send_messages(self, random):
+        self._queues.send(self._daemon, random)
+
+    def _consume(self, random):
+        self._queues.consume(self._daemon, random, random.choice(QUEUES))
 
 
 def _soon(random):

@@ -6,11 +6,13 @@ import signal
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from random import Random
 
 from tests.durability.harness.launcher import ForkedDaemon
 from tests.durability.harness.ledger import Ledger
-from tests.durability.harness.traffic import FILES, Traffic, configuration
+from tests.durability.harness.queue_traffic import QueueTraffic
+from tests.durability.harness.traffic import FILES, QUICK, Traffic, configuration
 from tests.support.daemon import eventually
 from tests.support.webhook import Webhook
 
@@ -31,10 +33,12 @@ class Trial:
         self._ledger = Ledger()
         self._stack = ExitStack()
         self._webhook = self._stack.enter_context(Webhook(self._answer))
-        config, flags = configuration(self._webhook), ("--http", "127.0.0.1:0")
+        self.queues = QueueTraffic(visibility_s=1, clock_error_s=0.05)
+        config = configuration(self._webhook) + self.queues.configuration(QUICK)
+        flags = ("--http", "127.0.0.1:0")
         self._daemon = ForkedDaemon(launcher, config, *flags, faulty=faulty, sabotage=sabotage)
         self._stack.callback(self._daemon.close)
-        self.traffic = Traffic(self._daemon, self._ledger, seed)
+        self.traffic = Traffic(self._daemon, self._ledger, self.queues, seed)
         self._start_s = 0.1
 
     def __enter__(self):
@@ -85,29 +89,44 @@ class Trial:
         daemon = self._daemon.start()
 
         def is_finished():
+            self.queues.drain_some(daemon)  # Early, so that the waits overlap.
             daemon.wait()
             status = daemon.status()
             backlog = sum(target["backlog"] for target in status["targets"].values())
             return not backlog and status["schedules"]["next_due"] is None
 
         eventually(is_finished, 300)
+        eventually(lambda: self.queues.drain_some(daemon), 300)
         self._collect_requests()
         for letter in daemon.dead_letters():
             self._ledger.dead_lettered(letter["target"], letter["event"])
         for target, name in FILES.items():
             self._collect_file(target, daemon.directory / name)
-        return self._ledger.verdict()
+        return replace(self._ledger.verdict(), queue_breaches=self.queues.ledger.breaches())
 
-    def losses_within(self, cuts):
+    def losses_within(self, cuts, *, in_queues=False):
         """Cuts the power until the ledger shows a loss, for a build that should have some."""
-        lost = []
-        while not lost and self.counts["power cuts"] < cuts:
+
+        def lost():
+            if in_queues:
+                return self.queues.ledger.breaches().get("messages lost", [])
+            return self._ledger.verdict().lost
+
+        while not lost() and self.counts["power cuts"] < cuts:
             self.kill()
             self._daemon.cut_power()
             self.counts["power cuts"] += 1
-            lost = self.verdict().lost
+            self.verdict()
             self._daemon.kill()
-        return lost
+        return lost()
+
+    def breaches_within(self, kills, name):
+        """Kills until the queues' ledger shows that breach, for a build that should have it."""
+        found = []
+        while not found and self.counts["kills"] < kills:
+            self.kill()
+            found = self.queues.ledger.breaches(is_drained=False).get(name, [])
+        return found
 
     @contextmanager
     def _life(self):
