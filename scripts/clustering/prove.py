@@ -24,7 +24,7 @@ from tests.support.postgres import Postgres
 MOVE_S = 7
 FAULTS_A_CLUSTER = 24
 LENGTHS = trials.TRIALS | trials.CONTROLS
-COLUMNS = ("acknowledged", "deliveries", "repeats", "dead_letters", "due_times")
+COLUMNS = ("acknowledged", "deliveries", "repeats", "dead_letters", "due_times", "messages")
 
 
 def name_of(trial):
@@ -53,7 +53,7 @@ def breaches(outcome):
 
 def has_passed(trial, outcome):
     if trial in trials.CONTROLS:
-        return trials.EXPECTED[trial] in outcome.breaches
+        return trials.EXPECTED[trial] <= outcome.breaches.keys()
     return not breaches(outcome)
 
 
@@ -96,7 +96,7 @@ def positive(kind):
 
 
 def parse_options():
-    listing = [f"  {name_of(trial):<19}{n:>4}  {trial.__doc__}" for trial, n in LENGTHS.items()]
+    listing = [f"  {name_of(trial):<20}{n:>4}  {trial.__doc__}" for trial, n in LENGTHS.items()]
     parser = argparse.ArgumentParser(
         "scripts/prove-cluster",
         description=__doc__,

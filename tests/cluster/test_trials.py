@@ -17,7 +17,7 @@ from tests.support.processes import spawned
 BRIEFLY = {
     "node faults": {trials.node_faults: 3, trials.stale_commits: 1, trials.lost_answers: 2},
     "races": {trials.delayed_commits: 2, trials.races: 5, trials.restarts: 1},
-    "failover": {trials.cut_off_failovers: 1},
+    "failover": {trials.cut_off_failovers: 1, trials.stale_moves: 1},
 }
 
 
@@ -34,7 +34,7 @@ def test_nothing_acknowledged_is_lost_doubled_or_out_of_order(kind):
 def test_the_ledger_notices_a_cluster_with_no_horizon():
     control = trials.without_horizon
     outcome = control(shared_server(), trials.CONTROLS[control], 1)
-    assert trials.EXPECTED[control] in outcome.breaches
+    assert trials.EXPECTED[control] <= outcome.breaches.keys()
 
 
 def test_the_newcomers_cluster_does_what_it_says(clone, tmp_path):

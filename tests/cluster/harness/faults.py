@@ -9,6 +9,7 @@ from functools import partial
 from tests.support.daemon import event, eventually
 
 FORWARD = b'"forwarded":{'  # In a commit that forwards events to another bus.
+MOVE = b'"messages":[{'  # In one that moves events into a queue, if nobody sends to it directly.
 
 
 @contextmanager
@@ -97,10 +98,10 @@ def spare_connections(trial):
     trial.database.rewrite("end_connections", "pg_terminate_backend(pid)", "pid")
 
 
-def commit_after_expulsion(trial):
-    """A commit that forwards events is held in the network until another node has done its work."""
+def commit_after_expulsion(trial, kind=FORWARD):
+    """A commit of that kind is held in the network until another node has done its work."""
     for node in trial.nodes:
-        node.proxy.cut_before = FORWARD
+        node.proxy.cut_before = kind
     victim = eventually(lambda: next((n for n in trial.nodes if n.proxy.is_cut), None))
     for node in trial.nodes:
         node.proxy.cut_before = None
@@ -140,6 +141,25 @@ def fail_over_unconfirmed(trial):
     trial.database.link.cut()
     trial.flow(40)
     fail_over(trial)
+
+
+def fail_over_with_queues_unconfirmed(trial):
+    """As that, with deletes of messages that the standbys have, and sends that nobody receives."""
+    traffic, figures = trial.traffic, trial.queues.ledger.figures
+
+    def await_more(figure):
+        wanted = figures()[figure] + 20
+        eventually(lambda: figures()[figure] >= wanted)
+
+    traffic.is_consuming = False
+    await_more("messages acknowledged")
+    trial.database.link.cut()
+    traffic.is_consuming = True
+    await_more("deletes acknowledged")
+    traffic.is_consuming = False
+    await_more("messages acknowledged")
+    fail_over(trial)
+    traffic.is_consuming = True
 
 
 @contextmanager

@@ -6,27 +6,33 @@ import json
 import threading
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from random import Random
 
 from eventd.client.control import CommandFailed
 from tests.cluster.harness.receiver import RULED_ARN
+from tests.durability.harness.queue_traffic import FIFO, QUEUES, STANDARD
 from tests.durability.harness.traffic import PUT_EVENTS
 from tests.support.daemon import event
 
 SHARES = {"forwarded": 0.3, "flaky": 0.1, "refusing": 0.04}
 # Each sender's mean pause in seconds.
 PAUSES = {"relay": 0.12, "pipeline": 0.5, "race_keys": 0.4, "edit_rules": 1.5}
+PAUSES |= {"send_messages": 0.4, "consume": 0.2}
+QUEUED = 0.25  # The share of events that go to each queue, in a trial that has consumers.
 PATIENCE_S = 0.5  # A sender then moves on, though a later answer still counts.
 GONE = (OSError, http.client.HTTPException, CommandFailed)
 
 
 class Traffic:
-    def __init__(self, nodes, ledger, seed, pauses):
+    def __init__(self, nodes, ledger, queues, seed, pauses):
         self.acknowledged = Counter()  # By sender.
         self.refusals = []  # Each is a node, and what it said or how it failed.
+        self.is_consuming = True
         self._nodes = nodes
         self._ledger = ledger
+        self._queues = queues
+        self._queued = QUEUED if "consume" in pauses else 0
         self._numbers = itertools.count()
         self._unanswered = deque()  # Events with dedup keys.
         self._errors = []
@@ -63,7 +69,8 @@ class Traffic:
     def send(self, sender, node, events, also_owed=()):
         """Pipelines the events on one connection, and says whether all were acknowledged."""
         accepted = 0
-        self._ledger.sending([each["detail"] for each in events])
+        for ledger in (self._ledger, self._queues.ledger):
+            ledger.sending([each["detail"] for each in events])
         try:
             with node.connect() as connection, connection.makefile("rb") as replies:
                 connection.sendall(b"".join(json.dumps(each).encode() + b"\n" for each in events))
@@ -73,6 +80,7 @@ class Traffic:
                     if "id" in (reply := json.loads(line)):
                         owed = [*sent["detail"]["to"], *also_owed]
                         self._ledger.acknowledged(sent["detail"]["n"], owed, reply["id"])
+                        self._queues.promised(sent["detail"])
                         self.acknowledged[sender] += 1
                         accepted += 1
                     else:
@@ -127,9 +135,37 @@ class Traffic:
             self._ledger.forbid(detail["n"], "ruled")
             self.send("edit_rules", fifth, [event(detail)])
 
+    def send_messages(self, random):
+        node = random.choice(self._nodes)
+        with self._noting("send_messages", node):
+            self._queues.send(node, random)
+
+    def consume(self, random):
+        """Every node is asked for one queue's messages at once."""
+        queue = random.choice(QUEUES)
+
+        def race(node, own_random):
+            with self._noting("consume", node):
+                self._queues.consume(node, own_random, queue)
+
+        if self.is_consuming:
+            racing = [self._racers.submit(race, n, Random(random.random())) for n in self._nodes]
+            for racer in racing:
+                racer.result()
+
+    @contextmanager
+    def _noting(self, sender, node):
+        try:
+            yield
+            self.acknowledged[sender] += 1
+        except GONE as error:
+            self.refusals.append((node, repr(error)))
+
     def _mixed(self, random, *targets, **more):
         others = [name for name, share in SHARES.items() if random.random() < share]
-        return self.detail(*targets, *others, **more)
+        queues = [STANDARD, FIFO] if "key" in more else [STANDARD]
+        queues = [queue for queue in queues if random.random() < self._queued]
+        return self.detail(*targets, *others, queues=queues, **more)
 
     def _repeat(self, send, pause_s, random):
         while not self._stop.wait(random.uniform(0, 2 * pause_s)):

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from tests.cluster.harness.ledger import ClusterLedger
+from tests.cluster.harness.ledger import EARLY_S, ClusterLedger
 from tests.cluster.harness.receiver import SHARDS, Receiver
 from tests.cluster.harness.traffic import GONE, PAUSES, Traffic
+from tests.durability.harness.queue_traffic import TARGETS, QueueTraffic
 from tests.support.daemon import Daemon, event, eventually
 
 SCHEDULES = ("tick", "tock")
@@ -58,7 +59,8 @@ class Trial(ExitStack):
         self.breaches = {}
         self.saw_undone_commits = False
         self.nodes = []
-        self.traffic = Traffic(self.nodes, self.ledger, seed, pauses)
+        self.queues = QueueTraffic(visibility_s=2, clock_error_s=EARLY_S)
+        self.traffic = Traffic(self.nodes, self.ledger, self.queues, seed, pauses)
         self._pauses = pauses
         self._environments = environments
         self._one_time_schedules = 0
@@ -68,8 +70,9 @@ class Trial(ExitStack):
             self.enter_context(self.database)
             receiver = self.enter_context(Receiver(self.ledger))
             self.callback(self.traffic.finish)  # Once the nodes have gone, no call can hang.
+            config = receiver.configuration + self.queues.configuration("shards = 2")
             for env in self._environments:
-                self.nodes.append(Node(receiver.configuration, *self.database.way_in(), env))
+                self.nodes.append(Node(config, *self.database.way_in(), env))
                 self.enter_context(self.nodes[-1])
             self.callback(self.traffic.stop)
             self.database.add_gate()
@@ -115,6 +118,8 @@ class Trial(ExitStack):
     def outcome(self):
         """Stops the load, lets the cluster finish, and judges it."""
         eventually(lambda: all(self.traffic.acknowledged[name] for name in self._pauses))
+        if "send_messages" in self._pauses:
+            eventually(lambda: self.queues.has_used_every_way)
         self.traffic.finish()
         self.wait_until_whole()
         ended_s, node = time.time(), self.nodes[0]
@@ -123,12 +128,23 @@ class Trial(ExitStack):
             self._schedule(node, name, "rate(1 second)", {}, enabled=False)
         with suppress(AssertionError):  # The ledger then says what is missing.
             eventually(lambda: _is_drained(node), DRAIN_S)
+        self.drain_queues()
         for letter in answered(node.dead_letters):
             if letter["target"] == "refusing":
                 self.ledger.dead_lettered("refusing", letter["event"])
         found = self.ledger.breaches(saw_undone_commits=self.saw_undone_commits)
+        found |= self.queues.ledger.breaches()
         found["wrong counts"] = [each for node in self.nodes for each in self._miscounts(node)]
         return self.outcome_with(found)
+
+    def drain_queues(self):
+        def is_drained():
+            return answered(partial(self.queues.drain_some, self.random.choice(self.nodes)))
+
+        try:
+            eventually(is_drained, DRAIN_S)
+        except AssertionError as error:
+            self.breaches["queues never emptied"] = [str(error)]
 
     def outcome_with(self, breaches):
         logs = [line for node in self.nodes for line in node.log_path.read_text().splitlines()]
@@ -140,6 +156,7 @@ class Trial(ExitStack):
             dead_letters=verdict.dead_lettered,
             repeats=verdict.repeats,
             due_times=self.ledger.due_times(),
+            messages=self.queues.ledger.figures()["messages acknowledged"],
         )
         return Outcome(figures, self.moves_s, {name: x for name, x in found.items() if x})
 
@@ -150,6 +167,8 @@ class Trial(ExitStack):
         wanted["accepted"], shown["accepted"] = at("all") - wanted["fired"], status["accepted"]
         for name, target in status["targets"].items():
             count = at("forwarded" if name == "forward" else name)
+            if name in TARGETS:
+                count = self.queues.events_in(TARGETS[name])
             is_refusing = name == "refusing"
             for key, number in {
                 "delivered": 0 if is_refusing else count,

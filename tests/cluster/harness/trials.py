@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +16,10 @@ from tests.support.stepped_clock import SteppedClock
 
 # A dedup key or a rule's edit would have a late commit refused, fence or no fence.
 ORDERED_ONLY = {name: PAUSES[name] for name in ("relay", "pipeline")}
+WITH_CONSUMERS = ORDERED_ONLY | {"consume": PAUSES["consume"]}
+WITH_SENDERS = WITH_CONSUMERS | {"send_messages": PAUSES["send_messages"]}
 RACING = PAUSES | {"race_keys": 0.02, "edit_rules": 0.02}
+LATE_MOVE = partial(faults.commit_after_expulsion, kind=faults.MOVE)
 FAILOVERS = (faults.fail_over, partial(faults.fail_over, frozen=True))
 
 
@@ -69,6 +72,13 @@ def stale_commits(server, count, seed):
     with Trial(Database(server), seed, ORDERED_ONLY) as trial:
         faults.spare_connections(trial)
         return _suffer(trial, [faults.commit_after_expulsion], count)
+
+
+def stale_moves(server, count, seed):
+    """As stale-commits, for a commit that moves events into a queue."""
+    with Trial(Database(server), seed, WITH_CONSUMERS) as trial:
+        faults.spare_connections(trial)
+        return _suffer(trial, [LATE_MOVE], count)
 
 
 def races(server, count, seed):
@@ -129,12 +139,21 @@ def without_horizon(server, count, seed):
 
 def without_fence(server, count, seed):
     """As stale-commits, but a commit does not check that its node is a member."""
+    return _unfenced(server, count, seed, ORDERED_ONLY, faults.commit_after_expulsion)
+
+
+def unfenced_moves(server, count, seed):
+    """As stale-moves, with the same check removed."""
+    return _unfenced(server, count, seed, WITH_CONSUMERS, LATE_MOVE)
+
+
+def _unfenced(server, count, seed, pauses, fault):
     for attempt in range(count):
-        with Trial(Database(server), seed + attempt, ORDERED_ONLY) as trial:
+        with Trial(Database(server), seed + attempt, pauses) as trial:
             faults.spare_connections(trial)
             fence = "FROM node WHERE id = (given->>'node')::uuid FOR KEY SHARE"
             trial.database.rewrite("commit_steps", fence, "FROM CAST(given->>'node' AS uuid) AS id")
-            outcome = _suffer(trial, [faults.commit_after_expulsion], 1)
+            outcome = _suffer(trial, [fault], 1)
         if outcome.breaches:
             break
     return outcome
@@ -151,7 +170,47 @@ def without_standby(_server, count, seed):
         return trial.outcome_with({"out of order": trial.ledger.overtaken()})
 
 
-# With their full lengths. A control's is the most faults that it gets.
+def unconfirmed_queues(_server, count, seed):
+    """As without-standby, for sends and deletes."""
+    with Trial(ReplicatedDatabase(quorum=""), seed, WITH_SENDERS) as trial:
+        for _ in range(count):
+            faults.fail_over_with_queues_unconfirmed(trial)
+            if "back after a delete" in trial.queues.ledger.breaches(is_drained=False):
+                break
+        trial.traffic.finish()
+        trial.nodes[0].wait()
+        trial.drain_queues()
+        return trial.outcome_with(trial.queues.ledger.breaches())
+
+
+def unlocked_receives(server, count, seed):
+    """Consume for this many seconds, with receives that do not lock their queue."""
+    locking = "IF given ? 'queue_locks'"
+    unlocked = f"""{locking} AND NOT steps @> '[{{"do": "receive"}}]'"""
+    # The pause, between choosing messages and hiding them, is for another node to choose the same.
+    slowed = ("receive", "WITH received AS", "PERFORM pg_sleep(0.05); WITH received AS")
+    rewrites = [("commit_steps", locking, unlocked), slowed]
+    return _consume_until(unlocked_receives, rewrites, server, count, seed)
+
+
+def unblocked_groups(server, count, seed):
+    """Consume for this many seconds, with no message waiting behind its group's first."""
+    rewrites = [("add_messages", "one.group_key IS NOT NULL AND", "false AND")]
+    rewrites += [("receive", "IF first.group_key IS NULL THEN", "IF true THEN")]
+    return _consume_until(unblocked_groups, rewrites, server, count, seed)
+
+
+def _consume_until(control, rewrites, server, seconds, seed):
+    with Trial(Database(server), seed, WITH_SENDERS) as trial:
+        for rewrite in rewrites:
+            trial.database.rewrite(*rewrite)
+        breaches = partial(trial.queues.ledger.breaches, is_drained=False)
+        with suppress(AssertionError):
+            eventually(lambda: EXPECTED[control] <= breaches().keys(), seconds)
+        return trial.outcome_with(breaches())
+
+
+# With their full lengths. A control's is the most faults, or seconds, that it gets.
 TRIALS = {
     node_faults: 200,
     failovers: 10,
@@ -160,14 +219,27 @@ TRIALS = {
     lost_answers: 25,
     delayed_commits: 30,
     stale_commits: 8,
+    stale_moves: 8,
     races: 300,
     skewed_clocks: 12,
     held_snapshot: 600,
 }
-CONTROLS = {without_horizon: 20, without_fence: 5, without_standby: 5}
-# The breach that each control must show.
+CONTROLS = {
+    without_horizon: 20,
+    without_fence: 5,
+    without_standby: 5,
+    unfenced_moves: 5,
+    unconfirmed_queues: 5,
+    unlocked_receives: 60,
+    unblocked_groups: 60,
+}
+# The breaches that each control must show.
 EXPECTED = {
-    without_horizon: "lost",
-    without_fence: "wrong counts",
-    without_standby: "out of order",
+    without_horizon: {"lost"},
+    without_fence: {"wrong counts"},
+    without_standby: {"out of order"},
+    unfenced_moves: {"queued twice"},
+    unconfirmed_queues: {"messages lost", "back after a delete"},
+    unlocked_receives: {"held by two at once"},
+    unblocked_groups: {"out of group order"},
 }
