@@ -59,7 +59,8 @@ class Trial(ExitStack):
         self.breaches = {}
         self.saw_undone_commits = False
         self.nodes = []
-        self.queues = QueueTraffic(visibility_s=2, clock_error_s=EARLY_S)
+        # One node's clock hides a message, and another's may show it again.
+        self.queues = QueueTraffic(visibility_s=2, clock_error_s=2 * EARLY_S)
         self.traffic = Traffic(self.nodes, self.ledger, self.queues, seed, pauses)
         self._pauses = pauses
         self._environments = environments
