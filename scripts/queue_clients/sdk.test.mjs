@@ -33,7 +33,8 @@ test("awkward bodies pass the SDK's MD5 checks, alone and in batches", async () 
   const texts = ["żółć 🐘", 'a "quote", <tag> & \\', "\r\n\t ", "\u2028", "é".repeat(200_000)];
   for (const MessageBody of texts) await sqs.sendMessage({ QueueUrl, MessageBody });
   const Entries = numbered(texts.map((MessageBody) => ({ MessageBody })));
-  assert.equal((await sqs.sendMessageBatch({ QueueUrl, Entries })).Successful.length, texts.length);
+  const { Successful } = await sqs.sendMessageBatch({ QueueUrl, Entries });
+  assert.equal(Successful.length, texts.length);
   const messages = await receive(QueueUrl);
   assert.deepEqual(bodies(messages).sort(), [...texts, ...texts].sort());
   const handles = numbered(messages.map(({ ReceiptHandle }) => ({ ReceiptHandle })));

@@ -1,6 +1,7 @@
 """Ways to make a daemon break each promise of its queues, which the ledger must then notice."""
 
 import asyncio
+import itertools
 
 from eventd.core import queue_messages
 from eventd.store.sqlite.queues import SqliteQueues
@@ -35,9 +36,11 @@ def moves_take_two_commits():
     )(self, lease, results)
 
 
-def groups_never_wait():
-    placed = queue_messages.placed
-    queue_messages.placed = lambda *given: placed(*given)._replace(group_key=None)
+def newest_come_first():
+    placed, times_ms = queue_messages.placed, itertools.count(10**9, -1)
+    queue_messages.placed = lambda *given: placed(*given)._replace(
+        group_key=None, visible_ms=next(times_ms)
+    )
 
 
 # By the breach that each must cause.
@@ -45,5 +48,5 @@ QUEUE_SABOTAGE = {
     "back after a delete": deletes_only_release,
     "held by two at once": receives_hide_nothing,
     "queued twice": moves_take_two_commits,
-    "out of group order": groups_never_wait,
+    "out of group order": newest_come_first,
 }

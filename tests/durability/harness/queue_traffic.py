@@ -26,7 +26,8 @@ class QueueTraffic:
         self.acknowledged = Counter()  # By queue and way in.
         self._visibility_s = visibility_s
         self._numbers = itertools.count()
-        self._unanswered = deque()
+        self._turns = itertools.cycle(itertools.product(QUEUES, CLIENTS))
+        self._unanswered = {queue: deque() for queue in QUEUES}
 
     def configuration(self, target_keys=""):
         return f"""
@@ -63,27 +64,25 @@ class QueueTraffic:
 
     def send(self, daemon, random, pad=""):
         """What a FIFO queue left unanswered is sent again, for it to deduplicate."""
+        queue, kind = next(self._turns)
         try:
-            queue, details = FIFO, self._unanswered.popleft()
+            details = self._unanswered[queue].popleft()
         except IndexError:
-            queue, group = random.choice(QUEUES), f"sent-{random.randrange(4)}"
+            group = f"sent-{random.randrange(4)}"
             details = [
                 {"n": f"sent {next(self._numbers)}", "queues": [queue], "key": group, "pad": pad}
                 for _ in range(random.choice([1, 3, 10]))
             ]
-        client, bodies = (
-            random.choice(CLIENTS)(daemon),
-            [json.dumps({"detail": d}) for d in details],
-        )
         self.ledger.sending(details)
         try:
-            client.send(queue, bodies, details[0]["key"])
+            bodies = [json.dumps({"detail": detail}) for detail in details]
+            kind(daemon).send(queue, bodies, details[0]["key"])
         except Exception:
             if queue == FIFO:
-                self._unanswered.append(details)
+                self._unanswered[queue].append(details)
             raise
         for detail in details:
-            self.promised(detail, client.name)
+            self.promised(detail, kind.name)
 
     def consume(self, daemon, random, queue):
         client, limit = random.choice(CLIENTS)(daemon), random.choice([1, 10, 50])
