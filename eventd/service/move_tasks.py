@@ -96,13 +96,16 @@ class MoveTasks:
         with store.watch(self, QueueChanged), store.watch(self._inbox, Rebalanced):
             while True:
                 stored = await self._store.tasks(None) if self._context.is_leader else {}
-                for queue in self._context.catalog.queues.values() if stored else ():
-                    if queue.id in stored and queue.id not in self._running:
-                        if _decode(stored[queue.id])[0].state == "running":
-                            self._running.add(queue.id)
-                            self._context.idle.begin(queue.id)
-                            tasks.start_soon(self._work, queue)
-                await self._inbox.receive()
+                due = {key for key, text in stored.items() if _decode(text)[0].state == "running"}
+                due -= self._running
+                for queue in self._context.catalog.queues.values() if due else ():
+                    if queue.id in due:
+                        self._running.add(queue.id)
+                        self._context.idle.begin(queue.id)
+                        tasks.start_soon(self._work, queue)
+                # Its queue may be out of the file for now, or too new for this node's catalog.
+                with anyio.move_on_after(LONGEST_PAUSE_S if due - self._running else None):
+                    await self._inbox.receive()
 
     async def _work(self, queue: Queue) -> None:
         pacer = None
@@ -128,25 +131,23 @@ class MoveTasks:
     async def _step(
         self, queue: Queue, limit: int, text: bytes | None, tasks: list[MoveTask]
     ) -> None:
-        """The messages are not hidden: one that a consumer takes meanwhile stays where it is."""
+        """If a consumer takes one of the page meanwhile, none moves and the next step looks again.
+
+        That keeps the count true, and a FIFO group in order.
+        """
         task, now_ms, changes = tasks[0], self._context.clock.now_ms(), list[Change]()
-        found = await self._store.receive(queue.id, limit, now_ms, now_ms) if limit else []
+        found = await self._store.receivable(queue.id, limit, now_ms) if limit else []
         for message in found:
-            if task.state == "running" and isinstance(
-                move := self._move(queue, task, message), Change
-            ):
-                changes.append(move)
-                task = replace(task, moved=task.moved + 1)
-                continue
-            if task.state == "running":
-                task = replace(task, state="failed", reason=str(move))
-            changes.append(_put_back(message))
+            if isinstance(move := self._move(queue, task, message), str):
+                task = replace(task, state="failed", reason=move)
+                break
+            changes.append(move)
+        task = replace(task, moved=task.moved + len(changes))
         if task.state == "running" and (not found or task.moved >= task.total):
             task = replace(task, state="completed")
         try:
             await self._write(queue.id, changes, text, [task, *tasks[1:]])
         except TasksChanged:
-            await self._store.change(queue.id, list(map(_put_back, found)))
             return
         if task.state != "running":
             log.info(f"move {task.state}", queue=queue.name, moved=task.moved, reason=task.reason)
@@ -182,7 +183,3 @@ class MoveTasks:
         self, queue_id: str, changes: Sequence[Change], before: bytes | None, tasks: list[MoveTask]
     ) -> None:
         await self._store.change(queue_id, changes, NewTasks(before, msgspec.json.encode(tasks)))
-
-
-def _put_back(message: Message) -> Change:
-    return Change(message.seq, message.sent_ms, message.receives, uncount=True)

@@ -20,7 +20,7 @@ REMOVED_BYTES = 8 * 1024**2
 
 
 class TasksChanged(WriteRefused):
-    """Someone else has started, moved on or ended one of the queue's move tasks."""
+    """Someone else has changed the queue's move tasks, or a message that one was about to move."""
 
 
 class Sent(NamedTuple):
@@ -87,7 +87,7 @@ class QueueStore(Protocol):
     def change(
         self, queue: str, changes: Sequence[Change], tasks: NewTasks | None = None
     ) -> Awaitable[list[Changed]]:
-        """Raises TasksChanged, if `tasks` is given."""
+        """With `tasks`, all of it happens or else it raises TasksChanged."""
 
     def remove(
         self, queue: str, sent_through_ms: int, keys_through_ms: int, *, is_expiry: bool
@@ -99,6 +99,9 @@ class QueueStore(Protocol):
 
     async def next_visible_ms(self, queue: str) -> int | None:
         """When a receive would first find something, which may be in the past."""
+
+    async def receivable(self, queue: str, limit: int, now_ms: int) -> list[Message]:
+        """What `receive` would take, left as it is."""
 
     async def read(self, seqs: Sequence[int]) -> list[Message]:
         """Those that are still there, in the order given."""

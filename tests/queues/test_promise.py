@@ -147,6 +147,21 @@ def test_consumers_that_hang_up_take_nothing_and_the_others_get_one_each(start_m
     assert {x["receives"] for x in daemon.control.stream("queue/peek", name="work")} == {1}
 
 
+def test_a_move_goes_on_when_its_queue_returns_to_the_file(start_manual, connect):
+    def moves():
+        return list(daemon.control.stream("queue/redrives", name="work"))
+
+    daemon = start_manual(both := WORK + "[queues.other]\n")
+    connect(daemon).send_many("work", "ab")
+    daemon.control.call("queue/redrive", name="work", to="other", rate=0.001)
+    eventually(lambda: moves()[0]["moved"])
+    daemon.reload("[queues.other]\n")
+    daemon.crash_and_restart().wait()
+    daemon.reload(both)
+    eventually(lambda: moves()[0]["state"] == "completed")
+    assert bodies(connect(daemon).receive("other", 10)) == ["a", "b"]
+
+
 def test_any_node_serves_any_queue(connect):
     with Nodes() as nodes:
         a, b = nodes.start(WORK, WORK)

@@ -87,6 +87,21 @@ async def test_a_move_and_its_task_are_one_write(bench):
     assert list(await store.counts(None, NOW)) == [OTHER.id]
 
 
+async def test_a_page_does_not_move_if_a_consumer_has_taken_some_of_it(bench):
+    await send(bench, "a1", "b1", "a2", queue=FIFO)
+    store = bench.store.queues
+    page = await store.receivable(FIFO.id, 10, NOW)
+    assert [(x.id, x.receives) for x in page] == [("a1", 0), ("a2", 0), ("b1", 0)]
+    assert await receive(bench, 1, FIFO) == ["a1"]
+    moves = [Change(x.seq, if_receives=0, moved=message(x.id, OTHER)) for x in page]
+    for _ in ("in flight", "deleted"):
+        with pytest.raises(TasksChanged):
+            await store.change(FIFO.id, moves, NewTasks(None, b"[1]"))
+        await store.change(FIFO.id, [Change(page[0].seq)])
+    assert (await receive(bench, queue=OTHER), await store.tasks(None)) == ([], {})
+    assert await store.change(FIFO.id, moves[1:], NewTasks(None, b"[1]")) == [Changed.DONE] * 2
+
+
 async def test_a_delivery_moves_in_with_its_settling_or_not_at_all(bench):
     await bench.publish("e1", "e2")
     first, second = await bench.fresh()

@@ -122,18 +122,12 @@ class PostgresQueues:
         )
         return rows[0][0] if rows else None
 
+    async def receivable(self, queue: str, limit: int, now_ms: int) -> list[Message]:
+        chosen = "receivable($1, $2, $3, $4)"
+        return await self._messages(chosen, queue, now_ms, limit, queues.PAGE_BYTES)
+
     async def read(self, seqs: Sequence[int]) -> list[Message]:
-        rows = await self._database.read(
-            "SELECT found.* FROM unnest(numbers($1)) WITH ORDINALITY AS wanted (number, place), "
-            "LATERAL (SELECT seq, id, sent_ms, visible_ms, receives, first_received_ms, "
-            "(SELECT content FROM message_body WHERE seq = number) "
-            "FROM message WHERE seq = number OFFSET 0) AS found ORDER BY place",
-            _encode(seqs),
-        )
-        try:
-            return [Message._make((*row[:-1], decode_content(row[-1]))) for row in rows]
-        except (ValueError, TypeError) as error:
-            self._database.fail(error)
+        return await self._messages("numbers($1)", _encode(seqs))
 
     async def peek(self, queue: str, after: tuple[int, int], limit: int) -> list[Message]:
         rows = await self._database.read(
@@ -152,6 +146,19 @@ class PostgresQueues:
     async def tasks(self, queues: Sequence[str] | None) -> dict[str, bytes]:
         sql = f"SELECT id, tasks FROM {_QUEUES} WHERE tasks IS NOT NULL"
         return dict(map(tuple, await self._database.read(sql, _names(queues))))
+
+    async def _messages(self, seqs_sql: str, *values: object) -> list[Message]:
+        rows = await self._database.read(
+            f"SELECT found.* FROM unnest({seqs_sql}) WITH ORDINALITY AS wanted (number, place), "
+            "LATERAL (SELECT seq, id, sent_ms, visible_ms, receives, first_received_ms, "
+            "(SELECT content FROM message_body WHERE seq = number) "
+            "FROM message WHERE seq = number OFFSET 0) AS found ORDER BY place",
+            *values,
+        )
+        try:
+            return [Message._make((*row[:-1], decode_content(row[-1]))) for row in rows]
+        except (ValueError, TypeError) as error:
+            self._database.fail(error)
 
     def _write(
         self, action: str, queue: str, given: Document, answer: Callable[[Any], Any] = lambda x: x

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from itertools import accumulate, takewhile
 from typing import Any
@@ -86,14 +86,17 @@ class SqliteQueues:
         self, queue: str, limit: int, now_ms: int, until_ms: int
     ) -> Awaitable[list[Message]]:
         def step(transaction: Transaction) -> list[Message]:
-            seqs = str(_receivable(transaction, queue, limit, now_ms))
+            def read(sql: str, values: Sequence[object]) -> list[Any]:
+                return transaction.execute(sql, values).fetchall()
+
+            seqs = str(_receivable(read, queue, limit, now_ms))
             transaction.execute(
                 "UPDATE message SET visible_ms = ?, receives = receives + 1, "
                 "first_received_ms = coalesce(first_received_ms, ?) "
                 "WHERE seq IN (SELECT value FROM json_each(?))",
                 (until_ms, now_ms, seqs),
             )
-            return self._messages(transaction.execute(_READ, (seqs,)).fetchall())
+            return self._messages(read(_READ, (seqs,)))
 
         return self._database.write(step)
 
@@ -134,6 +137,10 @@ class SqliteQueues:
         visible_ms: int | None = self._database.read(sql, (queue,))[0][0]
         return visible_ms
 
+    async def receivable(self, queue: str, limit: int, now_ms: int) -> list[Message]:
+        with self._database.snapshot():
+            return await self.read(_receivable(self._database.read, queue, limit, now_ms))
+
     async def read(self, seqs: Sequence[int]) -> list[Message]:
         return self._messages(self._database.read(_READ, (str(list(seqs)),)))
 
@@ -161,8 +168,6 @@ class SqliteQueues:
         tasks: NewTasks | None,
         transaction: Transaction,
     ) -> list[Changed]:
-        if tasks is not None:
-            _replace_tasks(transaction, queue, tasks)
         found = {
             seq: rest
             for seq, *rest in transaction.execute(
@@ -179,6 +184,10 @@ class SqliteQueues:
                 moved += [change.moved] if change.moved else []
             elif verdict is Changed.DONE:
                 updated.append((change.visible_ms, change.uncount, change.seq))
+        if tasks is not None:
+            if set(results) - {Changed.DONE}:
+                raise queues.TasksChanged
+            _replace_tasks(transaction, queue, tasks)
         if updated:
             sql = "UPDATE message SET visible_ms = ?, receives = receives - ? WHERE seq = ?"
             transaction.executemany(sql, updated)
@@ -205,18 +214,20 @@ def _first_with_key(transaction: Transaction, message: NewMessage, sent: Sent) -
     return sent
 
 
-def _receivable(transaction: Transaction, queue: str, limit: int, now_ms: int) -> list[int]:
+def _receivable(
+    read: Callable[[str, Sequence[object]], list[Any]], queue: str, limit: int, now_ms: int
+) -> list[int]:
     columns, rows = "seq, group_key, visible_ms, bytes", []
-    for first in transaction.execute(
+    for first in read(
         f"SELECT {columns} FROM message WHERE queue = ? AND is_blocked = 0 AND visible_ms <= ? "
         "ORDER BY visible_ms, seq LIMIT ?",
         (queue, now_ms, limit),
-    ).fetchall():
+    ):
         if first[1] is None:
             rows.append(first)
         elif len(rows) < limit:
             sql = f"SELECT {columns} FROM message WHERE group_key = ? ORDER BY seq LIMIT ?"
-            group = transaction.execute(sql, (first[1], limit - len(rows))).fetchall()
+            group = read(sql, (first[1], limit - len(rows)))
             rows += takewhile(lambda row: row[2] <= now_ms, group)
     return [row[0] for row in _within(rows, queues.PAGE_BYTES)]
 

@@ -51,12 +51,10 @@ BEGIN
     done.totals := jsonb_build_object('message_bytes', added_bytes);
 END $$;
 
--- The result has the number of each message taken, and its count of receives.
-CREATE FUNCTION receive(step jsonb, OUT done effect) LANGUAGE plpgsql AS $$
+-- The numbers of the messages that a receive would take. Being stable, it reads one snapshot.
+CREATE FUNCTION receivable(name text, now_ms bigint, most int, left_bytes bigint) RETURNS bigint[]
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    now_ms bigint := step->'now_ms';
-    most int := step->'most';
-    left_bytes bigint := step->'most_bytes';
     first record;
     one record;
     taken bigint[] := '{}';
@@ -64,7 +62,7 @@ BEGIN
     <<choosing>>
     FOR first IN
         SELECT seq, group_key, bytes FROM message
-        WHERE queue = step->>'queue' AND is_blocked = false AND visible_ms <= now_ms
+        WHERE queue = name AND is_blocked = false AND visible_ms <= now_ms
         ORDER BY visible_ms, seq LIMIT most
     LOOP
         IF first.group_key IS NULL THEN
@@ -83,6 +81,15 @@ BEGIN
             EXIT choosing WHEN cardinality(taken) = most OR left_bytes <= 0;
         END LOOP;
     END LOOP;
+    RETURN taken;
+END $$;
+
+-- The result has the number of each message taken, and its count of receives.
+CREATE FUNCTION receive(step jsonb, OUT done effect) LANGUAGE plpgsql AS $$
+DECLARE
+    now_ms bigint := step->'now_ms';
+    taken bigint[] := receivable(step->>'queue', now_ms, (step->'most')::int, (step->'most_bytes')::bigint);
+BEGIN
     WITH received AS (
         UPDATE message SET visible_ms = (step->'until_ms')::bigint, receives = receives + 1,
             first_received_ms = coalesce(first_received_ms, now_ms)
@@ -137,6 +144,14 @@ BEGIN
     IF step ? 'tasks' THEN
         IF (SELECT tasks FROM queue WHERE id = name)
             IS DISTINCT FROM part(data, nullif(step->'tasks'->'before', 'null'))
+            OR EXISTS (
+                SELECT FROM jsonb_to_recordset(step->'changes')
+                    AS wanted (seq bigint, if_receives int, if_hidden_at_ms bigint)
+                WHERE (
+                    SELECT queue = name AND (receives <> if_receives OR visible_ms <= if_hidden_at_ms) IS NOT TRUE
+                    FROM message WHERE seq = wanted.seq
+                ) IS NOT TRUE
+            )
         THEN
             done := refusal('"TasksChanged"');
             RETURN;
