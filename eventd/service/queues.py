@@ -23,6 +23,7 @@ from eventd.store.queues import Change, Changed, QueueCounts, Sent
 __all__ = ["Changed", "QueueCounts", "QueueService", "Received", "Sent"]
 
 END_OF_TIME_MS = 2**62
+SPENT_PAGES = 50  # After moving so many to a dead-letter queue, a receive gives up for now.
 _DELETION_WAIT_S = 0.2
 
 log = structlog.get_logger()
@@ -164,16 +165,35 @@ class QueueService:
 
     async def _take(self, queue: Queue, limit: int, hidden_ms: int) -> list[Received]:
         """Those received too often go on to the dead-letter queue, and others are taken instead."""
-        while True:
+        for _ in range(SPENT_PAGES):
             now_ms = self._context.clock.now_ms()
             found = await self._store.receive(queue.id, limit, now_ms, now_ms + hidden_ms)
-            dead_letters = self._context.catalog.dead_letter_queue_of(queue)
-            most = queue.max_receives if dead_letters and queue.max_receives else END_OF_TIME_MS
-            if dead_letters and (spent := [each for each in found if each.receives > most]):
+            dead_letters, spent = self._spent(queue, found)
+            if dead_letters and spent:
                 await self._move_spent(queue, dead_letters, spent, now_ms)
-            kept = [each for each in found if each.receives <= most]
+            kept = [each for each in found if each not in spent] if spent else found
             if kept or not found:
                 return [Received(x, Receipt(queue.id, x.seq, x.receives, now_ms)) for x in kept]
+        return []
+
+    def _spent(self, queue: Queue, found: list[Message]) -> tuple[Queue | None, list[Message]]:
+        """The dead-letter queue, and those that are to move there."""
+        catalog = self._context.catalog
+        latest = catalog.queues.get(queue.name)  # It may have been edited during a long poll.
+        queue = latest if latest and latest.id == queue.id else queue
+        to, most = catalog.dead_letter_queue_of(queue), queue.max_receives or END_OF_TIME_MS
+        if to is None or not (spent := [each for each in found if each.receives > most]):
+            return None, []
+        # A message keeps its count. In a ring, one that every queue would pass on must stay.
+        onward: Queue | None = to
+        seen, ring_most = set(), most
+        while onward is not None and onward.id not in seen:
+            if onward.id == queue.id:
+                return to, [each for each in spent if each.receives <= ring_most]
+            seen.add(onward.id)
+            ring_most = max(ring_most, onward.max_receives or END_OF_TIME_MS)
+            onward = catalog.dead_letter_queue_of(onward)
+        return to, spent
 
     async def _move_spent(self, queue: Queue, to: Queue, spent: list[Message], now_ms: int) -> None:
         changes = []

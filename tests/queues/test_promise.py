@@ -7,6 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from eventd import ApiError, Client
+from eventd.service.queues import SPENT_PAGES
 from tests.support.cluster import Nodes
 from tests.support.daemon import event, eventually, routed_to
 
@@ -145,6 +146,38 @@ def test_consumers_that_hang_up_take_nothing_and_the_others_get_one_each(start_m
     connect(daemon).send_many("work", sent := [f"{n:02}" for n in range(30)])
     assert sorted(body for each in polls[1::2] for body in answer(each)) == sent
     assert {x["receives"] for x in daemon.control.stream("queue/peek", name="work")} == {1}
+
+
+def test_in_a_ring_of_dead_letter_queues_a_message_is_not_passed_round_for_ever(
+    start_manual, connect
+):
+    ring = '[queues.{}]\nvisibility = "0s"\nmax_receives = {}\ndead_letter_queue = "{}"\n'
+    client = connect(start_manual(ring.format("a", 1, "b") + ring.format("b", 2, "a")))
+    client.send("a", "poison")
+    counts = [[each.receives for each in client.receive(name)] for name in "aabbab"]
+    assert counts == [[1], [], [2], [3], [], [4]]
+
+
+def test_a_receive_moves_only_so_many_to_the_dead_letter_queue(start_manual, connect):
+    daemon = start_manual(WORK + 'max_receives = 1\ndead_letter_queue = "dead"\n')
+    client = connect(daemon)
+    client.send_many("work", map(str, range(SPENT_PAGES + 2)))
+    client.receive("work", SPENT_PAGES + 1, visibility=0)
+    assert client.receive("work") == []
+    assert (depth(daemon), depth(daemon, "dead")) == ((2, 0, 0), (SPENT_PAGES, 0, 0))
+    assert bodies(client.receive("work")) == [str(SPENT_PAGES + 1)]
+
+
+def test_a_waiting_consumer_follows_a_change_of_max_receives(start_manual, connect):
+    daemon = start_manual(WORK + 'max_receives = 1\ndead_letter_queue = "dead"\n')
+    client = connect(daemon)
+    client.send("work", "again")
+    (held,) = client.receive("work")
+    waiting = poll(daemon)
+    daemon.wait()
+    daemon.reload(WORK + 'max_receives = 2\ndead_letter_queue = "dead"\n')
+    held.nack()
+    assert answer(waiting) == ["again"]
 
 
 def test_a_move_goes_on_when_its_queue_returns_to_the_file(start_manual, connect):
