@@ -1,4 +1,4 @@
-"""Deletes the messages that have outlived their queue's retention, and old deduplication keys."""
+"""Deletes messages that outlive their retention or their queue, and old deduplication keys."""
 
 from typing import Any
 
@@ -7,11 +7,13 @@ import structlog
 from eventd.actors.context import Context, Timer
 from eventd.actors.messages import TargetsEdited, TimerFired, Wakeup
 from eventd.core.queue_messages import DEDUP_WINDOW_MS
-from eventd.core.resources import FILE_QUEUE, MAX_RETENTION_MS, MIN_RETENTION_MS
+from eventd.core.resources import FILE_QUEUE, MAX_RETENTION_MS, MIN_RETENTION_MS, Queue
 from eventd.runtime.mailbox import Mailbox
+from eventd.store.catalog import Snapshot
 from eventd.store.notices import Missed, QueueChanged, Rebalanced
 
 SHORTEST_REST_MS = 1_000
+_END_OF_TIME_MS = 2**62
 _WAKEUP = Wakeup()
 
 log = structlog.get_logger()
@@ -62,7 +64,10 @@ class QueueRetention:
     def _note_edits(self) -> None:
         """Only those that came, went or changed their retention are looked at."""
         latest = {(each.id, each.retention_ms) for each in self._context.catalog.queues.values()}
-        self._due_ms |= {queue_id: 0 for queue_id, _ in latest ^ self._retentions}
+        later_ms = self._context.clock.now_ms() + MIN_RETENTION_MS  # Its deleter empties it first.
+        for queue_id, _ in self._retentions - latest:
+            self._due_ms[queue_id] = 0 if queue_id.startswith(FILE_QUEUE) else later_ms
+        self._due_ms |= {queue_id: 0 for queue_id, _ in latest - self._retentions}
         self._retentions = latest
 
     async def _look_at(self, ids: list[str] | None) -> None:
@@ -71,8 +76,12 @@ class QueueRetention:
             self._looking_soon.discard(each)
             del self._due_ms[each]
         # Counted as at the end of time, when nothing is hidden, so that no hidden one is read.
-        found = await store.counts(ids, 2**62)
+        found = await store.counts(ids, _END_OF_TIME_MS)
         queues = {queue.id: queue for queue in context.catalog.queues.values()}
+        unknown = {each for each in found if each not in queues and not each.startswith(FILE_QUEUE)}
+        for queue_id in await self._deleted(unknown):
+            await self._clear(queue_id)
+            del found[queue_id]
         for queue_id, counts in found.items():
             queue, now_ms = queues.get(queue_id), context.clock.now_ms()
             name = queue.name if queue else queue_id.removeprefix(FILE_QUEUE)
@@ -87,6 +96,26 @@ class QueueRetention:
                 await self._expire(queue_id, name, now_ms - retention_ms, now_ms)
                 due_ms = now_ms + SHORTEST_REST_MS
             self._due_ms[queue_id] = min(due_ms, self._due_ms.get(queue_id, due_ms))
+
+    async def _deleted(self, ids: set[str]) -> set[str]:
+        """The store is asked, since this node's catalog may lack a queue that another just made."""
+        if not ids:
+            return ids
+        stored = await self._context.store.changes_since(None)
+        assert isinstance(stored, Snapshot)
+        return ids - {each.id for each in stored.resources if isinstance(each, Queue)}
+
+    async def _clear(self, queue_id: str) -> None:
+        """A crash cut its deletion short, or a send was under way."""
+        store, cleared, has_more = self._context.store.queues, 0, True
+        while has_more:
+            ids, has_more = await store.remove(
+                queue_id, _END_OF_TIME_MS, _END_OF_TIME_MS, is_expiry=False
+            )
+            cleared += len(ids)
+        await store.forget(queue_id)
+        if cleared:
+            log.info("removed what was left of a deleted queue", messages=cleared)
 
     async def _expire(self, queue_id: str, name: str, through_ms: int, now_ms: int) -> None:
         lines, has_more = self._context.stats.expired_lines, True

@@ -131,11 +131,13 @@ class QueueService:
         await asyncio.wait([task], timeout=_DELETION_WAIT_S)
 
     async def _purge(self, queue: Queue) -> int:
-        (counts,), purged, has_more = await self.counts([queue]), 0, True
+        began_ms, purged, has_more = self._context.clock.now_ms(), 0, True
+        found = await self._store.counts([queue.id], END_OF_TIME_MS)  # So no hidden one is read.
+        counts = found.get(queue.id, QueueCounts())
         while has_more:  # Past the first count only keys go, or senders could keep it going.
             through_ms = END_OF_TIME_MS if purged < counts.size else -1
             ids, has_more = await self._store.remove(
-                queue.id, through_ms, self._context.clock.now_ms(), is_expiry=False
+                queue.id, through_ms, began_ms, is_expiry=False
             )
             purged += len(ids)
         if queue.id not in {each.id for each in self._context.catalog.queues.values()}:

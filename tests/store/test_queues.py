@@ -2,12 +2,18 @@
 
 import random
 
+import anyio
 import pytest
 
+from eventd.actors.context import Context
+from eventd.config.catalog import Catalog
 from eventd.core.errors import StorageFull
 from eventd.core.queue_messages import DEDUP_WINDOW_MS, Content, checked, placed
 from eventd.core.resources import Queue
+from eventd.jobs.queue_retention import QueueRetention
+from eventd.runtime.clock import ManualClock
 from eventd.store import queues
+from eventd.store.catalog import Edit
 from eventd.store.deliveries import LeaseLost, Results
 from eventd.store.notices import QueueChanged
 from eventd.store.queues import Change, Changed, NewTasks, QueueCounts, TasksChanged
@@ -137,6 +143,21 @@ async def test_removal_goes_by_age_in_chunks_and_counts_only_expiry(bench):
     assert await receive(bench, 1, FIFO, LATER) == ["after"]
     await remove(FIFO.id, LATER, NOW, is_expiry=False)
     assert await counts(bench, FIFO) == QueueCounts(expired=queues.REMOVED_ROWS + 1)
+
+
+async def test_only_a_queue_that_the_store_has_deleted_loses_its_messages(bench):
+    """As after a crash during DeleteQueue, beside a queue that another node has just made."""
+    absent = Queue(name="absent", id="file:absent")
+    await bench.store.change_catalog(Edit(save=[OTHER]), 0)
+    for queue in (PLAIN, OTHER, absent):
+        await send(bench, "a", queue=queue)
+    context = Context.around(bench.store, Catalog(), ManualClock(NOW))
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(QueueRetention(context).run)
+        await context.tick.receive()  # It sets its timer once it has looked at them all.
+        tasks.cancel_scope.cancel()
+    left = await bench.store.queues.counts(None, NOW)
+    assert {name: each.size for name, each in left.items()} == {OTHER.id: 1, absent.id: 1}
 
 
 async def test_pages_end_by_bytes(bench):
