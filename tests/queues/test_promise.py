@@ -180,12 +180,13 @@ def test_a_waiting_consumer_follows_a_change_of_max_receives(start_manual, conne
     assert answer(waiting) == ["again"]
 
 
+@pytest.mark.sqlite_only("the store plays no part, and it takes a second")
 def test_a_move_goes_on_when_its_queue_returns_to_the_file(start_manual, connect):
     def moves():
         return list(daemon.control.stream("queue/redrives", name="work"))
 
     daemon = start_manual(both := WORK + "[queues.other]\n")
-    connect(daemon).send_many("work", "ab")
+    connect(daemon).send_many("work", ["a", "b"])
     daemon.control.call("queue/redrive", name="work", to="other", rate=0.001)
     eventually(lambda: moves()[0]["moved"])
     daemon.reload("[queues.other]\n")
