@@ -6,6 +6,7 @@ It is sockets and llhttp's parser: urllib3 took longer over a call than the daem
 import os
 import select
 import socket
+import time
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Iterator
@@ -23,9 +24,12 @@ if TYPE_CHECKING:
     import ssl
 
 KEPT_CONNECTIONS = 16
+KEPT_S = 60.0  # Under the daemon's own limits, or it could hang up just as a request is sent.
 _READ_BYTES = 64 * 1024
 
-_Idle = defaultdict[int, deque[socket.socket]]  # By process, since a forked child needs its own.
+_Kept = deque[tuple[socket.socket, float]]  # Each with the time of its last use.
+_Idle = defaultdict[int, _Kept]  # By process, since a forked child needs its own.
+_opened = weakref.WeakSet[socket.socket]()
 
 
 class Transport:
@@ -47,6 +51,7 @@ class Transport:
     def open(self, request: wire.Request) -> Iterator["Response"]:
         data, idle = self._encode(request), self._idle[os.getpid()]
         connection = _still_open(idle) or self._connect()
+        _opened.add(connection)
         response = Response(connection)
         try:
             connection.settimeout(self._timeout_s and self._timeout_s + request.wait_s)
@@ -54,7 +59,7 @@ class Transport:
             yield response
         finally:
             if response.is_reusable and len(idle) < KEPT_CONNECTIONS:
-                idle.append(connection)
+                idle.append((connection, time.time()))
             else:
                 connection.close()
 
@@ -102,7 +107,7 @@ class Response:
         self._connection = connection
         self._parser = httptools.HttpResponseParser(self)
         self._parts: list[bytes] = []
-        self._has_length = self._has_ended = False
+        self._has_length = self._has_ended = self._is_spoilt = False
 
     def ask(self, request: bytes) -> None:
         """Returns once the status is known."""
@@ -111,7 +116,7 @@ class Response:
         except TimeoutError:
             raise wire.NoAnswer(self._connection.gettimeout()) from None
         except OSError:  # A refusal may have come before the body was all sent.
-            pass
+            self._is_spoilt = True
         while not self.status:
             self._receive()
 
@@ -121,6 +126,11 @@ class Response:
                 self._receive()
             parts, self._parts = self._parts, []
             yield from parts
+
+    def on_message_begin(self) -> None:
+        if self._has_ended:
+            raise wire.NoAnswer  # Stops the parser: what follows the answer is no part of it.
+        self._has_length = False
 
     def on_header(self, name: bytes, value: bytes) -> None:
         self._has_length |= name.lower() in (b"content-length", b"transfer-encoding")
@@ -134,29 +144,41 @@ class Response:
 
     def on_message_complete(self) -> None:
         self._has_ended = self.status != 0
-        self.is_reusable = self._has_ended and self._parser.should_keep_alive()
+        self._is_spoilt |= self._has_ended and not self._parser.should_keep_alive()
 
     def _receive(self) -> None:
         try:
-            self._parser.feed_data(data := self._connection.recv(_READ_BYTES))
+            data = self._connection.recv(_READ_BYTES)
         except TimeoutError:
             raise wire.NoAnswer(self._connection.gettimeout()) from None
-        except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except OSError:
             raise wire.NoAnswer from None
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            # The parser wraps whatever a signal's handler raises in a callback, Ctrl-C included.
+            cause = error.__context__ if type(error) is httptools.HttpParserCallbackError else None
+            if cause is not None and not isinstance(cause, wire.NoAnswer):
+                raise cause from None
+            if not self._has_ended:
+                raise wire.NoAnswer from None
+            self._is_spoilt = True
         if not data and (self._has_length or not self.status):
             raise wire.NoAnswer
         if self._has_ended or not data:
-            self._has_ended = True
+            self._has_ended, self.is_reusable = True, bool(data) and not self._is_spoilt
             del self._parser  # It refers back to this, which would leave both to the collector.
 
 
-def _still_open(idle: deque[socket.socket]) -> socket.socket | None:
+def _still_open(idle: _Kept) -> socket.socket | None:
     """An idle connection has something to read only if the other end has closed it."""
     with suppress(IndexError):
-        while connection := idle.pop():
+        while True:
+            connection, used_s = idle.pop()
             poll = select.poll()
             poll.register(connection, select.POLLIN)
-            if not poll.poll(0):
+            # The wall clock, since the monotonic one stops while a laptop sleeps.
+            if abs(time.time() - used_s) < KEPT_S and not poll.poll(0):
                 return connection
             connection.close()
     return None
@@ -165,4 +187,13 @@ def _still_open(idle: deque[socket.socket]) -> socket.socket | None:
 def _close_all(idle: _Idle) -> None:
     with suppress(IndexError):
         while True:
-            idle[os.getpid()].pop().close()
+            idle[os.getpid()].pop()[0].close()
+
+
+def _close_inherited() -> None:
+    """A child's copy would hide the parent's hanging up, and its long poll would take a message."""
+    for connection in list(_opened):
+        connection.close()
+
+
+os.register_at_fork(after_in_child=_close_inherited)
