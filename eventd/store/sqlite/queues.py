@@ -22,14 +22,17 @@ _READ = (
     "FROM json_each(?) AS wanted CROSS JOIN message ON seq = wanted.value "
     "CROSS JOIN message_body USING (seq) ORDER BY wanted.key"
 )
-_NAMED = "(?1 IS NULL OR id IN (SELECT value FROM json_each(?1)))"
+_QUEUES = (  # With an OR, every queue would be read to find one.
+    "(SELECT * FROM queue WHERE ?1 IS NULL "
+    "UNION ALL SELECT * FROM queue WHERE id IN (SELECT value FROM json_each(?1))) AS q"
+)
 _HIDDEN = "FROM message WHERE queue = q.id AND is_blocked IN (0, 1) AND visible_ms > ?2"
 _COUNTS = f"""
     SELECT id, size, (SELECT count(*) {_HIDDEN} AND receives),
         (SELECT count(*) {_HIDDEN} AND NOT receives), expired,
         (SELECT min(sent_ms) FROM message WHERE queue = q.id),
         (SELECT min(at_ms) FROM message_key WHERE queue = q.id)
-    FROM queue AS q WHERE {_NAMED}
+    FROM {_QUEUES}
 """
 
 
@@ -158,7 +161,7 @@ class SqliteQueues:
         return {queue: QueueCounts(*counts) for queue, *counts in rows}
 
     async def tasks(self, queues: Sequence[str] | None) -> dict[str, bytes]:
-        sql = f"SELECT id, tasks FROM queue WHERE tasks IS NOT NULL AND {_NAMED}"
+        sql = f"SELECT id, tasks FROM {_QUEUES} WHERE tasks IS NOT NULL"
         return dict(self._database.read(sql, (_names(queues),)))
 
     def _change(
