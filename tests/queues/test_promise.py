@@ -158,6 +158,7 @@ def test_in_a_ring_of_dead_letter_queues_a_message_is_not_passed_round_for_ever(
     assert counts == [[1], [], [2], [3], [], [4]]
 
 
+@pytest.mark.sqlite_only("the store plays no part")
 def test_a_receive_moves_only_so_many_to_the_dead_letter_queue(start_manual, connect):
     daemon = start_manual(WORK + 'max_receives = 1\ndead_letter_queue = "dead"\n')
     client = connect(daemon)
@@ -168,6 +169,7 @@ def test_a_receive_moves_only_so_many_to_the_dead_letter_queue(start_manual, con
     assert bodies(client.receive("work")) == [str(SPENT_PAGES + 1)]
 
 
+@pytest.mark.sqlite_only("the store plays no part")
 def test_a_waiting_consumer_follows_a_change_of_max_receives(start_manual, connect):
     daemon = start_manual(WORK + 'max_receives = 1\ndead_letter_queue = "dead"\n')
     client = connect(daemon)
