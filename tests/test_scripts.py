@@ -30,7 +30,13 @@ def need(module):
         pytest.skip(f"{module} is only in the bench dependency group")
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        x if x in ("matching", "wide") else pytest.param(x, marks=pytest.mark.slow)
+        for x in BENCHMARKS
+    ],
+)
 def test_each_benchmark_does_its_work_and_reports_it(name, tmp_path):
     if name in ("ingest", "ack", "queues") and not shutil.which("redis-server"):
         pytest.skip("redis-server is not installed")
@@ -77,6 +83,7 @@ def test_contenders_take_turns_and_are_compared_round_by_round():
     assert (row.ratios, row.figure) == ((0.5, 4, 0.1), 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "unit"), [("ack", "ms"), ("timers", "µs to insert")])
 def test_a_revision_is_measured_side_by_side(name, unit, tmp_path):
     try:
@@ -157,6 +164,7 @@ def test_fan_out_objects_to_a_lost_delivery_and_to_an_unlikely_share():
     assert problems(0, everything, []) == ["100 of 100 is too far from 29.76% to be chance"]
 
 
+@pytest.mark.slow
 def test_a_short_soak_stays_flat():
     done = run_tool("bench.soak", "--duration", "2s", "--rate", 1500)
     assert done.returncode == 0, done.stdout + done.stderr

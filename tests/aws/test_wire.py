@@ -77,8 +77,8 @@ def test_what_is_not_supported_says_so(aws):
     global_call = json.dumps({"Entries": [entry()], "EndpointId": "abc.def"})
     assert aws.post("PutEvents", global_call).code == UNSUPPORTED
 
-    with refused("UnknownOperationException", "ListQueues is not supported"):
-        aws.client("sqs").list_queues()
+    with refused("UnknownOperationException", "ListTables is not supported"):
+        aws.client("dynamodb").list_tables()
     with refused("InvalidAction", "GetSessionToken is not supported"):
         aws.client("sts").get_session_token()
     assert aws.http("PATCH", "/schedules/a").status == 404
