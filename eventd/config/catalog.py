@@ -4,7 +4,7 @@ Anyone may read it; only `service/resources.py` changes it.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -80,6 +80,7 @@ class Catalog:
             SharedFile: self._files,
         }
         self._arn_routes: Counter[str] = Counter()  # How many of the rules' routes name each ARN.
+        self.on_configure: list[Callable[[], None]] = []  # Called at each reload.
         self.configure(Config())
 
     @property
@@ -99,6 +100,8 @@ class Catalog:
         self._repeats = lru_cache(1024)(self._find_repeats)
         self._globs = [(each.arn, name) for name, each in self.routed_targets.items() if each.arn]
         self._claim = lru_cache(65_536)(self._first_claim)
+        for note in self.on_configure:
+            note()
 
     def apply(self, saved: Iterable[Resource], deleted: Iterable[Resource]) -> None:
         self.revision += 1

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -38,6 +39,23 @@ def _checking(key: str) -> Iterator[None]:
 
 def _was_read(secret: Secret) -> bool:
     return secret.in_place or bool(secret.value)
+
+
+def _check_env(env: dict[str, Secret]) -> None:
+    for place, (name, secret) in enumerate(env.items(), start=1):
+        if not name or "=" in name or "\0" in name:
+            raise ValueError(f"env: name number {place} is empty, or holds '=' or a NUL")
+        if "\0" in secret.value:
+            raise ValueError(f"env.{shorten(name)}: cannot hold a NUL character")
+
+
+def _if_missing(program: str, directory: Path | None, env: dict[str, Secret]) -> str | None:
+    if "/" in program:
+        program = os.path.normpath((directory or Path()) / program)
+    search_path = env["PATH"].value if "PATH" in env else None
+    if shutil.which(program, path=search_path) is None:
+        return f"{program} is missing or not executable"
+    return None
 
 
 class Target(Settings, frozen=True, kw_only=True):
@@ -162,20 +180,10 @@ class ExecTarget(Target, frozen=True, kw_only=True):
             raise ValueError('command: must start with a program, as in ["./page.sh", "--urgent"]')
         if any("\0" in word for word in self.command):
             raise ValueError("command: cannot hold a NUL character")
-        for place, (name, secret) in enumerate(self.env.items(), start=1):
-            if not name or "=" in name or "\0" in name:
-                raise ValueError(f"env: name number {place} is empty, or holds '=' or a NUL")
-            if "\0" in secret.value:
-                raise ValueError(f"env.{shorten(name)}: cannot hold a NUL character")
+        _check_env(self.env)
 
     def warning(self) -> str | None:
-        program = self.command[0]
-        if "/" in program:
-            program = os.path.normpath((self.directory or Path()) / program)
-        search_path = self.env["PATH"].value if "PATH" in self.env else None
-        if shutil.which(program, path=search_path) is None:
-            return f"{program} is missing or not executable"
-        return None
+        return _if_missing(self.command[0], self.directory, self.env)
 
 
 class FunctionTarget(Target, frozen=True, kw_only=True):
@@ -189,11 +197,58 @@ class FunctionTarget(Target, frozen=True, kw_only=True):
     timeout_ms: Duration = field(default=Duration(30_000), name="timeout")
     concurrency: Concurrency = 4
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_env(self.env)
+        if "\0" in self.handler + (self.interpreter or ""):
+            raise ValueError("handler and interpreter cannot hold a NUL character")
+        if self.interpreter == "":
+            raise ValueError('interpreter: must be a program, as in ".venv/bin/python"')
+        module, _, name = self.handler.rpartition(".")
+        if self.runtime != "provided" and not (module.strip("./") and name and "/" not in name):
+            raise ValueError('handler: must be a module and a function, as in "app.handler"')
+
+    @property
+    def summary(self) -> dict[str, str]:
+        return {"type": "function"}
+
+    @property
+    def program(self) -> str:
+        """With a slash, it is found from `directory`. A `bootstrap` has no interpreter."""
+        if self.runtime == "provided":
+            return "./bootstrap"
+        program = self.interpreter or {"python": sys.executable, "node": "node"}[self.runtime]
+        return os.path.expanduser(program)  # noqa: PTH111 - leaves ~unknown as it is
+
+    def warning(self) -> str | None:
+        directory = self.directory or Path()
+        with suppress(OSError):  # Whoever runs `check` may see less than the daemon does.
+            if not directory.is_dir():
+                return f"there is no directory {directory}"
+            if self.runtime != "provided" and not self._has_module(directory):
+                return f"{directory} has no module for the handler {self.handler}"
+        return _if_missing(self.program, directory, self.env)
+
+    def _has_module(self, directory: Path) -> bool:
+        """Or may have: an installed package can hold the handler too."""
+        if self.runtime == "node":
+            folder, _, file = self.handler.rpartition("/")
+            stem, ends = Path(folder, file.partition(".")[0]), ("", ".js", ".mjs", ".cjs")
+            is_elsewhere = (directory / "node_modules").is_dir()
+        else:
+            module = self.handler.rpartition(".")[0]
+            stem, ends = Path(module.replace(".", "/").lstrip("/")), ("", ".py", ".pyc")
+            is_elsewhere = self.interpreter is not None or "PYTHONPATH" in self.env
+        return is_elsewhere or any((directory / f"{stem}{end}").exists() for end in ends)
+
 
 class InlineFunctionTarget(FunctionTarget, frozen=True, kw_only=True):
     """A template's function whose code is in the template, as the module `index`."""
 
     source: str
+
+    def _has_module(self, directory: Path) -> bool:
+        return True
 
 
 class FileTarget(Target, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """The store, the actors and the services, wired together."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from pathlib import Path
 
@@ -44,6 +44,7 @@ from eventd.store.catalog import Snapshot
 from eventd.store.interface import Store
 from eventd.store.notices import QueueChanged
 from eventd.targets import factory
+from eventd.targets.functions.host import FunctionHost
 
 
 class Engine:
@@ -95,15 +96,20 @@ async def run_engine(
     descriptors: Descriptors,
     *,
     manual_clock: bool = False,
+    will_listen: bool = False,
     open_store: OpenStore | None = None,
     open_sink: OpenSink | None = None,
 ) -> AsyncIterator[Engine]:
-    """Leaving is as abrupt as a crash, and as safe. `drain` first spares some repeats."""
+    """Leaving is as abrupt as a crash, and as safe. `drain` first spares some repeats.
+
+    With `will_listen`, functions wait until the listener has told them its address.
+    """
     catalog = Catalog()
     catalog.configure(config)
     store = (open_store or store_for(None))(directory, limits_of(catalog))
     budgets = Budgets(Budget(LOADED_BYTES), Budget(RENDERED_BYTES), descriptors)
-    async with anyio.create_task_group() as outer:
+    functions = FunctionHost(catalog, descriptors, awaits_endpoint=will_listen)
+    async with aclosing(functions), anyio.create_task_group() as outer:
         outer.start_soon(store.run)  # It outlasts the others, which use it as they end.
         async with anyio.create_task_group() as tasks:
             await store.flush()  # By then a node has joined its cluster.
@@ -111,7 +117,10 @@ async def run_engine(
             clock = await _manual_clock(store) if manual_clock else clock
             context = Context.around(store, catalog, clock)
             open_sink = open_sink or partial(
-                factory.open_sink, state_dir=directory, in_cluster=store.cluster is not None
+                factory.open_sink,
+                state_dir=directory,
+                in_cluster=store.cluster is not None,
+                functions=functions,
             )
             engine = Engine(context, tasks, open_sink)
             services = engine.services

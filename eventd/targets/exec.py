@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import signal
 import subprocess
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,27 +11,22 @@ from typing import IO
 
 from eventd.config.targets import ExecTarget
 from eventd.core.model import ANSWER_CHARS, DELIVERED, Delivery, Outcome, Verdict
-from eventd.targets.error_chain import drop_tracebacks
-from eventd.targets.failures import (
-    Redactor,
-    answered,
-    failure,
-    is_shortage,
-    one_line,
-    os_reason,
-    postponed,
-    secret_values,
-    timed_out,
+from eventd.targets.failures import Redactor, answered, failure, one_line, secret_values, timed_out
+from eventd.targets.processes import (
+    LARGEST_PIPE_BYTES,
+    READ_BYTES,
+    describe_status,
+    end_of,
+    inherited_environment,
+    kill_group,
+    not_started,
+    spawn,
 )
 from eventd.targets.sink import Sink
 from eventd.targets.workers import Workers
 
-# The rest of the daemon's environment holds other targets' secrets, and systemd's sockets.
-INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LANGUAGE", "TZ", "TMPDIR")
 KEPT_BYTES = 4096  # Of the start and the end of each output.
 QUOTED_CHARS = 400  # Of both together.
-_LARGEST_PIPE_BYTES = 1024 * 1024
-_READ_BYTES = 64 * 1024
 _discarding: list[subprocess.Popen[bytes]] = []  # Kept so that they are reaped.
 
 
@@ -45,7 +39,7 @@ class ExecSink(Sink):
         self._workers = Workers(name, target.concurrency)
         self._redactor = Redactor(secret_values(target.env.values()))
         self._environment = (
-            {key: value for key, value in os.environ.items() if _is_inherited(key)}
+            inherited_environment()
             | {key: secret.value for key, secret in target.env.items()}
             | {"EVENTD_TARGET": name}
         )
@@ -60,13 +54,7 @@ class ExecSink(Sink):
         except TimeoutError:
             status = None
         except (OSError, MemoryError) as error:
-            drop_tracebacks(error)
-            if isinstance(error, MemoryError) or is_shortage(error):
-                return [postponed(error)]
-            place = f" ({os.fsdecode(error.filename)})" if error.filename else ""
-            return [
-                failure(Verdict.RETRY, f"cannot start: {os_reason(error)}{place}", "NO_RESOURCE")
-            ]
+            return [not_started(error)]
         finally:
             child.end()
         if status == 0:
@@ -75,42 +63,40 @@ class ExecSink(Sink):
         if status is None:
             cause, code = timed_out(target.timeout_ms).error, "TIMEOUT"
         else:
-            cause, code = _describe_status(status), "ERROR_FROM_TARGET"
+            cause, code = describe_status(status), "ERROR_FROM_TARGET"
         last_words = self._last_words(child)
         outcome = failure(Verdict.RETRY, f"{cause}: {last_words}" if last_words else cause, code)
         if status is None:
             return [outcome]
         # The reason for a failure is at the end of the output. Signals are numbered as in a shell.
-        last_words = _end_of(last_words, ANSWER_CHARS - 1)
+        last_words = end_of(last_words, ANSWER_CHARS - 1)
         return [answered(outcome, status if status > 0 else 128 - status, last_words)]
 
     async def close(self) -> None:
         await self._workers.close()
 
     def _spawn(self, delivery: Delivery) -> subprocess.Popen[bytes]:
-        """Not the loop's own spawning: uvloop copies the whole daemon, and waits for the exec."""
         environment = self._environment | {
             "EVENTD_EVENT_ID": delivery.id.replace("\0", "%00"),
             "EVENTD_RULE": delivery.route.rule,
             "EVENTD_ATTEMPT": str(delivery.attempts + 1),
         }
-        return subprocess.Popen(
-            [_encode(word) for word in self._target.command],
-            bufsize=0,
+        return spawn(
+            self._target.command,
+            self._target.directory,
+            environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            cwd=self._target.directory,
-            env={_encode(key): _encode(value) for key, value in environment.items()},
             start_new_session=True,
         )
 
     def _last_words(self, child: "_Child") -> str:
         stderr, stdout = self._readable(child.stderr), self._readable(child.stdout)
         if not (stderr and stdout):
-            return _end_of(stderr or stdout, QUOTED_CHARS)
-        stderr = _end_of(stderr, max(QUOTED_CHARS * 3 // 4, QUOTED_CHARS - len(stdout)))
-        return f"{stderr}; stdout: {_end_of(stdout, QUOTED_CHARS - len(stderr))}"
+            return end_of(stderr or stdout, QUOTED_CHARS)
+        stderr = end_of(stderr, max(QUOTED_CHARS * 3 // 4, QUOTED_CHARS - len(stdout)))
+        return f"{stderr}; stdout: {end_of(stdout, QUOTED_CHARS - len(stderr))}"
 
     def _readable(self, output: "_Output") -> str:
         text = self._redactor.hide_in_beginning(output.end.decode(errors="replace"))
@@ -150,15 +136,13 @@ class _Child:
         process = self._process
         if process is None:
             return
-        if process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process)
         assert process.stdin
         self._close(process.stdin)
         for pipe, output in self._outputs(process):
             for _ in range(2):  # The second read meets the end, unless a grandchild holds the pipe.
                 if not pipe.closed:
-                    self._read(pipe, output, _LARGEST_PIPE_BYTES)
+                    self._read(pipe, output, LARGEST_PIPE_BYTES)
             if output is self.stdout and not pipe.closed and process.returncode is not None:
                 _discard_the_rest(pipe)
             self._close(pipe)
@@ -174,7 +158,7 @@ class _Child:
         os.set_blocking(process.stdin.fileno(), False)
         for pipe, output in self._outputs(process):
             os.set_blocking(pipe.fileno(), False)
-            self._loop.add_reader(pipe.fileno(), self._read, pipe, output, _READ_BYTES)
+            self._loop.add_reader(pipe.fileno(), self._read, pipe, output, READ_BYTES)
         if self._ended:
             self.end()
             return
@@ -213,21 +197,3 @@ def _discard_the_rest(pipe: IO[bytes]) -> None:
             ["cat"], stdin=pipe, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env={}
         )
         _discarding[:] = [each for each in _discarding if each.poll() is None] + [reader]
-
-
-def _end_of(text: str, chars: int) -> str:
-    return text if len(text) <= chars else "…" + text[-chars:]
-
-
-def _is_inherited(variable: str) -> bool:
-    return variable in INHERITED or variable.startswith("LC_")
-
-
-def _encode(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")  # UTF-8, whatever the daemon's locale.
-
-
-def _describe_status(status: int) -> str:
-    if status > 0:
-        return f"exit {status}"
-    return f"killed by signal {-status} ({signal.strsignal(-status)})"

@@ -52,7 +52,7 @@ def failure(verdict: Verdict, error: str, code: str, retry_after_ms: int = 0) ->
     return Outcome(verdict, shorten(one_line(error), MAX_ERROR_CHARS), code, retry_after_ms)
 
 
-def answered(outcome: Outcome, status: int, text: str) -> Outcome:
+def answered(outcome: Outcome, status: int | None, text: str) -> Outcome:
     """With what the target said, whose secrets have been hidden."""
     return replace(outcome, status=status, answer=shorten(one_line(text), ANSWER_CHARS))
 

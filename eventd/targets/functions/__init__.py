@@ -1,0 +1,1 @@
+"""The `function` target: Lambda handlers in warm worker processes."""

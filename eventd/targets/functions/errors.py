@@ -1,0 +1,62 @@
+"""Read a function's error, and word it for a dead letter: the message, then the stack."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from eventd.core.units import shorten
+from eventd.targets.failures import Redactor, one_line
+from eventd.targets.sink import MAX_ERROR_CHARS
+
+MAX_MESSAGE_CHARS = 2048
+MAX_FRAME_CHARS = 400
+MAX_FRAMES = 32
+STACK_CHARS = 200  # Of a dead letter's reason, however long the message is.
+_PYTHON_FRAME = re.compile(r'File "(.+?)", line (\d+), in (\S+)')
+
+
+@dataclass(frozen=True)
+class FunctionError:
+    message: str
+    stack: list[str]  # The innermost call first.
+
+    @classmethod
+    def read(cls, body: bytes, directory: Path, redactor: Redactor) -> "FunctionError":
+        """A `bootstrap` may send anything."""
+
+        def clean(value: object, chars: int) -> str:
+            text = value if isinstance(value, str) else orjson.dumps(value).decode()
+            hide = redactor.hide if len(text) <= chars else redactor.hide_in_beginning
+            return one_line(hide(text[:chars]))
+
+        try:
+            given = orjson.loads(body)
+            orjson.dumps(given)  # It writes less deeply than it reads.
+        except (ValueError, TypeError):
+            given = None
+        if not isinstance(given, dict) or not given.keys() & {"errorType", "errorMessage"}:
+            return cls(clean(body.decode(errors="replace"), MAX_MESSAGE_CHARS), [])
+        parts = [given.get("errorType"), given.get("errorMessage")]
+        message = ": ".join(clean(part, MAX_MESSAGE_CHARS) for part in parts if part)
+        frames = _frames(given.get("stackTrace") or given.get("trace"))
+        stack = [clean(frame, MAX_FRAME_CHARS) for frame in frames[:MAX_FRAMES]]
+        for prefix in (f"file://{directory}/", f"{directory}/") if directory.name else ():
+            stack = [frame.replace(prefix, "") for frame in stack]
+        return cls(message or "the function failed", stack)
+
+    @property
+    def reason(self) -> str:
+        stack = "".join(f"; at {frame}" for frame in self.stack)
+        return shorten(self.message, MAX_ERROR_CHARS - min(len(stack), STACK_CHARS)) + stack
+
+
+def _frames(trace: object) -> list[object]:
+    if not isinstance(trace, list):
+        return []
+    lines = [line.strip() for line in trace if isinstance(line, str)]
+    if python := [found for line in lines if (found := _PYTHON_FRAME.match(line[:4096]))]:
+        return [f"{found[3]} ({found[1]}:{found[2]})" for found in reversed(python)]
+    node: list[object] = [line[3:] for line in lines if line.startswith("at ")]
+    return node or trace
