@@ -188,7 +188,7 @@ class MatcherActor:
             elif (rules := buses.get(event.bus)) is None:
                 replies.append(Refused("UnknownBus", f"there is no bus {shorten(event.bus)!r}"))
             else:
-                names = rules.start_match(fields)
+                names = rules.start_match(fields) if event.routes is None else []
                 if not isinstance(names, list):
                     names = yield from self._finish_match(names, rules, fields)
                     draft = self._join_draft(job)
