@@ -72,7 +72,7 @@ class Config:
         found += [
             f"targets.{name} has no rule"
             for name, target in self.targets.items()
-            if name not in used and target.arn is None
+            if name not in used and target.arn is None and not isinstance(target, FunctionTarget)
         ]
         found += [
             f"targets.{name}: {warning}"
