@@ -24,7 +24,7 @@ from eventd.config.targets import (
     Target,
 )
 from eventd.core.arn import split_arn
-from eventd.core.aws_arn import is_callable
+from eventd.core.aws_arn import function_name, is_callable
 from eventd.core.envelope import bus_name
 from eventd.core.model import DEFAULT_BUS, TO_BUS, Route
 from eventd.core.regions import MARK, plain, qualified, region_of
@@ -265,6 +265,9 @@ class Catalog:
     def _first_claim(self, arn: str) -> str:
         if split_arn(arn).is_a("events", "archive"):  # A catch-all glob must not empty those.
             return arn
+        named = self.routed_targets.get(function := function_name(arn))
+        if named and named.is_function and not named.arn:
+            return function
         return next((name for glob, name in self._globs if fnmatchcase(arn, glob)), arn)
 
     def _destination(self, arn: str) -> Destination | None:

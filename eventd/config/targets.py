@@ -204,6 +204,8 @@ class FunctionTarget(Target, frozen=True, kw_only=True):
             raise ValueError("handler and interpreter cannot hold a NUL character")
         if self.interpreter == "":
             raise ValueError('interpreter: must be a program, as in ".venv/bin/python"')
+        if self.interpreter is not None and self.runtime == "provided":
+            raise ValueError("interpreter: a bootstrap has none; name one in its first line")
         module, _, name = self.handler.rpartition(".")
         if self.runtime != "provided" and not (module.strip("./") and name and "/" not in name):
             raise ValueError('handler: must be a module and a function, as in "app.handler"')
@@ -214,7 +216,7 @@ class FunctionTarget(Target, frozen=True, kw_only=True):
 
     @property
     def program(self) -> str:
-        """With a slash, it is found from `directory`. A `bootstrap` has no interpreter."""
+        """With a slash, it is found from `directory`."""
         if self.runtime == "provided":
             return "./bootstrap"
         program = self.interpreter or {"python": sys.executable, "node": "node"}[self.runtime]
@@ -233,11 +235,11 @@ class FunctionTarget(Target, frozen=True, kw_only=True):
         """Or may have: an installed package can hold the handler too."""
         if self.runtime == "node":
             folder, _, file = self.handler.rpartition("/")
-            stem, ends = Path(folder, file.partition(".")[0]), ("", ".js", ".mjs", ".cjs")
+            stem, ends = Path(folder, file.partition(".")[0]), ["", ".js", ".mjs", ".cjs"]
             is_elsewhere = (directory / "node_modules").is_dir()
         else:
             module = self.handler.rpartition(".")[0]
-            stem, ends = Path(module.replace(".", "/").lstrip("/")), ("", ".py", ".pyc")
+            stem, ends = Path(module.replace(".", "/").lstrip("/")), ["", ".py", ".pyc"]
             is_elsewhere = self.interpreter is not None or "PYTHONPATH" in self.env
         return is_elsewhere or any((directory / f"{stem}{end}").exists() for end in ends)
 

@@ -62,3 +62,10 @@ def parse_sdk_action(arn: str) -> SdkAction | None:
 
 def is_callable(arn: str) -> bool:
     return parse_arn(arn) is not None or parse_sdk_action(arn) is not None
+
+
+def function_name(arn: str) -> str:
+    """The name in a Lambda function's ARN, without its version or alias. Otherwise empty."""
+    parts = arn.split(":")
+    is_function = len(parts) in (7, 8) and (parts[2], parts[5]) == ("lambda", "function")
+    return parts[6] if is_function else ""

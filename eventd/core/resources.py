@@ -137,6 +137,7 @@ class SharedTarget(Struct, frozen=True, kw_only=True, omit_defaults=True):
     max_backlog: int | None = None  # Only if it refuses events when full.
     shards: int = 1
     order_path: str | None = None
+    is_function: bool = False
 
 
 class SharedFile(Resource, frozen=True, kw_only=True):
