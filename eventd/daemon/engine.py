@@ -27,6 +27,7 @@ from eventd.runtime.budgets import LOADED_BYTES, RENDERED_BYTES, Budget, Budgets
 from eventd.runtime.clock import Clock, ManualClock
 from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
+from eventd.service.functions import FunctionService
 from eventd.service.history import HistoryService
 from eventd.service.move_tasks import MoveTasks
 from eventd.service.pipes import PipeService
@@ -48,7 +49,9 @@ from eventd.targets.functions.host import FunctionHost
 
 
 class Engine:
-    def __init__(self, context: Context, tasks: TaskGroup, open_sink: OpenSink) -> None:
+    def __init__(
+        self, context: Context, tasks: TaskGroup, open_sink: OpenSink, functions: FunctionHost
+    ) -> None:
         self._context = context
         schedules = ScheduleService(context)
         resources = ResourceService(context, schedules)
@@ -71,6 +74,7 @@ class Engine:
             history=history,
             search=SearchService(context),
             sending=SendingService(context, history, open_sink),
+            functions=FunctionService(context, functions),
             queues=queues,
             move_tasks=MoveTasks(context),
             pipes=pipes,
@@ -84,6 +88,7 @@ class Engine:
             await cluster.make_offer(None)
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self.services.pipes.drain)
+            tasks.start_soon(self.services.functions.drain)
             await self._context.supervisor.ask(StopDelivering)
         await self._context.store.flush()
         self._context.stats.summarise()
@@ -122,7 +127,7 @@ async def run_engine(
                 in_cluster=store.cluster is not None,
                 functions=functions,
             )
-            engine = Engine(context, tasks, open_sink)
+            engine = Engine(context, tasks, open_sink, functions)
             services = engine.services
 
             tasks.start_soon(MatcherActor(context).run)

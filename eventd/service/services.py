@@ -8,6 +8,7 @@ from eventd.runtime.envelopes import Envelopes
 from eventd.runtime.stats import Stats
 from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
+from eventd.service.functions import FunctionService
 from eventd.service.history import HistoryService
 from eventd.service.move_tasks import MoveTasks
 from eventd.service.pipes import PipeService
@@ -40,6 +41,7 @@ class Services:
     history: HistoryService
     search: SearchService
     sending: SendingService
+    functions: FunctionService
     queues: QueueService
     move_tasks: MoveTasks
     pipes: PipeService

@@ -1,4 +1,7 @@
-"""Who may call: the holder of a configured key or, with none, any local program but a browser."""
+"""Who may call: a function, the holder of a configured key or, with none, any local program.
+
+A browser is not such a program.
+"""
 
 import re
 from functools import lru_cache
@@ -10,6 +13,8 @@ from multidict import MultiMapping
 from eventd.api.aws import sigv4
 from eventd.api.aws.errors import ApiError, denied
 from eventd.config.daemon import ApiKey, ApiSettings
+from eventd.config.values import Secret
+from eventd.service.functions import WorkersKey
 
 PUBLISHERS_MAY = ("PutEvents", "GetCallerIdentity")
 
@@ -33,12 +38,22 @@ class Caller(NamedTuple):
             raise denied(f"The key {self.claim.key_id} is publish_only; it cannot {operation}.")
 
 
-def admit(settings: ApiSettings, headers: MultiMapping[str], now_s: float, local: bool) -> Caller:
+def admit(
+    settings: ApiSettings,
+    headers: MultiMapping[str],
+    now_s: float,
+    local: bool,
+    workers: WorkersKey | None = None,
+) -> Caller:
     """Judge a request by its headers. `local` says that the listener is on loopback."""
     authorization = headers.get("Authorization")
     claim = None if authorization is None else sigv4.read_claim(authorization)
+    is_open = local and not (settings.keys or settings.behind_proxy)  # A proxy lets strangers in.
+    if claim and workers and claim.key_id == workers.id and not is_open:
+        sigv4.check_claim(claim, headers, now_s)
+        return Caller(claim, ApiKey(secret=Secret(workers.secret)))
     if not settings.keys:
-        if not local or settings.behind_proxy:  # A proxy makes strangers look local.
+        if not is_open:
             raise denied("Beyond loopback the AWS API needs keys, and [api.keys] is empty.")
         _refuse_web_pages(headers, settings.allowed_hosts)
         return Caller(claim)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import orjson
 
 MAX_ANSWER_BYTES = 6_291_556  # Lambda's.
+INVOKE_RULE = "lambda:Invoke"  # The route of an asynchronous Invoke. No rule can have this name.
 
 
 @dataclass(slots=True)

@@ -21,20 +21,25 @@ _EXECUTION_ENVS = {
 
 
 @dataclass(frozen=True, repr=False)
-class Key:
+class WorkersKey:
     """What workers sign with. It is made at each start, and only this process knows it."""
 
     id: str
     secret: str
 
     @classmethod
-    def new(cls) -> "Key":
+    def new(cls) -> "WorkersKey":
         return cls(f"EVENTD{secrets.token_hex(7).upper()}", secrets.token_urlsafe(30))
 
 
 class Launch:
     def __init__(
-        self, name: str, target: FunctionTarget, daemon: DaemonSettings, endpoint: str, key: Key
+        self,
+        name: str,
+        target: FunctionTarget,
+        daemon: DaemonSettings,
+        endpoint: str,
+        key: WorkersKey,
     ) -> None:
         self.name = name
         self.arn = f"arn:aws:lambda:{daemon.region}:{daemon.account}:function:{name}"
@@ -78,7 +83,7 @@ class Launch:
         }
 
 
-def _aws_variables(region: str, endpoint: str, key: Key) -> dict[str, str]:
+def _aws_variables(region: str, endpoint: str, key: WorkersKey) -> dict[str, str]:
     """Every place where an SDK looks for an account leads to the daemon, or nowhere."""
     return {
         "AWS_REGION": region,

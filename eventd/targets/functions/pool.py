@@ -2,17 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
 
-from eventd.runtime.budgets import Account, Budget, Claim
+from eventd.runtime.budgets import Account, Claim
 from eventd.targets.functions.invocation import Invocation, Result
 from eventd.targets.functions.launch import Launch
+from eventd.targets.functions.sharing import Shared
 from eventd.targets.functions.worker import NotTaken, Worker
 
 IDLE_S = 300.0
 TURN_S = 2.0  # While other functions wait for a worker, how long a busy one keeps its last.
-
-StartWorker = Callable[[Launch, Callable[[Worker], None]], Worker]
 
 
 class Busy(Exception):
@@ -22,13 +20,14 @@ class Busy(Exception):
 class Pool:
     """Callers wait in line. The workers of all functions are one budget, as memory is."""
 
-    def __init__(self, launch: Launch, limit: int, budget: Budget, start: StartWorker) -> None:
+    def __init__(self, launch: Launch, limit: int, shared: Shared) -> None:
         self.launch = launch
         self.workers: set[Worker] = set()  # With those that have been killed, until they exit.
         self._limit = limit
-        self._start = start
+        self._shared = shared
         self._loop = asyncio.get_running_loop()
-        self._account = Account(budget, self._wake)
+        self._wake = self._serve_soon  # One object, since the budget goes by its identity.
+        self._account = Account(shared.workers, self._wake)
         self._idle: deque[Worker] = deque()  # The longest idle first.
         self._busy = 0
         self._line: deque[asyncio.Future[Worker]] = deque()
@@ -40,14 +39,19 @@ class Pool:
     def is_unused(self) -> bool:
         return not (self.workers or self._line or self._busy)
 
-    async def invoke(self, invocation: Invocation, patience_s: float | None = None) -> Result:
-        """Raises Busy, or OSError if no process can start. Cancelled, it kills the worker."""
+    async def invoke(
+        self, invocation: Invocation, patience_s: float | None = None
+    ) -> tuple[Launch, Result]:
+        """Gives the launch too, for its secrets: a reload may have changed them meanwhile.
+
+        Raises Busy, or OSError if no process can start. Cancelled, it kills the worker.
+        """
         while True:
             worker = await self._take(patience_s)
             try:
                 result = await worker.invoke(invocation)
                 self._is_healthy = worker.is_alive
-                return result
+                return worker.launch, result
             except NotTaken:
                 continue
             finally:
@@ -67,9 +71,10 @@ class Pool:
         self._wake()
 
     async def _take(self, patience_s: float | None) -> Worker:
-        self._line.append(turn := self._loop.create_future())
+        turn: asyncio.Future[Worker] = self._loop.create_future()
+        self._line.append(turn)
         self._serve_line()
-        if turn.done() and turn.result().is_alive:
+        if turn.done():
             return turn.result()
         try:
             async with asyncio.timeout(patience_s):
@@ -107,16 +112,28 @@ class Pool:
                 continue
             if idle:
                 worker = idle.pop()
-            elif account.admit(Claim.of(is_first=not self._busy, is_healthy=self._is_healthy)):
-                account.charge(1)
-                self.workers.add(worker := self._start(self.launch, self._note_exit))
-            else:
+            elif (started := self._start()) is None:
                 break
+            else:
+                worker = started
             self._busy += 1
             line.popleft().set_result(worker)
-        account.end_turn(has_spare=bool(idle))
+        # One that is on its way out may be all that the budget needs.
+        account.end_turn(has_spare=bool(idle) and len(self.workers) <= len(idle) + self._busy)
 
-    def _wake(self) -> None:
+    def _start(self) -> Worker | None:
+        claim = Claim.of(is_first=not self._busy, is_healthy=self._is_healthy)
+        if not self._account.admit(claim):
+            if self._busy:
+                self._shared.workers.wanting_more.add(self._wake)
+            return None
+        self._account.charge(1)
+        is_urgent = claim is Claim.FIRST_WHEN_HEALTHY
+        worker = Worker(self.launch, self._shared, self._note_exit, is_urgent=is_urgent)
+        self.workers.add(worker)
+        return worker
+
+    def _serve_soon(self) -> None:
         """Later, since the budget may call this from within another pool's turn."""
         if not self._is_woken:
             self._is_woken = True

@@ -12,14 +12,16 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from eventd.targets.functions.launch import Launch
 from eventd.targets.processes import kill_group, spawn
 
 DESCRIPTORS = 3  # The daemon's ends: the guard's pipe, the output, and the socket or the port.
-_GUARD = ("/bin/sh", "-c", "trap '' HUP INT QUIT TERM USR1 USR2; read _; kill -s KILL 0", "eventd")
+# It is told the worker's number, in case that makes a group of its own.
+_SCRIPT = "trap '' HUP INT QUIT TERM USR1 USR2; read w; read _; kill -s KILL -- ${w:+-$w $w} 0"
+_GUARD = ("/bin/sh", "-c", _SCRIPT, "eventd-guard")
 
 
 class Ends(NamedTuple):
@@ -33,7 +35,7 @@ class ProcessGroup:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
         self._lock = threading.Lock()
-        self._guard: subprocess.Popen[bytes] | None = None
+        self._processes: list[subprocess.Popen[bytes]] = []  # The guard, then the worker.
         self._is_killed = False
 
     def run(self, on_start: Callable[[Ends], object]) -> int:
@@ -44,22 +46,25 @@ class ProcessGroup:
             try:
                 worker, ends = self._start(guard.pid)
                 with self._lock:
-                    self._guard = guard
+                    self._processes += guard, worker
+                assert guard.stdin
+                with suppress(BrokenPipeError):  # The worker has already killed its group.
+                    guard.stdin.write(b"%d\n" % worker.pid)
                 if self._is_killed:
                     self.kill()
                 on_start(ends)
                 return worker.wait()
             finally:
                 with self._lock:
-                    self._guard = None
+                    self._processes.clear()
                 kill_group(guard)
 
     def kill(self) -> None:
         """Never waits for a process, so it suits a cancel."""
         with self._lock:
             self._is_killed = True
-            if self._guard is not None:
-                kill_group(self._guard)
+            for process in self._processes:
+                kill_group(process)
 
     def _start(self, group: int) -> tuple[subprocess.Popen[bytes], Ends]:
         launch, passed = self._launch, []

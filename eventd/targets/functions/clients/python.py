@@ -4,7 +4,8 @@ It speaks Lambda's Runtime API on an inherited socket. It runs under the functio
 interpreter, so it needs only the standard library of Python 3.8, and imports little of that.
 """
 
-# ruff: noqa: PTH - pathlib would slow each cold start.
+# pathlib would slow each cold start.
+# ruff: noqa: PTH100, PTH120
 from __future__ import annotations
 
 import importlib
