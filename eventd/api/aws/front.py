@@ -91,7 +91,7 @@ class Front:
             request = sigv4.Request(incoming.method, path, fields, incoming.headers)
             body = await self._serve(wire, incoming, request, request_id)
         except Exception as error:
-            status, code, body, more = wire.failure(_refusal(error, request_id), request_id)
+            status, code, body, more = wire.failure(refusal_for(error, request_id), request_id)
             if code not in _ABSENCES:
                 self.note_refusal(code, incoming.remote, request_id=request_id)
             headers["x-amzn-ErrorType"] = code
@@ -107,7 +107,8 @@ class Front:
     ) -> bytes:
         config = self._services.catalog.config
         # Signatures go by the real time, even under a manual clock.
-        caller = access.admit(config.api, request.headers, time.time(), self._local)
+        own_key = self._services.functions.key
+        caller = access.admit(config.api, request.headers, time.time(), self._local, own_key)
         body = await self._bodies.read(incoming, MAX_BODY_BYTES)
         try:
             caller.authenticate(request, body)
@@ -167,7 +168,7 @@ def _origin(incoming: web.BaseRequest, is_behind_proxy: bool) -> str:
     return f"{'https' if incoming.secure or is_forwarded_tls else 'http'}://{host}"
 
 
-def _refusal(error: Exception, request_id: str) -> ApiError:
+def refusal_for(error: Exception, request_id: str) -> ApiError:
     if isinstance(error, ApiError):
         return error
     if isinstance(error, TryLater):
