@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import web
 
@@ -10,12 +10,20 @@ from eventd.api import tls
 from eventd.api.aws.access import is_loopback
 from eventd.api.aws.front import Front as AwsFront
 from eventd.api.aws.front import is_a_receive
+from eventd.api.aws.invoke import LambdaFront, is_for_lambda
 from eventd.api.http_server import resolve, serve_http
 from eventd.api.rest.call import Reload
 from eventd.api.rest.front import Front, is_for_the_api
 from eventd.config.daemon import ApiSettings
-from eventd.config.values import Address, ConfigError
+from eventd.config.values import Address, ConfigError, parse_address
 from eventd.service.services import Services
+
+_LOOPBACK = Address("127.0.0.1", 0)
+
+
+def _url_from_here(host: str, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 def _ends_with_caller(request: web.BaseRequest) -> bool:
@@ -43,12 +51,29 @@ class HttpListener:
         aws = AwsFront(services, local=self._is_loopback)
         api = Front(services, self._reload, is_local=False)
 
-        def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-            return (api if is_for_the_api(request) else aws).handle(request)
+        lambdas = LambdaFront(services, aws, local=self._is_loopback)
 
-        async with serve_http(
-            handle, aws.note_refusal, address, hosts, context, ends_with_caller=_ends_with_caller
-        ) as place:
+        def handle_aws(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+            return (lambdas if is_for_lambda(request) else aws).handle(request)
+
+        def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+            return api.handle(request) if is_for_the_api(request) else handle_aws(request)
+
+        async with AsyncExitStack() as stack:
+            place = await stack.enter_async_context(
+                serve_http(handle, aws.note_refusal, address, hosts, context, _ends_with_caller)
+            )
+
+            async def open_for_workers() -> str:
+                if context is None:
+                    return _url_from_here(hosts[0], parse_address(place).port)
+                # The certificate need not name loopback, nor be one that workers trust.
+                plain = serve_http(
+                    handle_aws, aws.note_refusal, _LOOPBACK, [_LOOPBACK.host], None, is_a_receive
+                )
+                return f"http://{await stack.enter_async_context(plain)}"
+
+            services.functions.set_endpoint(open_for_workers)
             yield place
 
     def check(self, settings: ApiSettings) -> None:
