@@ -139,6 +139,7 @@ class _Daemon:
                     descriptors,
                     manual_clock=self._options.manual_clock,
                     open_store=self._open_store,
+                    will_listen=ports["http"] is not None,
                 )
             )
             services = engine.services
