@@ -19,7 +19,7 @@ BENCHMARKS = [
     *("matching", "awkward", "rules"),
     *("ingest", "ack", "arrival", "delivery", "putevents", "backlog", "wide", "idle"),
     *("schedules", "timers", "scan", "linear", "unkind", "cluster", "search", "attempt_log"),
-    *("queues", "deep_queues"),
+    *("queues", "deep_queues", "functions"),
 ]
 SECONDS = 24
 
