@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from eventd.config.load import Config
-from eventd.config.targets import FunctionTarget, HttpTarget, Target
+from eventd.config.targets import HttpTarget, Target
 from eventd.core.resources import SharedFile, SharedTarget
 
 KEPT_DIGESTS = 1_000
@@ -33,7 +33,7 @@ def shared_target(target: Target) -> SharedTarget:
         max_backlog=target.max_backlog if target.when_full == "refuse" else None,
         shards=1 if target.order_path == "" else target.shards,  # One key cannot be spread.
         order_path=target.order_path,
-        is_function=isinstance(target, FunctionTarget),
+        is_function=target.is_function,
     )
 
 

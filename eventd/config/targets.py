@@ -94,6 +94,11 @@ class Target(Settings, frozen=True, kw_only=True):
         return kind | {"bus": self.bus} if isinstance(self, BusTarget) else kind
 
     @property
+    def is_function(self) -> bool:
+        """Whether Lambda's ARNs and Invoke find it by its name."""
+        return False
+
+    @property
     def order_path(self) -> str | None:
         """The path of the ordering key: "" for one key over all events, None for no order."""
         return self.order_by or ("" if self.ordered else None)
@@ -213,6 +218,10 @@ class FunctionTarget(Target, frozen=True, kw_only=True):
     @property
     def summary(self) -> dict[str, str]:
         return {"type": "function"}
+
+    @property
+    def is_function(self) -> bool:
+        return True
 
     @property
     def program(self) -> str:

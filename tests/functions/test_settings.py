@@ -1,7 +1,10 @@
 import pytest
 
+from eventd.config.catalog import Catalog
 from eventd.config.load import read_config
+from eventd.config.shared_file import shared_part
 from eventd.config.values import ConfigError, Converter
+from tests.aws.support import function as arn_of
 from tests.functions.support import CODE
 
 
@@ -41,3 +44,10 @@ def test_what_would_fail_is_warned_of(keys, warning):
     found = read(**keys).warnings(0)
     assert len(found) == bool(warning)
     assert all(each.startswith(f"targets.f: {warning}") for each in found)
+
+
+def test_a_node_whose_file_lacks_a_function_routes_its_arn_as_the_cluster_does():
+    catalog = Catalog()
+    catalog.apply([shared_part(read(handler="app.handler"))], [])
+    assert catalog.target_for(arn_of("f:live")) == "f"
+    assert catalog.is_held("f")
