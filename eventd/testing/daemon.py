@@ -26,6 +26,12 @@ _SHARED_SETTINGS = ("http", "metrics", "socket_group", "store")
 _IGNORING_HTTP = "ignoring daemon.http; for a port, call start_eventd with aws=True"
 
 
+class _RecordedFunction(FileTarget, frozen=True, kw_only=True):
+    @property
+    def is_function(self) -> bool:
+        return True
+
+
 def _private_config(file: Path, base: Path, directory: Path, real: list[str], aws: bool) -> Config:
     try:
         document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -42,7 +48,14 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str], aw
             files[name] = f"target-{number}.jsonl"
             targets[name] = {"type": "file", "path": str(directory / files[name])}
             targets[name] |= {"arn": table["arn"]} if "arn" in table else {}
-    globs = [(target.arn, name) for name, target in original.targets.items() if target.arn]
+    functions = [name for name, target in original.targets.items() if target.is_function]
+    globs = [
+        (f"arn:*:lambda:*:*:function:{name}{qualifier}", name)
+        for name in functions
+        for qualifier in ("", ":*")
+        if not original.targets[name].arn
+    ]
+    globs += [(target.arn, name) for name, target in original.targets.items() if target.arn]
     facts = {
         "files": files,
         "globs": globs,
@@ -56,6 +69,9 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str], aw
     for section in ("api", "aws"):
         document.pop(section, None)
     config = read_config(document, Converter(base))
+    for name in files.keys() & functions:
+        arn = original.targets[name].arn
+        config.targets[name] = _RecordedFunction(path=directory / files[name], arn=arn)
     if not aws:
         is_ignored = original.daemon.http is not None
         return replace(config, notes=(_IGNORING_HTTP,) if is_ignored else ())
