@@ -46,9 +46,9 @@ class FunctionService:
         """Whether it succeeded, and its answer or error. Nothing is stored or retried."""
         settings = self._context.catalog.settings_for(name)
         if isinstance(settings, MissingTarget):
-            raise Conflict(f"{name}: {settings.reason}")
+            raise Conflict(f"the function {name} cannot run here: {settings.reason}")
         if not isinstance(settings, FunctionTarget):
-            raise NotFound(f"{name} is not a function, so it has no answer; invoke it as an Event")
+            raise NotFound(f"the target {name} is not a function; invoke it as an Event")
         if len(self._calls) >= MAX_CALLS:
             raise LimitExceeded(f"{MAX_CALLS} invocations are under way, which is the limit")
         self._calls.add(ended := asyncio.get_running_loop().create_future())
