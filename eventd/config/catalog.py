@@ -4,7 +4,7 @@ Anyone may read it; only `service/resources.py` changes it.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -24,7 +24,7 @@ from eventd.config.targets import (
     Target,
 )
 from eventd.core.arn import split_arn
-from eventd.core.aws_arn import is_callable
+from eventd.core.aws_arn import function_name, is_callable
 from eventd.core.envelope import bus_name
 from eventd.core.model import DEFAULT_BUS, TO_BUS, Route
 from eventd.core.regions import MARK, plain, qualified, region_of
@@ -80,6 +80,7 @@ class Catalog:
             SharedFile: self._files,
         }
         self._arn_routes: Counter[str] = Counter()  # How many of the rules' routes name each ARN.
+        self.on_configure: list[Callable[[], None]] = []  # Called at each reload.
         self.configure(Config())
 
     @property
@@ -99,6 +100,8 @@ class Catalog:
         self._repeats = lru_cache(1024)(self._find_repeats)
         self._globs = [(each.arn, name) for name, each in self.routed_targets.items() if each.arn]
         self._claim = lru_cache(65_536)(self._first_claim)
+        for note in self.on_configure:
+            note()
 
     def apply(self, saved: Iterable[Resource], deleted: Iterable[Resource]) -> None:
         self.revision += 1
@@ -262,6 +265,9 @@ class Catalog:
     def _first_claim(self, arn: str) -> str:
         if split_arn(arn).is_a("events", "archive"):  # A catch-all glob must not empty those.
             return arn
+        named = self.routed_targets.get(function := function_name(arn))
+        if named and named.is_function and not named.arn:
+            return function
         return next((name for glob, name in self._globs if fnmatchcase(arn, glob)), arn)
 
     def _destination(self, arn: str) -> Destination | None:

@@ -33,6 +33,7 @@ def shared_target(target: Target) -> SharedTarget:
         max_backlog=target.max_backlog if target.when_full == "refuse" else None,
         shards=1 if target.order_path == "" else target.shards,  # One key cannot be spread.
         order_path=target.order_path,
+        is_function=target.is_function,
     )
 
 
