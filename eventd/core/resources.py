@@ -99,8 +99,23 @@ class Queue(Resource, frozen=True, kw_only=True):
         return plain(self.name).endswith(".fifo")
 
 
+class Stage(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A pipe's enrichment or its target."""
+
+    arn: str
+    template: str | None = None
+    parameters: dict[str, Any] = {}  # HttpParameters and so on, as the Pipes API spells them.
+
+
 class Pipe(Resource, frozen=True, kw_only=True):
-    pass
+    arn: str
+    source: str  # A queue's ARN.
+    target: Stage
+    enrichment: Stage | None = None
+    filters: tuple[str, ...] = ()  # Patterns, as JSON text. Any may match.
+    batch_size: int = 10
+    window_ms: int = 0
+    enabled: bool = True
 
 
 class ScheduleGroup(Resource, frozen=True, kw_only=True):

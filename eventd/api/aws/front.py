@@ -12,7 +12,15 @@ from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.memory import Memory
 from eventd.api.aws.sqs.wire import SqsWire
-from eventd.api.aws.wire import CborWire, EventsWire, SchedulerWire, StsWire, Wire, read_query
+from eventd.api.aws.wire import (
+    CborWire,
+    EventsWire,
+    PipesWire,
+    SchedulerWire,
+    StsWire,
+    Wire,
+    read_query,
+)
 from eventd.api.bodies import Bodies, BodyRefused
 from eventd.core.errors import (
     ControlError,
@@ -41,6 +49,7 @@ _CONTROL_CODES: dict[type[Exception], str] = {
 }
 _ABSENCES = (
     "ResourceNotFoundException",
+    "NotFoundException",
     "QueueDoesNotExist",
 )  # Asking is how clients learn of one.
 _NAMING_MEMBERS = (
@@ -61,7 +70,7 @@ class Front:
         self._services = services
         self._local = local
         self._events, self._scheduler, self._sts = EventsWire(), SchedulerWire(), StsWire()
-        self._cbor, self._sqs = CborWire(), SqsWire()
+        self._cbor, self._sqs, self._pipes = CborWire(), SqsWire(), PipesWire()
         self._memory = Memory()
         self._bodies = Bodies(MAX_HELD_BYTES)
         self._answers = Memory()  # By ClientToken, on the real clock.
@@ -79,6 +88,8 @@ class Front:
             wire = self._sts if path == "/" or path[1:2].isdigit() else self._scheduler
             if incoming.headers.get("Smithy-Protocol") == CborWire.PROTOCOL:
                 wire = self._cbor
+            elif PipesWire.serves(path):
+                wire = self._pipes
         request_id = self._new_id()
         headers = {
             "Content-Type": wire.content_type,

@@ -10,11 +10,12 @@ from xml.sax.saxutils import escape
 
 import orjson
 
-from eventd.api.aws import events, scheduler, sqs, sts
+from eventd.api.aws import events, pipes, scheduler, sqs, sts
 from eventd.api.aws.call import Members, Operation
 from eventd.api.aws.errors import ApiError, invalid, unreadable, unsupported
 from eventd.api.aws.shapes import Model
 from eventd.api.aws.sigv4 import Request
+from eventd.core.arn import split_arn
 from eventd.core.units import shorten
 
 MAX_QUERY_FIELDS = 256
@@ -113,14 +114,18 @@ class SchedulerWire(Wire):
     }
 
     def __init__(self) -> None:
-        self._model = Model("scheduler")
+        self._model = Model(self.service)
         self._routes = {}  # By method, collection, and whether a name follows it.
         for name, operation in self._model.operations.items():
-            _, collection, *label = operation["http"]["requestUri"].split("/")
+            collection, label = self._split(operation["http"]["requestUri"])
             self._routes[operation["http"]["method"], collection, bool(label)] = name
 
+    def _split(self, path: str) -> tuple[str, str]:
+        collection, _, label = path[1:].partition("/")
+        return collection, label
+
     def operation(self, request: Request, body: bytes) -> str:
-        collection, _, label = request.path[1:].partition("/")
+        collection, label = self._split(request.path)
         name = self._routes.get((request.method, collection, bool(label)))
         if name is None:
             raise _unknown(f"{request.method} {request.path}")
@@ -134,7 +139,7 @@ class SchedulerWire(Wire):
             raise unreadable("The request must be an object.")
         for name, member in self._model.members(operation, "input").items():
             if member.get("location") == "uri":
-                given[name] = _text(unquote(request.path[1:].partition("/")[2]))
+                given[name] = _text(unquote(self._split(request.path)[1]))
             elif member.get("location") == "querystring":
                 values = [
                     _text(text) for key, text in request.query if key == member["locationName"]
@@ -148,6 +153,36 @@ class SchedulerWire(Wire):
     def failure(self, error: ApiError, request_id: str) -> Failure:
         status, code = self._STATUSES.get(error.code, 400), self._CODES.get(error.code, error.code)
         return Failure(status, code, error_json({"Message": error.message}))
+
+
+class PipesWire(SchedulerWire):
+    service = "pipes"
+    operations = pipes.OPERATIONS
+    _CODES = SchedulerWire._CODES | {
+        "ResourceNotFoundException": "NotFoundException",
+        "InternalException": "InternalException",
+    }
+    _ROOT = "/v1/pipes"
+
+    @classmethod
+    def serves(cls, path: str) -> bool:
+        """Scheduler has `/tags/` too, so there the ARN decides."""
+        if path.startswith("/tags/"):
+            return split_arn(unquote(path.removeprefix("/tags/"))).service == cls.service
+        return path.startswith(cls._ROOT)
+
+    def _split(self, path: str) -> tuple[str, str]:
+        if not path.startswith(f"{self._ROOT}/"):
+            return (path, "") if path == self._ROOT else super()._split(path)
+        name, _, action = path.removeprefix(f"{self._ROOT}/").partition("/")
+        return self._ROOT + action, name
+
+    def answer(self, operation: str, members: Members, request_id: str) -> bytes:
+        return orjson.dumps(members)
+
+    def failure(self, error: ApiError, request_id: str) -> Failure:
+        failure = super().failure(error, request_id)
+        return failure._replace(body=error_json({"message": error.message}))
 
 
 class StsWire(Wire):
@@ -229,7 +264,7 @@ def _unknown(what: str) -> ApiError:
     return ApiError(
         "UnknownOperationException",
         f"{shorten(what)} is not supported by eventd, which serves EventBridge, "
-        "EventBridge Scheduler, SQS and STS's GetCallerIdentity.",
+        "EventBridge Scheduler and Pipes, SQS and STS's GetCallerIdentity.",
     )
 
 
