@@ -12,6 +12,7 @@ from eventd.config.invisible import parse_toml, value_cause
 from eventd.config.queues import check_queue_name, read_queues
 from eventd.config.routes import read_routes, route_warnings
 from eventd.config.schedules import ScheduleReader, warnings_for
+from eventd.config.stacks import LoadedStack, StackSettings, read_stacks
 from eventd.config.targets import (
     CONFIGURABLE,
     AwsSettings,
@@ -25,7 +26,7 @@ from eventd.config.targets import (
 from eventd.config.values import ConfigError, Converter, Settings, check_name, suggestion
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.patterns import PatternError, parse_pattern, pattern_warnings
-from eventd.core.resources import Bus, Queue, Rule, Schedule
+from eventd.core.resources import Bus, Queue, Resource, Rule, Schedule
 
 MAX_FILE_BYTES = 256 * 1024**2
 
@@ -39,6 +40,7 @@ class _File(Settings, frozen=True):
     targets: dict[str, Any] = {}
     rules: dict[str, Any] = {}
     schedules: dict[str, Any] = {}
+    stacks: dict[str, Any] = {}
 
 
 class _RuleSettings(Settings, frozen=True):
@@ -57,8 +59,13 @@ class Config:
     buses: dict[str, Bus] = field(default_factory=dict)  # Without the default bus.
     queues: dict[str, Queue] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
-    rules: dict[str, Rule] = field(default_factory=dict)  # By name.
+    rules: dict[str, Rule] = field(default_factory=dict)  # By name; a template's, by key.
     schedules: dict[str, Schedule] = field(default_factory=dict)
+    stacks: dict[str, StackSettings] = field(default_factory=dict)
+    # `eventd.templates` adds to the tables above, and fills in these three.
+    others: tuple[Resource, ...] = ()  # Of the kinds that the file has no table for.
+    timings: tuple[Schedule, ...] = ()  # Those of scheduled rules.
+    loaded: tuple[LoadedStack, ...] = ()
     is_absent: bool = False  # Unlike an empty file, no file at all deletes nothing.
     recorder: Callable[[str], Target] | None = None  # In tests, serves the ARNs that nothing does.
     notes: tuple[str, ...] = ()  # Warnings from whoever altered it.
@@ -72,7 +79,7 @@ class Config:
         found += [
             f"targets.{name} has no rule"
             for name, target in self.targets.items()
-            if name not in used and target.arn is None
+            if name not in used and target.arn is None and not isinstance(target, FunctionTarget)
         ]
         found += [
             f"targets.{name}: {warning}"
@@ -85,11 +92,13 @@ class Config:
             if isinstance(target, QueueTarget) and target.queue not in self.queues
         ]
         for name, rule in self.rules.items():
-            assert rule.pattern is not None
-            found += [f"rules.{name}.pattern: {x}" for x in pattern_warnings(rule.pattern)]
+            if rule.pattern is not None and name == rule.name:  # PutRule warned of a template's.
+                found += [f"rules.{name}.pattern: {x}" for x in pattern_warnings(rule.pattern)]
             found += [f"rules.{name}.{x}" for x in route_warnings(rule.routes)]
         for name, schedule in self.schedules.items():
             found += [f"schedules.{name}: {x}" for x in warnings_for(schedule, now_ms)]
+        for stack in self.loaded:
+            found += stack.warnings
         return [*self.notes, *found, *self.api.warnings()]
 
 
@@ -149,6 +158,7 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
             )
             for name, table in file.schedules.items()
         },
+        stacks=read_stacks(file.stacks, converter),
     )
 
 

@@ -7,7 +7,7 @@ import msgspec
 
 from eventd.config.load import Config
 from eventd.config.targets import HttpTarget, Target
-from eventd.core.resources import SharedFile, SharedTarget
+from eventd.core.resources import Connection, SharedFile, SharedTarget
 
 KEPT_DIGESTS = 1_000
 _SHARED_SETTINGS = (
@@ -22,7 +22,11 @@ def shared_part(config: Config) -> SharedFile:
     targets = {name: shared_target(target) for name, target in config.targets.items()}
     globs = [target.arn for target in targets.values() if target.arn]  # Their order counts.
     has_aws = config.aws is not None
-    resources = (config.buses, config.queues, config.rules, config.schedules)
+    resources: list[object] = [config.buses, config.queues, config.rules, config.schedules]
+    resources += [
+        msgspec.structs.replace(each, auth={}) if isinstance(each, Connection) else each
+        for each in config.others
+    ]
     digest = _digest(daemon, targets, globs, has_aws, *resources)
     return SharedFile(owner="file", digest=digest, daemon=daemon, targets=targets, has_aws=has_aws)
 

@@ -20,27 +20,26 @@ from eventd.core.resources import (
     Rule,
     Schedule,
     ScheduleGroup,
+    SharedFile,
 )
+
+
+def from_file(config: Config) -> list[Resource]:
+    """All but its schedules."""
+    return [*config.buses.values(), *config.queues.values(), *config.rules.values(), *config.others]
 
 
 def compare_config(catalog: Catalog, config: Config) -> tuple[list[Resource], list[Resource]]:
     """What the file adds or changes, and what it no longer has. Raises Conflict."""
-    wanted: list[Resource] = [
-        *config.buses.values(),
-        *config.queues.values(),
-        *config.rules.values(),
-    ]
+    wanted = from_file(config)
     changed = [new for new in wanted if catalog.namesake(new) != new]
     for new in changed:
         old = catalog.namesake(new)
         if old is not None and old.owner != "file":
             raise Conflict(f"{describe(old)} was made through the API; use another name")
     keys = {(type(resource), resource.key) for resource in wanted}
-    existing: list[Resource] = [
-        *catalog.rules.values(),
-        *catalog.queues.values(),
-        *catalog.buses.values(),
-    ]
+    tables = [table for kind, table in catalog.tables.items() if kind is not SharedFile]
+    existing: list[Resource] = [resource for table in tables for resource in table.values()]
     gone = [r for r in existing if r.owner == "file" and (type(r), r.key) not in keys]
     buses = {b.name for b in catalog.buses.values() if b.owner != "file"} | config.buses.keys()
     for rule in catalog.rules.values():

@@ -133,7 +133,7 @@ class ScheduleService:
     @asynccontextmanager
     async def reserving(self, config: Config) -> AsyncIterator[None]:
         """Keep the file's names from everyone else while its pages are stored."""
-        self._reserved = set(map(_key, config.schedules.values()))
+        self._reserved = set(map(_key, _from_file(config)))
         try:
             if self._reserved:
                 await self._store.flush()  # So that `edits_for` sees saves that came just before.
@@ -145,7 +145,7 @@ class ScheduleService:
         """The pages of changes that bring the file's schedules up to date. Raises Conflict."""
         if config.is_absent:
             return []
-        unmet = {_key(schedule): schedule for schedule in config.schedules.values()}
+        unmet = {_key(schedule): schedule for schedule in _from_file(config)}
         changed, gone, after = [], [], 0
         while page := await self._store.schedules(catalog.FromFile(after, PAGE_ROWS)):
             after = page[-1].id
@@ -217,6 +217,10 @@ class ScheduleService:
                     else row.schedule.group not in INTERNAL_GROUPS
                 )
             ]
+
+
+def _from_file(config: Config) -> list[Schedule]:
+    return [*config.schedules.values(), *config.timings]
 
 
 def _key(schedule: Schedule) -> ScheduleKey:

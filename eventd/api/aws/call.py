@@ -1,5 +1,6 @@
 """What every operation is given, and the small habits they share."""
 
+import uuid
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -46,6 +47,13 @@ class Call:
 
     def arn(self, resource: str, service: str = "events") -> str:
         return f"arn:aws:{service}:{self.region}:{self.settings.account}:{resource}"
+
+    def new_id(self, name: str) -> uuid.UUID:
+        """For the ARN of a new resource. A template's calls make it from the name."""
+        return uuid.uuid4()
+
+    def warn(self, what: str, *, why: str, **fields: Any) -> None:
+        log.warning(what, **fields, why=why)
 
     def own(self, arn: str) -> str:
         """A stored ARN as this caller sees it: unless strict, all regions show it."""
@@ -126,9 +134,9 @@ def _last_region(resource: Resource) -> str:
 Operation = Callable[[Call, Members], Awaitable[Members]]
 
 
-def warn_if_doubtful(expression: Expression, text: str) -> None:
+def warn_if_doubtful(call: Call, expression: Expression, text: str) -> None:
     if not isinstance(expression, Rate) and expression.warning:
-        log.warning("a schedule may not fire as meant", expression=text, why=expression.warning)
+        call.warn("a schedule may not fire as meant", expression=text, why=expression.warning)
 
 
 def present(members: Mapping[str, Any]) -> Members:

@@ -1,9 +1,5 @@
 """Connections: the credentials that API destinations use."""
 
-import secrets
-import uuid
-
-import structlog
 from msgspec.structs import replace
 
 from eventd.api.aws import quotas, strict
@@ -16,8 +12,6 @@ from eventd.core.resources import Connection
 
 _SETTINGS = ("Description", "KmsKeyIdentifier")
 _TIMES = ("CreationTime", "LastModifiedTime", "LastAuthorizedTime")
-
-log = structlog.get_logger()
 
 
 def find_connection(call: Call, name: str) -> Connection:
@@ -32,8 +26,8 @@ async def create(call: Call, given: Members) -> Members:
     if name in connections:
         raise already_exists(f"Connection {name}")
     quotas.CONNECTIONS.check(call, len(connections) + 1)
-    path = f"connection/{name}/{uuid.uuid4()}"
-    secret_arn = call.arn(f"secret:events!{path}-{secrets.token_hex(3)}", "secretsmanager")
+    path = f"connection/{name}/{call.new_id(name)}"
+    secret_arn = call.arn(f"secret:events!{path}-{call.new_id(path).hex[:6]}", "secretsmanager")
     blank = Connection(
         name=call.key(name),
         arn=call.arn(path),
@@ -91,7 +85,7 @@ async def _apply(call: Call, connection: Connection, given: Members) -> Members:
         connection = replace(connection, auth_type=auth_type, auth=auth, authorized=not problem)
         connection = amend(connection, LastAuthorizedTime=call.now_s, StateReason=problem)
         if problem:
-            log.warning("this connection is deauthorized", name=connection.name, why=problem)
+            call.warn("this connection is deauthorized", name=connection.name, why=problem)
         state = "AUTHORIZING" if "OAuthParameters" in auth else "AUTHORIZED"
     await call.save(connection)
     return _status(call, connection, state)

@@ -1,7 +1,5 @@
 """API destinations."""
 
-import uuid
-
 from msgspec.structs import replace
 
 from eventd.api.aws import quotas, strict
@@ -31,7 +29,7 @@ async def create(call: Call, given: Members) -> Members:
     quotas.DESTINATIONS.check(call, len(destinations) + 1)
     blank = Destination(
         name=call.key(name),
-        arn=call.arn(f"api-destination/{name}/{uuid.uuid4()}"),
+        arn=call.arn(f"api-destination/{name}/{call.new_id(name)}"),
         connection_arn="",
         endpoint="",
         method="",

@@ -1,7 +1,6 @@
 """Event patterns as the API takes them, and TestEventPattern."""
 
 import orjson
-import structlog
 
 from eventd.api.aws import quotas, strict
 from eventd.api.aws.call import Call, Members
@@ -10,8 +9,6 @@ from eventd.core.envelope import MAX_EVENT_BYTES
 from eventd.core.patterns import Pattern, PatternError, RuleSet, parse_pattern, pattern_warnings
 
 _ENVELOPE = ("id", "account", "source", "time", "region", "detail-type")
-
-log = structlog.get_logger()
 
 
 def read_pattern(call: Call, text: str, **owner: str) -> Pattern:
@@ -24,7 +21,7 @@ def read_pattern(call: Call, text: str, **owner: str) -> Pattern:
         message = f"Event pattern is not valid. Reason: {error}"
         raise ApiError("InvalidEventPatternException", message) from None
     for warning in pattern_warnings(text) if owner else ():
-        log.warning("a pattern repeats a key", **owner, why=warning)
+        call.warn("a pattern repeats a key", **owner, why=warning)
     return pattern
 
 

@@ -69,7 +69,7 @@ async def put(call: Call, given: Members) -> Members:
     if pattern is None and schedule is None:
         raise invalid("Parameter(s) EventPattern or ScheduleExpression must be specified.")
     if schedule is not None:
-        _check_schedule(bus, schedule)
+        _check_schedule(call, bus, schedule)
         strict.check_steps(call, schedule)
     if pattern is not None:
         read_pattern(call, pattern, rule=name, bus=bus)
@@ -113,11 +113,11 @@ async def list_rules(call: Call, given: Members) -> Members:
     return page("Rules", given, named, lambda rule: _summary(call, rule))
 
 
-def _check_schedule(bus: str, expression: str) -> None:
+def _check_schedule(call: Call, bus: str, expression: str) -> None:
     if plain(bus) != DEFAULT_BUS:
         raise invalid("ScheduleExpression is supported only on the default event bus.")
     try:
-        warn_if_doubtful(parse_expression(expression, "UTC", Dialect.RULE), expression)
+        warn_if_doubtful(call, parse_expression(expression, "UTC", Dialect.RULE), expression)
     except ExpressionError as error:
         raise bad_parameter("ScheduleExpression", error) from None
 

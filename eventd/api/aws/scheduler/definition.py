@@ -189,7 +189,7 @@ def _check_times(call: Call, schedule: Schedule, old: Schedule | None) -> None:
         raise invalid(
             f"Invalid Schedule Expression {schedule.expression}. Reason: {reason}"
         ) from None
-    warn_if_doubtful(expression, schedule.expression)
+    warn_if_doubtful(call, expression, schedule.expression)
     start_ms = schedule.start_ms
     if start_ms is None and not isinstance(expression, At):
         start_ms = now_ms

@@ -1,0 +1,294 @@
+"""Lambda's resources, as function targets and their triggers. No API can make those."""
+
+import os
+import re
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from eventd.config.targets import FunctionTarget, InlineFunctionTarget
+from eventd.config.triggers import Trigger
+from eventd.config.values import ConfigError, Converter, Duration, Secret
+from eventd.core.arn import split_arn
+from eventd.core.model import Route
+from eventd.core.patterns import PatternError, parse_pattern
+from eventd.core.units import shorten
+from eventd.templates.document import Map
+from eventd.templates.errors import Mistake, Skipped
+from eventd.templates.intrinsics import function_in
+from eventd.templates.making import Maker, Making
+from eventd.templates.values import as_flag, as_map, check_keys, list_in, number_in, text_in
+
+Runtime = Literal["python", "node", "provided"]
+
+_DEFAULT = FunctionTarget(runtime="provided")
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_RUNTIMES: dict[str, Runtime] = {
+    "python": "python",
+    "nodejs": "node",
+    "provided": "provided",
+    "go": "provided",
+}
+_READ = (
+    *("Code", "Handler", "Runtime", "PackageType", "Timeout", "MemorySize"),
+    *("ReservedConcurrentExecutions", "DeadLetterConfig"),
+)
+_OF_MAPPING = (
+    *("FunctionName", "EventSourceArn", "BatchSize", "MaximumBatchingWindowInSeconds", "Enabled"),
+    *("FunctionResponseTypes", "FilterCriteria", "ScalingConfig"),
+    *("Tags", "KmsKeyArn", "MetricsConfig", "LoggingConfig", "ProvisionedPollerConfig"),
+)
+
+
+@dataclass
+class _Function:
+    target: FunctionTarget
+    dead_letter_arn: str = ""
+    has_own_retries: bool = False
+
+
+class Functions:
+    """Those of every stack, since one stack may give another's a trigger."""
+
+    def __init__(self) -> None:
+        self._functions: dict[str, _Function] = {}
+        self._layers: dict[str, Path] = {}  # By ARN.
+        self.makers: dict[str, Maker] = {
+            "AWS::Lambda::LayerVersion": self._layer,
+            "AWS::Lambda::Function": self._function,
+            "AWS::Lambda::Version": self._alias,
+            "AWS::Lambda::Alias": self._alias,
+            "AWS::Lambda::EventInvokeConfig": self._invoke_config,
+            "AWS::Lambda::EventSourceMapping": self._trigger,
+        }
+
+    def targets(self) -> dict[str, FunctionTarget]:
+        return {name: function.target for name, function in self._functions.items()}
+
+    def with_failure_handling(self, route: Route) -> Route:
+        """On AWS a handler's error is the function's affair, and never reaches its caller's."""
+        function = self._functions.get(_name_in(route.arn))
+        if function is None or not (function.dead_letter_arn or function.has_own_retries):
+            return route
+        queue = function.dead_letter_arn or route.dead_letter_arn
+        return replace(route, max_retries=None, max_age_ms=None, dead_letter_arn=queue)
+
+    def _function(self, making: Making) -> None:
+        given, name = making.properties(*_READ), making.identity.name
+        check_keys(making.declared.properties, (*_READ, "FunctionName", "Environment"), str)
+        if not _NAME.fullmatch(name):
+            raise Mistake("FunctionName must be 1 to 64 ASCII letters, digits, '-' or '_'")
+        runtime, code = _runtime(given), given.get("Code")
+        if name in self._functions or name in making.scratch.catalog.config.targets:
+            raise Mistake(f"there is already a function or a target {name}")
+        is_inline = isinstance(code, Map) and "ZipFile" in code
+        directory = making.source.path.parent if is_inline else _directory(making, given, "Code")
+        handler = text_in(given, "Handler", "" if runtime == "provided" else None)
+        reserved = number_in(given, "ReservedConcurrentExecutions", _DEFAULT.concurrency, 0, 10**6)
+        if not reserved:
+            making.warn("a reserved concurrency of 0 is taken as 1; use eventd target pause")
+        settings: dict[str, Any] = {
+            "handler": handler,
+            "directory": directory,
+            "runtime": runtime,
+            "interpreter": _interpreter(making, given, runtime, directory),
+            "env": self._layer_paths(making, runtime) | _variables(making) | making.stack.env,
+            "memory_mb": number_in(given, "MemorySize", 128, 128, 32_768),
+            "timeout_ms": Duration(1000 * number_in(given, "Timeout", 3, 1, 5_400)),
+            "concurrency": max(1, min(reserved, 1024)),
+            "max_retries": 2,
+            "max_age_ms": Duration(6 * 3_600_000),
+            "backoff_first_ms": Duration(60_000),
+            "backoff_max_ms": Duration(120_000),
+            "backoff_jitter": False,
+        }
+        try:
+            if is_inline:
+                source = text_in(given["Code"], "ZipFile")
+                target: FunctionTarget = InlineFunctionTarget(source=source, **settings)
+            else:
+                target = FunctionTarget(**settings)
+        except ValueError as error:
+            raise Mistake(str(error)) from None
+        queue = text_in(given.section("DeadLetterConfig"), "TargetArn", "")
+        self._functions[name] = _Function(target, _dead_letter_queue(making, queue))
+
+    def _layer(self, making: Making) -> None:
+        directory = _directory(making, making.properties("Content"), "Content")
+        self._layers[making.identity.arn] = directory
+        making.identity.attributes = {"LayerVersionArn": making.identity.arn}
+
+    def _layer_paths(self, making: Making, runtime: Runtime) -> dict[str, Secret]:
+        try:
+            arns = [str(arn) for arn in list_in(making.properties("Layers"), "Layers")]
+        except Skipped as why:
+            making.warn(f"its layers are left out: {why}")
+            return {}
+        paths: list[str] = []
+        for arn in reversed(arns):  # A later layer's files win.
+            if (root := self._layers.get(arn)) is None:
+                making.warn(f"the layer {arn} is not on this machine; install what it holds")
+                continue
+            # Until `sam build` has run, a layer's modules may be at its top.
+            inner = ("python",) if runtime == "python" else ("nodejs/node_modules", "node_modules")
+            paths.append(str(next((root / x for x in inner if (root / x).is_dir()), root)))
+        variable = "PYTHONPATH" if runtime == "python" else "NODE_PATH"
+        return {variable: Secret(os.pathsep.join(paths))} if paths else {}
+
+    def _alias(self, making: Making) -> None:
+        """There is only one version, so it stands for the function."""
+        name, identity = self._named_in(making.properties("FunctionName")), making.identity
+        place = f"{making.settings.region}:{making.settings.account}"
+        identity.arn = identity.ref = f"arn:aws:lambda:{place}:function:{name}"
+        identity.attributes = dict.fromkeys(("AliasArn", "FunctionArn"), identity.arn)
+        identity.attributes["Version"] = "1"
+
+    def _invoke_config(self, making: Making) -> None:
+        given = making.properties()
+        limits = ("MaximumRetryAttempts", "MaximumEventAgeInSeconds")
+        check_keys(given, ("FunctionName", "Qualifier", "DestinationConfig", *limits), making.warn)
+        function = self._functions[self._named_in(given)]
+        function.has_own_retries = any(key in given for key in limits)
+        function.target = replace(
+            function.target,
+            max_retries=number_in(given, "MaximumRetryAttempts", 2, 0, 2),
+            max_age_ms=Duration(1000 * number_in(given, limits[1], 21_600, 60, 21_600)),
+        )
+        ends = given.section("DestinationConfig")
+        if ends.section("OnSuccess"):
+            making.warn("nothing is sent to an OnSuccess destination")
+        if queue := _dead_letter_queue(making, text_in(ends.section("OnFailure"), "Destination", "")):
+            making.warn("the OnFailure queue gets the event itself, not Lambda's record of the call")
+            function.dead_letter_arn = function.dead_letter_arn or queue
+
+    def _trigger(self, making: Making) -> None:
+        source = split_arn(text_in(making.properties("EventSourceArn"), "EventSourceArn", ""))
+        if source.service != "sqs":
+            if not source.service and "SelfManagedEventSource" not in making.declared.properties:
+                raise Mistake("its source must be a queue's ARN, as from !GetAtt Queue.Arn")
+            raise Skipped(f"a trigger's source must be a queue, and this is {source.service or 'Kafka'}")
+        given = making.properties()
+        check_keys(given, _OF_MAPPING, making.warn)
+        function, trigger = self._functions[self._named_in(given)], _trigger(given, source.resource)
+        if any(other.queue == trigger.queue for other in function.target.triggers):
+            raise Mistake(f"the function already has a trigger on the queue {trigger.queue}")
+        queue = making.scratch.catalog.queues.get(trigger.queue)
+        if queue and queue.visibility_ms < function.target.timeout_ms:
+            making.warn("AWS would refuse it: the queue's visibility is below the function's timeout")
+        function.target = replace(function.target, triggers=[*function.target.triggers, trigger])
+        identity = making.identity
+        identity.ref = str(uuid.uuid5(uuid.NAMESPACE_URL, identity.arn))
+        identity.attributes = {"Id": identity.ref, "EventSourceMappingArn": identity.arn}
+
+    def _named_in(self, given: Map) -> str:
+        text = text_in(given, "FunctionName")
+        if (name := _name_in(text) or text.partition(":")[0]) not in self._functions:
+            raise Skipped(f"its function, {name}, is not among those loaded")
+        return name
+
+
+def _name_in(arn: str) -> str:
+    return arn.partition(":function:")[2].partition(":")[0]
+
+
+def _runtime(given: Map) -> Runtime:
+    code = given.get("Code")
+    if given.get("PackageType") == "Image" or (isinstance(code, Map) and "ImageUri" in code):
+        raise Skipped("eventd runs no container images")
+    text = text_in(given, "Runtime")
+    family = re.split(r"[^a-z]", text, maxsplit=1)[0]
+    if family not in _RUNTIMES:
+        raise Skipped(f"eventd runs Python, Node and a `bootstrap` program, but not {shorten(text)}")
+    return _RUNTIMES[family]
+
+
+def _directory(making: Making, given: Map, key: str) -> Path:
+    code, source = given.get(key), making.source
+    if code is None:
+        raise Mistake(f"{key} is required")
+    path: str | Path | None = making.declared.asset_path
+    if isinstance(code, Map):
+        path = source.assets.get(text_in(code, "S3Key", ""), path)
+    elif not text_in(given, key).startswith("s3://"):
+        path = text_in(given, key).replace("\\", "/")  # As a template from Windows may have it.
+    if path is None:
+        raise Skipped("its code is in S3; give the path of a directory instead")
+    if "\0" in str(path):
+        raise Mistake(f"{key} cannot hold a NUL character", given.line_of(key))
+    directory = Path(os.path.normpath(source.path.parent / path))
+    if directory.suffix in (".zip", ".jar") and not os.path.isdir(directory):  # noqa: PTH112
+        raise Skipped(f"its code is the archive {directory.name}; unpack it, and name the directory")
+    return directory
+
+
+def _interpreter(making: Making, given: Map, runtime: Runtime, directory: Path) -> str | None:
+    if runtime == "provided":  # Go's older runtime starts the program that Handler names.
+        is_go = text_in(given, "Runtime").startswith("go")
+        has_bootstrap = os.path.exists(directory / "bootstrap")  # noqa: PTH110 - never raises
+        return f"./{text_in(given, 'Handler')}" if is_go and not has_bootstrap else None
+    # A stack may have functions in both languages, and has one `interpreter`.
+    program = making.stack.interpreter
+    is_node = Path(program or "").name.startswith(("node", "bun", "tsx"))
+    return program if is_node == (runtime == "node") else None
+
+
+def _variables(making: Making) -> dict[str, Secret]:
+    """One whose value only AWS knows is left out, and does not cost the whole function."""
+    environment = making.declared.properties.section("Environment")
+    if function_in(environment) or function_in(environment.get("Variables")):
+        environment = making.properties("Environment").section("Environment")
+    variables, found = environment.section("Variables"), {}
+    for name in variables:
+        try:
+            one = making.scope.resolve(Map(variables.line).take(variables, name))
+        except Skipped as why:
+            if name not in making.stack.env:
+                making.warn(f"the variable {shorten(name)} is left out: {why}")
+            continue
+        if name in one:
+            text = text_in(one, name, "")
+            found[str(name)] = Secret(text, in_place=making.shared.hide(text) == text)
+    return found
+
+
+def _dead_letter_queue(making: Making, arn: str) -> str:
+    if arn and (split_arn(arn).service != "sqs" or arn.endswith(".fifo")):
+        making.warn(f"failures go to eventd's dead letters, since {arn} is not a standard queue")
+        return ""
+    return arn
+
+
+def _trigger(given: Map, queue: str) -> Trigger:
+    size = number_in(given, "BatchSize", 10, 1, 10 if queue.endswith(".fifo") else 10_000)
+    window_s = number_in(given, "MaximumBatchingWindowInSeconds", 0, 0, 300)
+    if size > 10 and not window_s:
+        message = "a BatchSize over 10 needs a MaximumBatchingWindowInSeconds"
+        raise Mistake(message, given.line_of("BatchSize"))
+    filters = []
+    for each in list_in(given.section("FilterCriteria"), "Filters"):
+        filters.append(text_in(each := as_map(each, "each filter", given.line), "Pattern"))
+        try:
+            parse_pattern(filters[-1])
+        except PatternError as error:
+            raise Mistake(f"a filter is not valid: {error}", each.line) from None
+    responses = list_in(given, "FunctionResponseTypes")
+    if any(each != "ReportBatchItemFailures" for each in responses):
+        message = "FunctionResponseTypes can hold only ReportBatchItemFailures"
+        raise Mistake(message, given.line_of("FunctionResponseTypes"))
+    table = {
+        "queue": queue,
+        "batch_size": size,
+        "window": f"{window_s}s",
+        "report_failures": bool(responses),
+        "filters": filters,
+        "enabled": as_flag(given.get("Enabled", "true"), "Enabled", given.line_of("Enabled")),
+        "concurrency": number_in(given.section("ScalingConfig"), "MaximumConcurrency", 0, 2, 1000)
+        or None,
+    }
+    try:
+        return Converter().convert(table, Trigger, "")
+    except ConfigError as error:
+        raise Mistake(str(error)) from None
