@@ -12,6 +12,7 @@ import typer
 from eventd.cli.display import show
 from eventd.cli.event_flags import steered
 from eventd.cli.listings import events_in
+from eventd.cli.offline import read_whole
 from eventd.cli.options import (
     Json,
     OfflineConfig,
@@ -117,10 +118,9 @@ def _live(daemon: ControlClient, rule: str | None) -> Callable[[bytes], Answer]:
 
 
 def _offline(path: Path, only: str | None) -> Callable[[bytes], Answer]:
-    from eventd.config.load import load_config  # The matcher is slow to import.
     from eventd.core.explain import Explanation
 
-    config = load_config(path, read_secrets=False)
+    config = read_whole(path)
     settings = config.daemon
     reader = EventReader(settings.account, settings.region, lambda: str(uuid.uuid4()))
 

@@ -1,13 +1,17 @@
 """`eventd run`, `check` and `reload`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from eventd.cli.offline import Parameters, Template, read_parameters, read_whole
 from eventd.cli.options import Json, Socket, WrongCall, control, real_now_ms, text_option
-from eventd.cli.output import Failure, counted, report, warn
+from eventd.cli.output import Failure, counted, emit, report, say, warn
 from eventd.config import paths
+
+if TYPE_CHECKING:
+    from eventd.config.stacks import LoadedStack
 
 app = typer.Typer()
 
@@ -31,6 +35,11 @@ def run(
     clock: Annotated[
         Literal["real", "manual"], typer.Option(help="A manual one is for tests.")
     ] = "real",
+    template: Template = None,
+    parameters: Parameters = None,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Reload when a file or a function's code changes.")
+    ] = False,
 ) -> None:
     """Run the daemon in the foreground.
 
@@ -39,6 +48,7 @@ def run(
 
     Examples:
     $ eventd run --config eventd.toml
+    $ eventd run --template template.yaml --parameter Stage=dev --watch
     $ eventd run --http 127.0.0.1:4010 --data-dir ./data --clock manual
     $ eventd run --config eventd.toml --store postgresql://db1,db2/eventd
     """
@@ -54,9 +64,11 @@ def run(
     except ValueError as error:
         raise WrongCall(f"--http: {error}") from None
     socket = socket or context.find_root().params["socket"]
-    raise typer.Exit(
-        process.run(process.Options(config, data_dir, socket, http, clock == "manual", store))
+    given = read_parameters(template, parameters)
+    options = process.Options(
+        config, data_dir, socket, http, clock == "manual", store, template, given, watch
     )
+    raise typer.Exit(process.run(options))
 
 
 @app.command()
@@ -67,22 +79,34 @@ def check(
     skip_secrets: Annotated[
         bool, typer.Option("--skip-secrets", help="Do not read secrets' files and variables.")
     ] = False,
+    template: Template = None,
+    parameters: Parameters = None,
     as_json: Json = False,
 ) -> None:
-    """Validate a configuration, with no daemon.
+    """Validate a configuration or a template, with no daemon.
 
     Also warns of what is legal but seldom meant, such as a rule with no
-    target or a key that a pattern repeats.
+    target or a key that a pattern repeats. Lists a template's resources as
+    loaded or skipped, and its outputs.
 
     Examples:
     $ eventd check eventd.toml
     $ eventd check --skip-secrets /etc/eventd/eventd.toml
+    $ eventd check --template cdk.out --json
     """
-    from eventd.config.load import load_config
     from eventd.config.store_url import urls_by_host
+    from eventd.config.values import ConfigError
 
-    file = file or paths.default_config()
-    config = load_config(file, read_secrets=not skip_secrets)
+    if file is None and (template is None or paths.default_config().is_file()):
+        file = paths.default_config()
+    if file is not None and (file.suffix in (".yaml", ".yml", ".json") or file.name == "cdk.out"):
+        hint = f"; for a template, use --template {file}"
+    else:
+        hint = ""
+    try:
+        config = read_whole(file, template, parameters, read_secrets=not skip_secrets)
+    except ConfigError as error:
+        raise Failure(f"{error}{hint}") from None
     if (store := config.daemon.store) is not None and (store.in_place or not skip_secrets):
         try:
             urls_by_host(store.value)
@@ -91,11 +115,19 @@ def check(
     warnings = config.warnings(real_now_ms())
     counts = {"rule": len(config.rules), "target": len(config.targets)}
     counts["schedule"] = len(config.schedules)
+    if as_json and template is not None:
+        _warn_of(warnings)
+        for stack in config.loaded:
+            for listed in stack.resources:
+                emit(listed._asdict() | ({"stack": stack.name} if config.loaded[1:] else {}))
+        return
     _warn_of([] if as_json else warnings)
+    for stack in () if as_json else config.loaded:
+        _show_stack(stack)
     report(
         as_json,
         {f"{noun}s": count for noun, count in counts.items()} | {"warnings": warnings},
-        f"{file} is valid: " + ", ".join(counted(count, noun) for noun, count in counts.items()),
+        f"{template or file} is valid: " + ", ".join(counted(count, noun) for noun, count in counts.items()),
     )
 
 
@@ -112,6 +144,16 @@ def reload(as_json: Json = False, socket: Socket = None) -> None:
     answer = control(socket).call("reload")
     _warn_of([] if as_json else answer["warnings"])
     report(as_json, answer, "Reloaded.")
+
+
+def _show_stack(stack: "LoadedStack") -> None:
+    say(f"Stack {stack.name}")
+    id_width = min(48, max((len(each.id) for each in stack.resources), default=0))
+    for each in stack.resources:
+        reason = f": {each.reason}" if each.state == "skipped" else ""
+        say(f"  {each.state:7}  {each.id:{id_width}}  {each.type}{reason}")
+    for name, value in stack.outputs.items():
+        say(f"  output   {name} = {' '.join(value.splitlines())}")
 
 
 def _warn_of(warnings: list[str]) -> None:

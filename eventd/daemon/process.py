@@ -7,9 +7,10 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,7 @@ from eventd.core.errors import ControlError, StorageFull, StoreError, Unavailabl
 from eventd.daemon import migration
 from eventd.daemon.engine import run_engine
 from eventd.daemon.lock import locked
+from eventd.daemon.reading import ConfigReader, log_stacks, outputs_of
 from eventd.daemon.stores import store_for
 from eventd.daemon.systemd import Systemd, is_stdout_the_journal
 from eventd.daemon.tuning import tune_process
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 
 DRAIN_S = 5.0
 MAX_WARNINGS = 20
+ANY_LOOPBACK_PORT = "127.0.0.1:0"
 _FIXED_AT_START = (
     *("data_dir", "store", "socket", "socket_mode", "socket_group"),
     *("http", "metrics", "max_connections", "log_level"),
@@ -60,8 +63,12 @@ class Options:
     http: str | None = None
     manual_clock: bool = False
     store: str | None = field(default=None, repr=False)
+    template: Path | None = None
+    parameters: dict[str, str] = field(default_factory=dict, repr=False)
+    watch: bool = False
     load: Callable[[Path], Config] = load_config  # The pytest fixture swaps the targets.
     on_listening: Callable[[dict[str, str]], object] = lambda _: None  # And learns the ports.
+    on_outputs: Callable[[dict[str, dict[str, str]]], object] = lambda _: None
 
 
 def run(options: Options) -> int:
@@ -94,10 +101,11 @@ class _Daemon:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._systemd = Systemd()
-        self._config_path = options.config
-        if options.config is None and paths.default_config().is_file():
-            self._config_path = paths.default_config()
-        self.config = self._read_config()
+        self._reader = ConfigReader(
+            options.config, options.load, options.template, options.parameters
+        )
+        self.config = self._latest = self._reader.read()
+        self._endpoint: str | None = None
         self.data_dir = options.data_dir or self.config.daemon.data_dir or paths.default_data_dir()
         url = options.store
         if url is None and self.config.daemon.store is not None:
@@ -127,7 +135,10 @@ class _Daemon:
             signals = stack.enter_context(
                 anyio.open_signal_receiver(signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
             )
-            ports = {"http": self._options.http or settings.http, "metrics": settings.metrics}
+            http = self._options.http or settings.http
+            if http is None and self._options.template is not None:
+                http = ANY_LOOPBACK_PORT
+            ports = {"http": http, "metrics": settings.metrics}
             descriptors = Descriptors(
                 resource.getrlimit(resource.RLIMIT_NOFILE)[0],
                 sum(address is not None for address in ports.values()),
@@ -143,7 +154,11 @@ class _Daemon:
             )
             services = engine.services
             addresses = await self._serve_tcp(ports, services, stack)
+            if "http" in addresses:
+                scheme = "https" if self.config.api.tls_cert else "http"
+                self._endpoint = f"{scheme}://{addresses['http']}"
             self._options.on_listening(addresses)
+            self._options.on_outputs(outputs_of(self.config, self._endpoint))
             events, control = self._unix_listeners(stack.enter_context(ExitStack()))
             await stack.enter_async_context(
                 serve_control(control, services, lambda: self._reload(services))
@@ -152,6 +167,9 @@ class _Daemon:
             async with anyio.create_task_group() as tasks:
                 for task in (server.run, self._systemd.feed_watchdog, self._watch):
                     tasks.start_soon(task)
+                if self._options.watch:
+                    tasks.start_soon(self._file_watcher(services))
+                log_stacks(self.config, None, self._endpoint)
                 gc.freeze()  # The rules are here to stay: spare the collector from walking them.
                 await self._warn(self.config, services)
                 log.info(
@@ -166,7 +184,7 @@ class _Daemon:
                 async for number in signals:
                     if number != signal.SIGHUP:
                         break
-                    tasks.start_soon(self._reload_on_signal, services)
+                    tasks.start_soon(self._reload_quietly, services)
                 self._systemd.notify("STOPPING=1")
                 log.info("stopping")
                 with anyio.move_on_after(DRAIN_S / 2):
@@ -217,11 +235,15 @@ class _Daemon:
             unix_listener(path, mode, settings.socket_group)
         ), control
 
-    def _read_config(self) -> Config:
-        path = self._config_path
-        return Config(is_absent=True) if path is None else self._options.load(path)
+    def _file_watcher(self, services: Services) -> Callable[[], Awaitable[None]]:
+        from eventd.daemon.watching import Places, Watcher  # Few daemons need watchfiles.
 
-    async def _reload_on_signal(self, services: Services) -> None:
+        def places() -> Places:
+            return Places.of(self._latest, self._reader.files, self.data_dir)
+
+        return Watcher(places, partial(self._reload_quietly, services)).run
+
+    async def _reload_quietly(self, services: Services) -> None:
         try:
             async with services.cluster.request():
                 await self._reload(services)
@@ -235,7 +257,7 @@ class _Daemon:
         async with self._reloading:
             self._systemd.reloading()
             try:
-                config = await anyio.to_thread.run_sync(self._read_config, abandon_on_cancel=True)
+                config = await anyio.to_thread.run_sync(self._reader.read, abandon_on_cancel=True)
                 if self._listener is not None:
                     self._listener.check(config.api)
                 warnings = await services.resources.apply_config(config)
@@ -245,6 +267,8 @@ class _Daemon:
             finally:
                 self._systemd.notify("READY=1")
         forget_credentials()
+        log_stacks(config, self._latest, self._endpoint)
+        self._latest = config
         if self._listener is not None:
             self._listener.renew_certificate(config.api)
         warnings = await self._warn(config, services, *warnings)
@@ -257,6 +281,8 @@ class _Daemon:
             for key in _FIXED_AT_START
             if getattr(config.daemon, key) != getattr(self.config.daemon, key)
         ]
+        if config.stacks and self._endpoint is None:
+            warnings.append("with no daemon.http, a template's functions cannot call eventd")
         warnings += await services.status.warnings()
         warnings += await anyio.to_thread.run_sync(config.warnings, services.clock.now_ms())
         if len(warnings) > MAX_WARNINGS:

@@ -29,7 +29,13 @@ class PrivateDaemon:
     """A daemon on the manual clock, with a directory of its own. `start_eventd` makes them."""
 
     def __init__(
-        self, stack: ExitStack, config: str | os.PathLike[str], real: Iterable[str], aws: bool
+        self,
+        stack: ExitStack,
+        config: str | os.PathLike[str],
+        real: Iterable[str],
+        aws: bool,
+        template: str | os.PathLike[str] | None = None,
+        parameters: Mapping[str, object] | None = None,
     ) -> None:
         from eventd.client.clients import Client
         from eventd.client.control import ControlClient
@@ -46,7 +52,11 @@ class PrivateDaemon:
         else:
             file = Path(config).resolve(strict=True)
             base = Path(config).absolute().parent
-        self._start(stack, [str(self._directory), str(file), str(base), "aws" * aws, *real])
+        given = json.dumps({key: _as_text(value) for key, value in (parameters or {}).items()})
+        places = [str(self._directory), str(file), str(base)]
+        self._start(stack, [*places, "aws" * aws, os.fspath(template or ""), given, *real])
+        stacks = json.loads((self._directory / "outputs.json").read_bytes()).values()
+        self.outputs: dict[str, str] = {key: x for each in stacks for key, x in each.items()}
         self._facts = json.loads((self._directory / "targets.json").read_bytes())
         self.endpoint_url = self._find_endpoint() if aws else None
         self._client = stack.enter_context(Client(self.socket_path))
@@ -150,13 +160,22 @@ def start_eventd(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Priv
     `config` is a file or TOML text. Its targets record their payloads instead of sending them,
     except those named in `real`. EVENTD_SOCKET points at the latest daemon started. With `aws`, so
     does AWS_ENDPOINT_URL, with dummy keys.
+
+    `template=PATH`, with its `parameters`, turns `aws` on. Its functions really run.
     """
     with ExitStack() as stack:
 
         def start(
-            config: str | os.PathLike[str] = "", real: Iterable[str] = (), aws: bool = False
+            config: str | os.PathLike[str] = "",
+            real: Iterable[str] = (),
+            aws: bool = False,
+            template: str | os.PathLike[str] | None = None,
+            parameters: Mapping[str, object] | None = None,
         ) -> PrivateDaemon:
-            daemon = PrivateDaemon(stack, config, [real] if isinstance(real, str) else real, aws)
+            if parameters and template is None:
+                raise ValueError("parameters go with a template")
+            real, aws = [real] if isinstance(real, str) else real, aws or template is not None
+            daemon = PrivateDaemon(stack, config, real, aws, template, parameters)
             if daemon.endpoint_url is not None:
                 _point_sdks_at(daemon.endpoint_url, daemon._facts["region"], monkeypatch)
             monkeypatch.setenv("EVENTD_SOCKET", str(daemon.socket_path))
@@ -191,6 +210,12 @@ def _point_sdks_at(url: str, region: str, monkeypatch: pytest.MonkeyPatch) -> No
         monkeypatch.setenv(name, value)
     if boto3 := sys.modules.get("boto3"):  # Its default session remembers the keys that it found.
         monkeypatch.setattr(boto3, "DEFAULT_SESSION", None)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(_as_text, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _parsed(line: bytes) -> Any:

@@ -1,7 +1,7 @@
 """The process behind the pytest fixture: a daemon whose targets are files in its own directory.
 
-Arguments: that directory, the configuration, where its relative paths start, "aws" or "", and the
-names of the targets to leave as they are.
+Arguments: that directory, the configuration, where its relative paths start, "aws" or "", a template
+or "", its parameters as JSON, and the names of the targets to leave as they are.
 """
 
 import os
@@ -70,7 +70,7 @@ def _stop_with_parent() -> None:
 
 def main() -> None:
     directory, file, base = map(Path, sys.argv[1:4])
-    aws = bool(sys.argv[4])
+    aws, template, parameters, *real = sys.argv[4:]
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     process.run(
         process.Options(
@@ -79,8 +79,11 @@ def main() -> None:
             socket=directory / "events.sock",
             http="127.0.0.1:0" if aws else None,
             manual_clock=True,
+            template=Path(template) if template else None,
+            parameters=orjson.loads(parameters),
+            on_outputs=lambda found: (directory / "outputs.json").write_bytes(orjson.dumps(found)),
             on_listening=lambda ports: (directory / "address").write_text(ports.get("http", "")),
-            load=lambda path: _private_config(path, base, directory, sys.argv[5:], aws),
+            load=lambda path: _private_config(path, base, directory, real, bool(aws)),
         )
     )
 
