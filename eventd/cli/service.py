@@ -127,7 +127,8 @@ def check(
     report(
         as_json,
         {f"{noun}s": count for noun, count in counts.items()} | {"warnings": warnings},
-        f"{template or file} is valid: " + ", ".join(counted(count, noun) for noun, count in counts.items()),
+        f"{template or file} is valid: "
+        + ", ".join(counted(count, noun) for noun, count in counts.items()),
     )
 
 

@@ -7,7 +7,7 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass, field
 from functools import partial
@@ -40,6 +40,7 @@ from eventd.targets.aws import forget_credentials
 
 if TYPE_CHECKING:
     from eventd.api.http_listener import HttpListener
+    from eventd.daemon.watching import Watcher
 
 DRAIN_S = 5.0
 MAX_WARNINGS = 20
@@ -168,7 +169,7 @@ class _Daemon:
                 for task in (server.run, self._systemd.feed_watchdog, self._watch):
                     tasks.start_soon(task)
                 if self._options.watch:
-                    tasks.start_soon(self._file_watcher(services))
+                    tasks.start_soon(self._file_watcher(services).run)
                 log_stacks(self.config, None, self._endpoint)
                 gc.freeze()  # The rules are here to stay: spare the collector from walking them.
                 await self._warn(self.config, services)
@@ -235,13 +236,13 @@ class _Daemon:
             unix_listener(path, mode, settings.socket_group)
         ), control
 
-    def _file_watcher(self, services: Services) -> Callable[[], Awaitable[None]]:
+    def _file_watcher(self, services: Services) -> "Watcher":
         from eventd.daemon.watching import Places, Watcher  # Few daemons need watchfiles.
 
         def places() -> Places:
             return Places.of(self._latest, self._reader.files, self.data_dir)
 
-        return Watcher(places, partial(self._reload_quietly, services)).run
+        return Watcher(places, partial(self._reload_quietly, services))
 
     async def _reload_quietly(self, services: Services) -> None:
         try:

@@ -105,7 +105,9 @@ class Watcher:
         if self._places() != places:
             # What the reload has brought in is fresh. The rest may have changed again meanwhile.
             now = await anyio.to_thread.run_sync(_look, self._places())
-            now.files |= {path: self._seen.files[path] for path in now.files.keys() & self._seen.files}
+            now.files |= {
+                path: self._seen.files[path] for path in now.files.keys() & self._seen.files
+            }
             self._seen = now
 
 
@@ -114,7 +116,7 @@ def _look(places: Places) -> _Look:
     for given in places.named:
         # By its parents too: it may be a link, not be there yet, or be replaced by a rename.
         for path in {given.absolute(), Path(os.path.realpath(given))}:
-            _add_directory(look, next(str(x) for x in (*path.parents, "/") if os.path.isdir(x)))  # noqa: PTH112
+            _add_directory(look, next(filter(os.path.isdir, map(str, path.parents)), "/"))
         top = os.path.realpath(given)
         _add_file(look, top, is_named=True)
         for directory, inner, files in os.walk(top):

@@ -20,7 +20,9 @@ MAX_BYTES = 16 * 1024**2
 MAX_DEPTH = 100
 MAX_VALUES = 1_000_000  # An alias counts as all that it stands for.
 
-_BARE = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|true|True|TRUE|false|False|FALSE")
+_BARE = re.compile(
+    r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|true|True|TRUE|false|False|FALSE"
+)
 _NULLS = ("", "~", "null", "Null", "NULL")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[][{}\n]|[^][{}\s,:"]+')
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -118,7 +120,9 @@ class _Builder:
         self._anchors: dict[str, tuple[Any, int, int]] = {}  # A value, its size and its height.
         self._values = 0
 
-    def begin(self, value: Any, line: int, tag: str | None = None, anchor: str | None = None) -> None:
+    def begin(
+        self, value: Any, line: int, tag: str | None = None, anchor: str | None = None
+    ) -> None:
         if len(self._open) >= MAX_DEPTH:
             raise Mistake(_TOO_DEEP, line)
         self._open.append(_Open(value, line, tag, anchor, self._values))
@@ -132,7 +136,12 @@ class _Builder:
         self._add(value, done.line, 1, done.height + 1)
 
     def scalar(
-        self, text: str, is_plain: bool, line: int, tag: str | None = None, anchor: str | None = None
+        self,
+        text: str,
+        is_plain: bool,
+        line: int,
+        tag: str | None = None,
+        anchor: str | None = None,
     ) -> None:
         value: Any = text
         is_key = bool(self._open) and isinstance(self._open[-1].value, Map)
@@ -156,7 +165,8 @@ class _Builder:
         self._values += size
         if self._values > MAX_VALUES:
             raise Mistake(
-                f"with its aliases written out, it has over the limit of {MAX_VALUES:,} values", line
+                f"with its aliases written out, it has over the limit of {MAX_VALUES:,} values",
+                line,
             )
         if not self._open:
             self.roots.append(value)

@@ -78,7 +78,8 @@ class Functions:
 
     def _function(self, making: Making) -> None:
         given, name = making.properties(*_READ), making.identity.name
-        check_keys(making.declared.properties, (*_READ, "FunctionName", "Environment"), str)
+        known = (*_READ, "FunctionName", "Environment", "Layers")
+        check_keys(making.declared.properties, known, lambda _: None)  # The rest are for AWS.
         if not _NAME.fullmatch(name):
             raise Mistake("FunctionName must be 1 to 64 ASCII letters, digits, '-' or '_'")
         runtime, code = _runtime(given), given.get("Code")
@@ -160,8 +161,12 @@ class Functions:
         ends = given.section("DestinationConfig")
         if ends.section("OnSuccess"):
             making.warn("nothing is sent to an OnSuccess destination")
-        if queue := _dead_letter_queue(making, text_in(ends.section("OnFailure"), "Destination", "")):
-            making.warn("the OnFailure queue gets the event itself, not Lambda's record of the call")
+        if queue := _dead_letter_queue(
+            making, text_in(ends.section("OnFailure"), "Destination", "")
+        ):
+            making.warn(
+                "the OnFailure queue gets the event itself, not Lambda's record of the call"
+            )
             function.dead_letter_arn = function.dead_letter_arn or queue
 
     def _trigger(self, making: Making) -> None:
@@ -169,7 +174,9 @@ class Functions:
         if source.service != "sqs":
             if not source.service and "SelfManagedEventSource" not in making.declared.properties:
                 raise Mistake("its source must be a queue's ARN, as from !GetAtt Queue.Arn")
-            raise Skipped(f"a trigger's source must be a queue, and this is {source.service or 'Kafka'}")
+            raise Skipped(
+                f"a trigger's source must be a queue, and this is {source.service or 'Kafka'}"
+            )
         given = making.properties()
         check_keys(given, _OF_MAPPING, making.warn)
         function, trigger = self._functions[self._named_in(given)], _trigger(given, source.resource)
@@ -177,7 +184,9 @@ class Functions:
             raise Mistake(f"the function already has a trigger on the queue {trigger.queue}")
         queue = making.scratch.catalog.queues.get(trigger.queue)
         if queue and queue.visibility_ms < function.target.timeout_ms:
-            making.warn("AWS would refuse it: the queue's visibility is below the function's timeout")
+            making.warn(
+                "AWS would refuse it: the queue's visibility is below the function's timeout"
+            )
         function.target = replace(function.target, triggers=[*function.target.triggers, trigger])
         identity = making.identity
         identity.ref = str(uuid.uuid5(uuid.NAMESPACE_URL, identity.arn))
@@ -201,7 +210,9 @@ def _runtime(given: Map) -> Runtime:
     text = text_in(given, "Runtime")
     family = re.split(r"[^a-z]", text, maxsplit=1)[0]
     if family not in _RUNTIMES:
-        raise Skipped(f"eventd runs Python, Node and a `bootstrap` program, but not {shorten(text)}")
+        raise Skipped(
+            f"eventd runs Python, Node and a `bootstrap` program, but not {shorten(text)}"
+        )
     return _RUNTIMES[family]
 
 
@@ -220,7 +231,9 @@ def _directory(making: Making, given: Map, key: str) -> Path:
         raise Mistake(f"{key} cannot hold a NUL character", given.line_of(key))
     directory = Path(os.path.normpath(source.path.parent / path))
     if directory.suffix in (".zip", ".jar") and not os.path.isdir(directory):  # noqa: PTH112
-        raise Skipped(f"its code is the archive {directory.name}; unpack it, and name the directory")
+        raise Skipped(
+            f"its code is the archive {directory.name}; unpack it, and name the directory"
+        )
     return directory
 
 

@@ -220,7 +220,9 @@ class Scope:
 
     def _identity(self, name: str, line: int) -> Identity:
         if name in self.absent:
-            raise Mistake(f"{name} is not made, as its condition {self.absent[name]} is false", line)
+            raise Mistake(
+                f"{name} is not made, as its condition {self.absent[name]} is false", line
+            )
         if name not in self.identities:
             hint = suggestion(name, [*self.identities, *self.values])
             raise Mistake(f"there is no parameter or resource {shorten(name)} here{hint}", line)
@@ -258,7 +260,9 @@ class Scope:
                 return f"${{{found[1][1:]}}}"
             name = found[1].strip()
             is_ref = "." not in name or name.endswith((".Alias", ".Version"))
-            value = own[name] if name in own else (self._ref if is_ref else self._get_att)(name, line)
+            value = (
+                own[name] if name in own else (self._ref if is_ref else self._get_att)(name, line)
+            )
             value = "" if value is _NO_VALUE or value is None else value
             return self._counted(as_text(value, f"${{{shorten(name)}}} in Fn::Sub", line))
 
@@ -272,7 +276,9 @@ class Scope:
         return glue.join(parts)
 
     def _split(self, given: Any, line: int) -> list[str]:
-        mark, text = (self._text(x, "Fn::Split", line) for x in _arguments(given, 2, "Fn::Split", line))
+        mark, text = (
+            self._text(x, "Fn::Split", line) for x in _arguments(given, 2, "Fn::Split", line)
+        )
         if not mark:
             raise Mistake("Fn::Split needs a delimiter", line)
         self._charge(len(text), text.count(mark))
@@ -294,7 +300,10 @@ class Scope:
         if isinstance(given, list) and len(given) == 4:
             *given, last = given
             fallback = as_map(last, "the fourth argument of Fn::FindInMap", line)
-        keys = [self._text(x, "Fn::FindInMap", line) for x in _arguments(given, 3, "Fn::FindInMap", line)]
+        keys = [
+            self._text(x, "Fn::FindInMap", line)
+            for x in _arguments(given, 3, "Fn::FindInMap", line)
+        ]
         found: Any = self._mappings
         for key in keys:
             if not (isinstance(found, Map) and key in found):

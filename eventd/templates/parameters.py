@@ -17,7 +17,9 @@ UNREAD = "unread-secret"  # Stands in for one that `check --skip-secrets` left a
 
 @dataclass
 class Parameters:
-    values: dict[str, Any] = field(default_factory=dict)  # Text, a list of it, or why it is unknown.
+    values: dict[str, Any] = field(
+        default_factory=dict
+    )  # Text, a list of it, or why it is unknown.
     secrets: set[str] = field(default_factory=set)
 
 

@@ -100,7 +100,10 @@ def _queue(making: Making) -> None:
     check_keys(given, {*attributes.KNOWN, "QueueName", "Tags"}, making.warn)
     wanted = {key: text_in(given, key, "") for key in given if key in attributes.KNOWN}
     if wanted.get("FifoQueue", "").lower() != "true":
-        for key in ("FifoQueue", "ContentBasedDeduplication"):  # The API knows no "false" for these.
+        for key in (
+            "FifoQueue",
+            "ContentBasedDeduplication",
+        ):  # The API knows no "false" for these.
             if wanted.get(key, "").lower() in ("", "false"):
                 wanted.pop(key, None)
     elif not given.get("QueueName"):

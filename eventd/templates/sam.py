@@ -86,7 +86,9 @@ class _Function:
         if "Role" not in given:
             self._add(f"{name}Role", "AWS::IAM::Role", Map(line))
         if isinstance(alias := given.get("AutoPublishAlias"), str):
-            self._add(f"{name}Alias{alias}", "AWS::Lambda::Alias", Map(line, FunctionName=self._arn))
+            self._add(
+                f"{name}Alias{alias}", "AWS::Lambda::Alias", Map(line, FunctionName=self._arn)
+            )
         if invoking := given.section("EventInvokeConfig"):
             self._add_invoke_config(invoking)
         events = given.section("Events")
@@ -113,7 +115,9 @@ class _Function:
             ends[key] = Map(end.line).take(end, "Destination")
             if "Destination" not in end:
                 is_queue = end.get("Type") == "SQS"
-                noun, kind = ("Queue", "AWS::SQS::Queue") if is_queue else ("Topic", "AWS::SNS::Topic")
+                noun, kind = (
+                    ("Queue", "AWS::SQS::Queue") if is_queue else ("Topic", "AWS::SNS::Topic")
+                )
                 ends[key]["Destination"] = self._add(f"{name}{key}{noun}", kind, Map(end.line))
         self._add(name, "AWS::Lambda::EventInvokeConfig", config)
 

@@ -104,7 +104,9 @@ class Stack:
                         each.why_skipped = f"its condition {each.condition} is false"
                     self._declared[each.id] = each
                 if len(self._declared) > 4 * MAX_RESOURCES:
-                    raise Mistake(f"SAM makes more than the limit of {4 * MAX_RESOURCES:,} resources")
+                    raise Mistake(
+                        f"SAM makes more than the limit of {4 * MAX_RESOURCES:,} resources"
+                    )
 
     def _needs_of(self, declared: Declared) -> set[str]:
         if declared.why_skipped:

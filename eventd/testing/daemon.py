@@ -1,7 +1,7 @@
 """The process behind the pytest fixture: a daemon whose targets are files in its own directory.
 
-Arguments: that directory, the configuration, where its relative paths start, "aws" or "", a template
-or "", its parameters as JSON, and the names of the targets to leave as they are.
+Arguments: that directory, the configuration, where its relative paths start, "aws" or "", a
+template or "", its parameters as JSON, and the names of the targets to leave as they are.
 """
 
 import os
