@@ -17,6 +17,7 @@ from eventd.config.triggers import Trigger
 from eventd.config.values import Duration, Secret, Settings, Size
 from eventd.core.aws_arn import parse_arn
 from eventd.core.jsonpath import JsonPath
+from eventd.core.model import Route
 from eventd.core.regions import plain
 from eventd.core.resources import Connection, Destination
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
@@ -101,6 +102,14 @@ class Target(Settings, frozen=True, kw_only=True):
     @property
     def holds_backlog(self) -> bool:
         return False
+
+    @property
+    def has_jitter(self) -> bool:
+        return True
+
+    def governing(self, route: Route) -> Route:
+        """The route, with the retries and the dead-letter queue that apply at this target."""
+        return route
 
     def divided(self, shards: int) -> "Target":
         """As each of so many shards is. Their limits add up to the target's, or to one each."""
@@ -244,7 +253,30 @@ class FunctionTarget(Target, frozen=True, kw_only=True):
         return is_elsewhere or any((directory / f"{stem}{end}").exists() for end in ends)
 
 
-class InlineFunctionTarget(FunctionTarget, frozen=True, kw_only=True):
+class TemplateFunctionTarget(FunctionTarget, frozen=True, kw_only=True):
+    """With what a template can say of a function, and the file cannot."""
+
+    binary: str | None = None  # Go's older runtime starts this, and not `bootstrap`.
+    dead_letter_arn: str = ""
+    has_own_retries: bool = False
+
+    @property
+    def program(self) -> str:
+        return f"./{self.binary}" if self.binary else super().program
+
+    @property
+    def has_jitter(self) -> bool:
+        return False  # Lambda waits one minute, and then two.
+
+    def governing(self, route: Route) -> Route:
+        """On AWS a handler's error is the function's affair, and never reaches its caller."""
+        if not (self.dead_letter_arn or self.has_own_retries):
+            return route
+        queue = self.dead_letter_arn or route.dead_letter_arn
+        return replace(route, max_retries=None, max_age_ms=None, dead_letter_arn=queue)
+
+
+class InlineFunctionTarget(TemplateFunctionTarget, frozen=True, kw_only=True):
     """A template's function whose code is in the template, as the module `index`."""
 
     source: str

@@ -62,6 +62,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     max_age_ms: int
     backoff_first_ms: int
     backoff_max_ms: int
+    has_jitter: bool = True
     is_paused: bool = False
     pauses: Pauses = ()
 
@@ -275,6 +276,7 @@ def decide(
     if attempts > (policy.max_retries if own_retries is None else own_retries):
         reason = f"{outcome.error} (no retries left)"
         return Failure(delivery, attempts, outcome.code, reason, "MaximumRetryAttempts")
+    jitter = jitter if policy.has_jitter else 1.0
     wait_ms = backoff_ms(attempts, policy.backoff_first_ms, policy.backoff_max_ms, jitter)
     # A retry that would come due after it expires is woken at its expiry, to be dead-lettered.
     last_ms = policy.expires_ms(delivery)

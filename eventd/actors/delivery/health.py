@@ -27,6 +27,7 @@ class TargetHealth:
             max_age_ms=settings.max_age_ms,
             backoff_first_ms=settings.backoff_first_ms,
             backoff_max_ms=settings.backoff_max_ms,
+            has_jitter=settings.has_jitter,
         )
         self.follow(record)
         self.state = TargetState(

@@ -35,6 +35,7 @@ class Preparer:
     ) -> None:
         self._name = name
         self._missing = settings.reason if isinstance(settings, MissingTarget) else None
+        self._governing = settings.governing
         self._catalog = catalog
         self._health = health
         self._results = results
@@ -133,6 +134,7 @@ class Preparer:
             reason = "the target was removed from its rule"
             self._results.dead(Failure(d, d.attempts, "NO_RESOURCE", reason))
             return False
+        d.route = self._governing(d.route)
         if now_ms >= self._health.policy.expires_ms(d):
             self._results.dead(expire(d, self._health.state, self._health.policy))
             return False

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eventd.config.daemon import DaemonSettings
-from eventd.config.targets import FunctionTarget, InlineFunctionTarget
+from eventd.config.targets import FunctionTarget, InlineFunctionTarget, TemplateFunctionTarget
+from eventd.core.queue_urls import at_endpoint
 from eventd.targets.failures import Redactor, secret_values
 from eventd.targets.processes import inherited_environment
 
@@ -53,7 +54,12 @@ class Launch:
             self.command.append(
                 str(CLIENTS / ("node.cjs" if target.runtime == "node" else "python.py"))
             )
-        given = {variable: secret.value for variable, secret in target.env.items()}
+        given = {
+            variable: at_endpoint(secret.value, daemon.region, daemon.account, endpoint)
+            if isinstance(target, TemplateFunctionTarget)
+            else secret.value
+            for variable, secret in target.env.items()
+        }
         aws = _aws_variables(daemon.region, endpoint, key)
         if "AWS_ACCESS_KEY_ID" in given:  # AWS would refuse real keys beside this token.
             del aws["AWS_SESSION_TOKEN"]
