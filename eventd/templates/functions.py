@@ -3,17 +3,16 @@
 import os
 import re
 import uuid
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from eventd.config.targets import FunctionTarget, InlineFunctionTarget
+from eventd.config.targets import InlineFunctionTarget, TemplateFunctionTarget
 from eventd.config.triggers import Trigger
 from eventd.config.values import ConfigError, Converter, Duration, Secret
 from eventd.core.arn import split_arn
-from eventd.core.model import Route
+from eventd.core.aws_arn import function_name
 from eventd.core.patterns import PatternError, parse_pattern
 from eventd.core.units import shorten
 from eventd.templates.document import Map
@@ -24,7 +23,7 @@ from eventd.templates.values import as_flag, as_map, check_keys, list_in, number
 
 Runtime = Literal["python", "node", "provided"]
 
-_DEFAULT = FunctionTarget(runtime="provided")
+_DEFAULT = TemplateFunctionTarget(runtime="provided")
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _RUNTIMES: dict[str, Runtime] = {
     "python": "python",
@@ -43,18 +42,11 @@ _OF_MAPPING = (
 )
 
 
-@dataclass
-class _Function:
-    target: FunctionTarget
-    dead_letter_arn: str = ""
-    has_own_retries: bool = False
-
-
 class Functions:
     """Those of every stack, since one stack may give another's a trigger."""
 
     def __init__(self) -> None:
-        self._functions: dict[str, _Function] = {}
+        self.targets: dict[str, TemplateFunctionTarget] = {}
         self._layers: dict[str, Path] = {}  # By ARN.
         self.makers: dict[str, Maker] = {
             "AWS::Lambda::LayerVersion": self._layer,
@@ -65,17 +57,6 @@ class Functions:
             "AWS::Lambda::EventSourceMapping": self._trigger,
         }
 
-    def targets(self) -> dict[str, FunctionTarget]:
-        return {name: function.target for name, function in self._functions.items()}
-
-    def with_failure_handling(self, route: Route) -> Route:
-        """On AWS a handler's error is the function's affair, and never reaches its caller's."""
-        function = self._functions.get(_name_in(route.arn))
-        if function is None or not (function.dead_letter_arn or function.has_own_retries):
-            return route
-        queue = function.dead_letter_arn or route.dead_letter_arn
-        return replace(route, max_retries=None, max_age_ms=None, dead_letter_arn=queue)
-
     def _function(self, making: Making) -> None:
         given, name = making.properties(*_READ), making.identity.name
         known = (*_READ, "FunctionName", "Environment", "Layers")
@@ -83,7 +64,7 @@ class Functions:
         if not _NAME.fullmatch(name):
             raise Mistake("FunctionName must be 1 to 64 ASCII letters, digits, '-' or '_'")
         runtime, code = _runtime(given), given.get("Code")
-        if name in self._functions or name in making.scratch.catalog.config.targets:
+        if name in self.targets or name in making.scratch.catalog.config.targets:
             raise Mistake(f"there is already a function or a target {name}")
         is_inline = isinstance(code, Map) and "ZipFile" in code
         directory = making.source.path.parent if is_inline else _directory(making, given, "Code")
@@ -91,11 +72,13 @@ class Functions:
         reserved = number_in(given, "ReservedConcurrentExecutions", _DEFAULT.concurrency, 0, 10**6)
         if not reserved:
             making.warn("a reserved concurrency of 0 is taken as 1; use eventd target pause")
+        queue = text_in(given.section("DeadLetterConfig"), "TargetArn", "")
         settings: dict[str, Any] = {
             "handler": handler,
             "directory": directory,
             "runtime": runtime,
-            "interpreter": _interpreter(making, given, runtime, directory),
+            "interpreter": _interpreter(making.stack.interpreter, runtime),
+            "binary": _binary(given, directory),
             "env": self._layer_paths(making, runtime) | _variables(making) | making.stack.env,
             "memory_mb": number_in(given, "MemorySize", 128, 128, 32_768),
             "timeout_ms": Duration(1000 * number_in(given, "Timeout", 3, 1, 5_400)),
@@ -104,18 +87,16 @@ class Functions:
             "max_age_ms": Duration(6 * 3_600_000),
             "backoff_first_ms": Duration(60_000),
             "backoff_max_ms": Duration(120_000),
-            "backoff_jitter": False,
+            "dead_letter_arn": _dead_letter_queue(making, queue),
         }
         try:
             if is_inline:
                 source = text_in(given["Code"], "ZipFile")
-                target: FunctionTarget = InlineFunctionTarget(source=source, **settings)
+                self.targets[name] = InlineFunctionTarget(source=source, **settings)
             else:
-                target = FunctionTarget(**settings)
+                self.targets[name] = TemplateFunctionTarget(**settings)
         except ValueError as error:
             raise Mistake(str(error)) from None
-        queue = text_in(given.section("DeadLetterConfig"), "TargetArn", "")
-        self._functions[name] = _Function(target, _dead_letter_queue(making, queue))
 
     def _layer(self, making: Making) -> None:
         directory = _directory(making, making.properties("Content"), "Content")
@@ -151,23 +132,19 @@ class Functions:
         given = making.properties()
         limits = ("MaximumRetryAttempts", "MaximumEventAgeInSeconds")
         check_keys(given, ("FunctionName", "Qualifier", "DestinationConfig", *limits), making.warn)
-        function = self._functions[self._named_in(given)]
-        function.has_own_retries = any(key in given for key in limits)
-        function.target = replace(
-            function.target,
-            max_retries=number_in(given, "MaximumRetryAttempts", 2, 0, 2),
-            max_age_ms=Duration(1000 * number_in(given, limits[1], 21_600, 60, 21_600)),
-        )
-        ends = given.section("DestinationConfig")
+        name, ends = self._named_in(given), given.section("DestinationConfig")
         if ends.section("OnSuccess"):
             making.warn("nothing is sent to an OnSuccess destination")
-        if queue := _dead_letter_queue(
-            making, text_in(ends.section("OnFailure"), "Destination", "")
-        ):
-            making.warn(
-                "the OnFailure queue gets the event itself, not Lambda's record of the call"
-            )
-            function.dead_letter_arn = function.dead_letter_arn or queue
+        queue = _dead_letter_queue(making, text_in(ends.section("OnFailure"), "Destination", ""))
+        if queue:
+            making.warn("its OnFailure queue gets the event, and not Lambda's record of the call")
+        self.targets[name] = replace(
+            self.targets[name],
+            max_retries=number_in(given, "MaximumRetryAttempts", 2, 0, 2),
+            max_age_ms=Duration(1000 * number_in(given, limits[1], 21_600, 60, 21_600)),
+            has_own_retries=any(key in given for key in limits),
+            dead_letter_arn=self.targets[name].dead_letter_arn or queue,
+        )
 
     def _trigger(self, making: Making) -> None:
         source = split_arn(text_in(making.properties("EventSourceArn"), "EventSourceArn", ""))
@@ -179,28 +156,25 @@ class Functions:
             )
         given = making.properties()
         check_keys(given, _OF_MAPPING, making.warn)
-        function, trigger = self._functions[self._named_in(given)], _trigger(given, source.resource)
-        if any(other.queue == trigger.queue for other in function.target.triggers):
+        name, trigger = self._named_in(given), _read_trigger(given, source.resource)
+        function = self.targets[name]
+        if any(other.queue == trigger.queue for other in function.triggers):
             raise Mistake(f"the function already has a trigger on the queue {trigger.queue}")
         queue = making.scratch.catalog.queues.get(trigger.queue)
-        if queue and queue.visibility_ms < function.target.timeout_ms:
+        if queue and queue.visibility_ms < function.timeout_ms:
             making.warn(
                 "AWS would refuse it: the queue's visibility is below the function's timeout"
             )
-        function.target = replace(function.target, triggers=[*function.target.triggers, trigger])
+        self.targets[name] = replace(function, triggers=[*function.triggers, trigger])
         identity = making.identity
         identity.ref = str(uuid.uuid5(uuid.NAMESPACE_URL, identity.arn))
         identity.attributes = {"Id": identity.ref, "EventSourceMappingArn": identity.arn}
 
     def _named_in(self, given: Map) -> str:
         text = text_in(given, "FunctionName")
-        if (name := _name_in(text) or text.partition(":")[0]) not in self._functions:
+        if (name := function_name(text) or text.partition(":")[0]) not in self.targets:
             raise Skipped(f"its function, {name}, is not among those loaded")
         return name
-
-
-def _name_in(arn: str) -> str:
-    return arn.partition(":function:")[2].partition(":")[0]
 
 
 def _runtime(given: Map) -> Runtime:
@@ -237,15 +211,16 @@ def _directory(making: Making, given: Map, key: str) -> Path:
     return directory
 
 
-def _interpreter(making: Making, given: Map, runtime: Runtime, directory: Path) -> str | None:
-    if runtime == "provided":  # Go's older runtime starts the program that Handler names.
-        is_go = text_in(given, "Runtime").startswith("go")
-        has_bootstrap = os.path.exists(directory / "bootstrap")  # noqa: PTH110 - never raises
-        return f"./{text_in(given, 'Handler')}" if is_go and not has_bootstrap else None
-    # A stack may have functions in both languages, and has one `interpreter`.
-    program = making.stack.interpreter
+def _binary(given: Map, directory: Path) -> str | None:
+    is_go = text_in(given, "Runtime").startswith("go")
+    has_bootstrap = os.path.exists(directory / "bootstrap")  # noqa: PTH110 - it never raises
+    return text_in(given, "Handler") if is_go and not has_bootstrap else None
+
+
+def _interpreter(program: str | None, runtime: Runtime) -> str | None:
+    """A stack has one `interpreter`, and may have functions in both languages."""
     is_node = Path(program or "").name.startswith(("node", "bun", "tsx"))
-    return program if is_node == (runtime == "node") else None
+    return program if runtime == ("node" if is_node else "python") else None
 
 
 def _variables(making: Making) -> dict[str, Secret]:
@@ -274,7 +249,7 @@ def _dead_letter_queue(making: Making, arn: str) -> str:
     return arn
 
 
-def _trigger(given: Map, queue: str) -> Trigger:
+def _read_trigger(given: Map, queue: str) -> Trigger:
     size = number_in(given, "BatchSize", 10, 1, 10 if queue.endswith(".fifo") else 10_000)
     window_s = number_in(given, "MaximumBatchingWindowInSeconds", 0, 0, 300)
     if size > 10 and not window_s:

@@ -39,13 +39,13 @@ def with_templates(config: Config) -> Config:
                 stacks[source.name] = Stack(source, settings, scratch, shared)
     for name in _by_imports(stacks):
         stacks[name].make(routing.MAKERS | functions.makers)
-    made = [_with_failure_handling(each, functions) for each in scratch.made()]
+    made = scratch.made()
     rules = _of_kind(made, Rule)
     config = replace(
         config,
         buses=config.buses | _of_kind(made, Bus),
         queues=config.queues | _of_kind(made, Queue),
-        targets=config.targets | functions.targets(),
+        targets=config.targets | functions.targets,
         rules=config.rules | rules,
         schedules=config.schedules | _of_kind(made, Schedule),
         others=tuple(each for each in made if not isinstance(each, Bus | Queue | Rule | Schedule)),
@@ -91,13 +91,6 @@ def _by_imports(stacks: dict[str, Stack]) -> list[str]:
 
 def _of_kind(made: list[Resource], kind: type[R]) -> dict[str, R]:
     return {each.key: each for each in made if isinstance(each, kind)}
-
-
-def _with_failure_handling(resource: Resource, functions: Functions) -> Resource:
-    if not isinstance(resource, Rule | Schedule):
-        return resource
-    routes = tuple(map(functions.with_failure_handling, resource.routes))
-    return msgspec.structs.replace(resource, routes=routes)
 
 
 def _unserved(catalog: Catalog, made: list[Resource]) -> Iterator[str]:
