@@ -186,6 +186,10 @@ def _read_attribute(name: str, members: Mapping[str, Any]) -> tuple[str, bytes]:
     return kind, text.encode()
 
 
+def sequence_number(seq: int) -> str:
+    return str(10**19 + seq)
+
+
 def attribute_text(kind: str, value: bytes) -> str:
     return (base64.b64encode(value) if kind.startswith("Binary") else value).decode()
 

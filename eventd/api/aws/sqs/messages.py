@@ -5,10 +5,16 @@ from collections.abc import Awaitable, Callable
 
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError
-from eventd.api.aws.sqs import digests
 from eventd.api.aws.sqs.names import as_error, bad_value, find
+from eventd.core import message_digests as digests
 from eventd.core import queue_messages
-from eventd.core.queue_messages import TRACE_HEADER, Content, MessageRefused, Receipt
+from eventd.core.queue_messages import (
+    TRACE_HEADER,
+    Content,
+    MessageRefused,
+    Receipt,
+    sequence_number,
+)
 from eventd.core.resources import MAX_MESSAGE_BYTES, MAX_VISIBILITY_MS, Queue
 from eventd.service.queues import Changed, Sent
 
@@ -19,10 +25,6 @@ _GONE = "the message does not exist, or is not available for a change of its vis
 
 _Results = list[Members | MessageRefused]
 _Action = Callable[[Call, Queue, list[Members]], Awaitable[_Results]]
-
-
-def sequence_number(seq: int) -> str:
-    return str(10**19 + seq)
 
 
 async def send_message(call: Call, given: Members) -> Members:

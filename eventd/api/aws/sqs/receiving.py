@@ -3,10 +3,16 @@
 import re
 
 from eventd.api.aws.call import Call, Members, present
-from eventd.api.aws.sqs import digests
-from eventd.api.aws.sqs.messages import MAX_ENTRIES, sequence_number
+from eventd.api.aws.sqs.messages import MAX_ENTRIES
 from eventd.api.aws.sqs.names import arn_of, bad_value, find, within
-from eventd.core.queue_messages import DEDUP_WINDOW_MS, TRACE_HEADER, Content, attribute_text
+from eventd.core import message_digests as digests
+from eventd.core.queue_messages import (
+    DEDUP_WINDOW_MS,
+    TRACE_HEADER,
+    Content,
+    attribute_text,
+    sequence_number,
+)
 from eventd.core.resources import MAX_VISIBILITY_MS, MAX_WAIT_MS, Queue
 from eventd.service.queues import Received
 
