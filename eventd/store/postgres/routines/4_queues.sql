@@ -170,7 +170,9 @@ BEGIN
     END LOOP;
     done := delete_messages(name, deleted, false);
     IF moved <> '{}' THEN
-        done.totals := plus_message_bytes(done.totals, (add_messages(this, to_jsonb(moved), 0, data)).totals);
+        done.totals := plus_message_bytes(
+            done.totals, (add_messages(this, to_jsonb(moved), (step->'window_ms')::bigint, data)).totals
+        );
     END IF;
     IF has_updated THEN
         done.notices := jsonb_build_array(jsonb_build_array('QueueNews', name));
