@@ -26,7 +26,8 @@ _Place: TypeAlias = "tuple[_Place, str | int] | None"
 _Check: TypeAlias = Callable[[Any, _Place, list[str]], Any]
 
 # The models' pattern for a header value takes exponential time to refuse a line of spaces.
-_WORDS = re.compile(r"\^\[ \\t\]\*(\[[^]]+\])\+\(\[ \\t\]\+\1\+\)\*\[ \\t\]\*\$")
+# Pipes' has a JSON path as its other choice, which is such a line too.
+_WORDS = re.compile(r"\^?\[ \\t\]\*(\[[^]]+\])\+\(\[ \\t\]\+\1\+\)\*\[ \\t\]\*(?:\$|\|\(\\\$.*)")
 
 
 def compile_pattern(java: str) -> re.Pattern[str]:
