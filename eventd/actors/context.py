@@ -45,6 +45,7 @@ class Context:
     announcements: Mailbox[Announce]
     retention: Mailbox[ToRetention]
     queue_retention: Mailbox[Any]
+    pipes: Mailbox[Any]
 
     @classmethod
     def around(cls, store: Store, catalog: Catalog, clock: Clock) -> "Context":
@@ -64,6 +65,7 @@ class Context:
             announcements=Mailbox(ANNOUNCEMENTS, idle),
             retention=Mailbox(1, idle),
             queue_retention=Mailbox(1, idle),
+            pipes=Mailbox(1, idle),
         )
 
     @property

@@ -78,7 +78,7 @@ class Engine:
             queues=queues,
             move_tasks=MoveTasks(context),
             pipes=pipes,
-            status=StatusService(context, schedules, cluster, queues),
+            status=StatusService(context, schedules, cluster, queues, pipes),
             waiting=WaitService(context),
         )
 
@@ -146,7 +146,7 @@ async def run_engine(
             tasks.start_soon(Retention(context).run)
             tasks.start_soon(QueueRetention(context).run)
             tasks.start_soon(services.move_tasks.run, tasks)
-            tasks.start_soon(services.pipes.run)
+            tasks.start_soon(services.pipes.run, descriptors)
             tasks.start_soon(publish_announcements, context)
             tasks.start_soon(services.resources.follow)
             if store.cluster is None:

@@ -21,8 +21,10 @@ from eventd.core.regions import region_of
 from eventd.core.resources import (
     RULES_GROUP,
     Archive,
+    Bus,
     Connection,
     Destination,
+    Pipe,
     Queue,
     Resource,
     Rule,
@@ -297,6 +299,10 @@ class ResourceService:
             context.supervisor.merge(TargetsEdited())
             context.retention.merge(Wakeup())
             context.queue_retention.merge(TargetsEdited())
+        if is_reload or not kinds.isdisjoint({Connection, Destination, Queue, Bus}):
+            context.pipes.merge(TargetsEdited())
+        elif Pipe in kinds:
+            context.pipes.merge(Wakeup())
         await context.matcher.ask(partial(ApplyChanges, version))
         if self._cluster is not None:
             self._cluster.note_applied(version)

@@ -27,7 +27,8 @@ class TargetService:
             return name
         if await self._context.store.targets([name]):
             return name
-        if name in routed:
+        stages = (x for pipe in catalog.pipes.values() for x in (pipe.target, pipe.enrichment) if x)
+        if name in routed or any(catalog.target_for(stage.arn) == name for stage in stages):
             return name
         if destination := catalog.destinations.get(name):
             return catalog.target_for(destination.arn)
