@@ -110,6 +110,8 @@ class _StatusCollector(Collector):
                 metric.add_metric([queue], facts[key] or 0)
             yield metric
 
+        yield from _of_pipes(status["pipes"])
+
         if cluster := status.get("cluster"):
             yield GaugeMetricFamily("eventd_nodes", "Live nodes.", len(status["nodes"]))
             yield GaugeMetricFamily(
@@ -142,3 +144,21 @@ class _StatusCollector(Collector):
             yield HistogramMetricFamily(
                 f"eventd_{name}_seconds", text, histogram.buckets(), histogram.sum_s
             )
+
+
+def _of_pipes(pipes: dict[str, dict[str, Any]]) -> Iterator[Metric]:
+    for family, key, text in (
+        (CounterMetricFamily, "delivered", "Messages that left the queue for the target."),
+        (CounterMetricFamily, "filtered", "Messages deleted since no filter matched."),
+        (CounterMetricFamily, "failed", "Times that a message was left in the queue."),
+        (GaugeMetricFamily, "in_flight", "Messages in hand."),
+    ):
+        metric = family(f"eventd_pipe_{key}", text, labels=["pipe"])
+        for pipe, facts in pipes.items():
+            metric.add_metric([pipe], facts[key])
+        yield metric
+    for state in ("failing", "missing", "paused", "stopped"):
+        gauge = GaugeMetricFamily(f"eventd_pipe_{state}", f"1 if {state}.", labels=["pipe"])
+        for pipe, facts in pipes.items():
+            gauge.add_metric([pipe], facts["state"] == state)
+        yield gauge

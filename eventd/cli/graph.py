@@ -18,6 +18,7 @@ _DOT_SHAPES = {
     "schedule": "hexagon",
     "target": "ellipse",
     "queue": "cds",
+    "pipe": "rarrow",
 }
 _MERMAID_SHAPES = {
     "bus": "[(%s)]",
@@ -25,6 +26,7 @@ _MERMAID_SHAPES = {
     "schedule": "{{%s}}",
     "target": "([%s])",
     "queue": "[[%s]]",
+    "pipe": ">%s]",
 }
 
 app = typer.Typer()
@@ -49,7 +51,7 @@ def graph(
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Draw buses, rules, schedules, targets and queues as DOT or Mermaid.
+    """Draw buses, rules, schedules, targets, queues and pipes as DOT or Mermaid.
 
     Examples:
     $ eventd graph | dot -Tsvg > routes.svg
@@ -108,6 +110,10 @@ def _links(routes: dict[str, Any]) -> Links:
     for each in routes["queues"]:
         dead_letters = each["dead_letter_queue"]
         links[queues[each["name"]]] = [queue(dead_letters)] if dead_letters else []
+    for pipe in routes.get("pipes", ()):  # An older daemon has none.
+        node = _Node("pipe", pipe["name"], "" if pipe["enabled"] else "stopped")
+        links[queue(pipe["source"])].append(node)
+        links[node] = [targets[name] for name in (pipe["enrichment"], pipe["target"]) if name]
     return links
 
 

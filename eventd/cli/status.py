@@ -23,6 +23,7 @@ MAX_TROUBLES = 20  # More are grouped.
 MAX_ROWS = 40
 PIPED_WIDTH = 10_000  # Nothing is folded for a program that reads it.
 QUEUE_HEADINGS = ("VISIBLE", "IN FLIGHT", "DELAYED", "OLDEST")
+PIPE_COUNTS = ("delivered", "filtered", "failed", "in_flight")
 
 Status = dict[str, Any]
 
@@ -124,6 +125,10 @@ def _view(
         parts += ["", _queue_table(now["queues"], MAX_ROWS if is_brief else None)]
         if is_brief and (rest := len(now["queues"]) - MAX_ROWS) > 0:
             parts.append(styled(f"… and {rest:,} more. See eventd queue list."))
+    if pipes := now.get("pipes"):  # An older daemon has none.
+        parts += ["", _pipe_table(pipes, MAX_ROWS if is_brief else None)]
+        if is_brief and (rest := len(pipes) - MAX_ROWS) > 0:
+            parts.append(styled(f"… and {rest:,} more. Give --all, or --json."))
     return Group(*parts)
 
 
@@ -139,6 +144,24 @@ def _queue_table(queues: dict[str, dict[str, Any]], most: int | None) -> Table:
     )
     for name, facts in sorted(queues.items(), key=lambda x: (not x[1]["visible"], x[0]))[:most]:
         table.add_row(styled(name), *queue_cells(facts))
+    return table
+
+
+def _pipe_table(pipes: dict[str, dict[str, Any]], most: int | None) -> Table:
+    table = Table(
+        Column("PIPE", overflow="fold"),
+        Column("STATE", no_wrap=True),
+        *(
+            Column(key.replace("_", " ").upper(), justify="right", no_wrap=True)
+            for key in PIPE_COUNTS
+        ),
+        box=None,
+        padding=(0, 2, 0, 0),
+        pad_edge=False,
+    )
+    for name, facts in sorted(pipes.items(), key=lambda x: (x[1]["state"] == "ok", x[0]))[:most]:
+        counts = [f"{facts[key]:,}" for key in PIPE_COUNTS]
+        table.add_row(styled(name), styled(state(facts["state"])), *counts)
     return table
 
 
@@ -184,6 +207,20 @@ def _troubles(now: Status, is_brief: bool) -> Iterator[tuple[str, str]]:
         yield from grouped({name: targets[name] for name in found})
     else:
         yield from [(name, ", ".join(words)) for name, words in found.items()]
+    troubles = [
+        (k, x) for k, facts in now.get("pipes", {}).items() if (x := _pipe_trouble(facts, now))
+    ]
+    most = MAX_TROUBLES if is_brief else len(troubles)
+    yield from [(f"pipe {name}", words) for name, words in troubles[:most]]
+    if troubles[most:]:
+        yield "pipes", f"{len(troubles) - most:,} more are in trouble"
+
+
+def _pipe_trouble(facts: dict[str, Any], now: Status) -> str | None:
+    error = shorten(facts["last_error"] or "", 200)
+    if facts["state"] == "failing":
+        return f"{error}; failing since {_clock_time(facts['failing_since'], now)}"
+    return {"missing": error, "paused": "its target is paused"}.get(facts["state"])
 
 
 def _target_trouble(facts: dict[str, Any], now: Status) -> list[str]:

@@ -1,4 +1,4 @@
-"""Buses, rules, schedules, targets and queues as plain data, for drawing."""
+"""Buses, rules, schedules, targets, queues and pipes as plain data, for drawing."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from eventd.core.envelope import EventReader
 from eventd.core.model import DEFAULT_BUS, Event, Route
 from eventd.core.regions import qualified, region_of
-from eventd.core.resources import Queue, Rule, Schedule
+from eventd.core.resources import Pipe, Queue, Rule, Schedule, Stage
 
 
 def describe_routes(
@@ -17,13 +17,19 @@ def describe_routes(
     target_for: Callable[[str], str],
     summary_of: Callable[[str], dict[str, str]],
     queues: Iterable[Queue],
+    pipes: Iterable[tuple[Pipe, str]] = (),
 ) -> dict[str, Any]:
+    """Each pipe comes with its queue's name."""
     names = dict.fromkeys(targets)
 
     def ends(routes: Iterable[Route]) -> list[str]:
         found = dict.fromkeys(target_for(route.target) for route in routes)
         names.update(found)
         return list(found)
+
+    def end(stage: Stage) -> str:
+        names[name := target_for(stage.arn)] = None
+        return name
 
     def bus_of(schedule: Schedule) -> str | None:
         event = EventReader("", "", lambda: "-").read(schedule.event, "")
@@ -43,6 +49,16 @@ def describe_routes(
                 "targets": ends(s.routes),
             }
             for s in schedules
+        ],
+        "pipes": [
+            {
+                "name": p.name,
+                "enabled": p.enabled,
+                "source": source,
+                "enrichment": p.enrichment and end(p.enrichment),
+                "target": end(p.target),
+            }
+            for p, source in pipes
         ],
         "targets": {name: summary_of(name) for name in names},
         "queues": [

@@ -12,12 +12,14 @@ from eventd.runtime.clock import ManualClock
 from eventd.runtime.stats import LiveTarget
 from eventd.runtime.turns import Slices
 from eventd.service.cluster import ClusterService
+from eventd.service.pipes import PipeService
 from eventd.service.queues import QueueService
 from eventd.service.schedules import ScheduleService
 from eventd.store.catalog import BEFORE_ALL
 from eventd.store.deliveries import TargetCounts, TargetRecord, TargetStatus
 
 _UNUSED = TargetStatus(TargetCounts(), TargetRecord())
+_AS_ASKED = ("ok", "stopped")
 
 
 class TargetFilter(NamedTuple):
@@ -33,7 +35,9 @@ class StatusService:
         schedules: ScheduleService,
         cluster: ClusterService,
         queues: QueueService,
+        pipes: PipeService,
     ) -> None:
+        self._pipes = pipes
         self._cluster = cluster
         self._queues = queues
         self._context = context
@@ -79,6 +83,7 @@ class StatusService:
             "rules": len(context.catalog.rules),
             "targets": targets,
             "queues": await self.queues(list(context.catalog.queues.values())),
+            "pipes": self._pipes_for(wanted),
             "schedules": {
                 "fired": usage.fired,
                 "skipped": usage.skipped,
@@ -113,6 +118,13 @@ class StatusService:
             }
             for queue, counts in zip(queues, found, strict=True)
         }
+
+    def _pipes_for(self, wanted: TargetFilter) -> dict[str, dict[str, Any]]:
+        """A name or a glob asks only for targets."""
+        if wanted.name is not None or wanted.glob is not None:
+            return {}
+        found = self._pipes.describe().items()
+        return {name: x for name, x in found if not wanted.problems or x["state"] not in _AS_ASKED}
 
     async def _targets(
         self, live: dict[str, LiveTarget], wanted: TargetFilter

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from eventd.config.targets import AwsSettings, AwsTarget
 from eventd.core.aws_arn import SdkAction, parse_arn, parse_sdk_action
 from eventd.core.model import Delivery, Outcome, Verdict
+from eventd.targets.aws_answers import ANSWERING
 from eventd.targets.aws_services import SERVICES, Service
 from eventd.targets.error_chain import drop_tracebacks
 from eventd.targets.failures import (
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 # A universal target's call does its work before it answers, and a function may run for 15 minutes.
 UNIVERSAL_TIMEOUT_MS = 60_000
 INVOKE_TIMEOUT_MS = 16 * 60_000
+CALL_TIMEOUT_MS = 5 * 60_000  # As long as AWS gives a pipe's batch.
 _finding_access = threading.Lock()
 
 
@@ -48,11 +52,18 @@ def _access(settings: AwsSettings) -> "Access":
 class AwsSink(Sink):
     descriptors = 2  # A connection, and the CA bundle that botocore reads for each new one.
 
-    def __init__(self, name: str, target: AwsTarget) -> None:
+    def __init__(self, name: str, target: AwsTarget, *, waits: bool = False) -> None:
+        """One that `waits` is only for another's `call`."""
         self._settings = target.aws
         self._timeout_ms: int = target.timeout_ms
         self._service: Service | SdkAction
-        if resource := parse_arn(target.resource_arn, target.aws.region):
+        self._waiting: AwsSink | None = None
+        resource = parse_arn(target.resource_arn, target.aws.region)
+        if resource and waits:
+            self._service, self._timeout_ms = ANSWERING[resource.service](resource), CALL_TIMEOUT_MS
+        elif resource:
+            if resource.service in ANSWERING:
+                self._waiting = AwsSink(name, target, waits=True)
             self._service = service = SERVICES[resource.service](resource)
             self.batch_count, self.batch_bytes = service.batch_count, service.batch_bytes
         elif action := parse_sdk_action(target.resource_arn):
@@ -87,8 +98,18 @@ class AwsSink(Sink):
             return [outcome] * len(deliveries)
         return outcomes.copy()
 
+    async def call(self, delivery: Delivery) -> tuple[Outcome, bytes]:
+        if self._waiting is None:
+            return await super().call(delivery)
+        answers: list[bytes] = []
+        route = replace(delivery.route, parameters=delivery.route.parameters | {"answers": answers})
+        (outcome,) = await self._waiting.send([replace(delivery, route=route)])
+        return outcome, b"".join(answers)
+
     async def close(self) -> None:
         self._closed = True
+        if self._waiting is not None:
+            await self._waiting.close()
         await self._workers.close()
         if self._caller is not None:
             self._caller.close()

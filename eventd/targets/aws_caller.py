@@ -51,7 +51,7 @@ class Caller:
         self._settings = settings
         self._service = service
         self._timeout_ms = timeout_ms
-        self._connections = Connections()
+        self._connections = Connections(service.answer_bytes)
 
     def call(
         self, access: Access, deliveries: list[Delivery], outcomes: list[Outcome], deadline_s: float
@@ -157,7 +157,7 @@ class Caller:
         elif isinstance(error, exceptions.BotoCoreError):
             reason = self._hide(str(error), signer)
         elif isinstance(error, AnswerTooLong):
-            reason = "the answer is over the limit of 1MiB"
+            reason = f"the answer is over the limit of {self._service.answer_bytes >> 20}MiB"
         elif isinstance(error, OSError) and error.filename:
             reason = f"{error.filename}: {os_reason(error)}"
         else:

@@ -40,7 +40,8 @@ class Keys:
 class Connections:
     """One target's own, so that it can close them and keep the client, which is slow to make."""
 
-    def __init__(self) -> None:
+    def __init__(self, answer_bytes: int = MAX_ANSWER_BYTES) -> None:
+        self.answer_bytes = answer_bytes
         self._http_session: Any = None
         self._lock = threading.Lock()
 
@@ -134,12 +135,13 @@ def open_session(settings: AwsSettings) -> botocore.session.Session:
 def _send_bounded(shared_session: Any, timeout_s: float, request: Any, **_: object) -> Any:
     deadline_s = time.monotonic() + timeout_s
     request.stream_output = True
-    response = _connections.get().http_session(shared_session).send(request)
+    connections = _connections.get()
+    response = connections.http_session(shared_session).send(request)
     body = bytearray()
     try:
         while chunk := response.raw.read1(MAX_ANSWER_BYTES, decode_content=False):
             body += chunk
-            if len(body) > MAX_ANSWER_BYTES:
+            if len(body) > connections.answer_bytes:
                 raise AnswerTooLong(response.status_code)
             if time.monotonic() > deadline_s:
                 raise TimeoutError

@@ -23,6 +23,7 @@ Faults: TypeAlias = dict[int, Fault]  # By the entry's place in the call.
 
 class Service(ABC):
     client_name: str  # The service, as botocore names it.
+    answer_bytes = 1024 * 1024
 
     @abstractmethod
     def region_of(self, delivery: Delivery) -> str: ...
@@ -153,9 +154,11 @@ class Logs(ResourceService):
 
     def __init__(self, resource: AwsResource) -> None:
         super().__init__(resource)
-        self._stream = {"logGroupName": resource.name, "logStreamName": _stream_name(resource.arn)}
+        self._stream = _stream_name(resource.arn)
 
     def entry(self, delivery: Delivery) -> Entry:
+        if (given := delivery.route.parameters.get("CloudWatchLogsParameters")) is not None:
+            return self._from_pipe(delivery, given)
         try:
             if delivery.payload == delivery.event:
                 moment: int | str = resolve("$.time", delivery.event) or delivery.accepted_ms
@@ -169,17 +172,41 @@ class Logs(ResourceService):
             raise Unsendable(
                 'CloudWatch Logs needs {"timestamp": <RFC 3339 or milliseconds>, "message": <text>}'
             ) from None
-        return {"timestamp": moment, "message": message}
+        return {"stream": self._stream, "timestamp": moment, "message": message}
 
     def put(self, client: Any, entries: list[Entry]) -> Faults:
-        order = sorted(range(len(entries)), key=lambda place: entries[place]["timestamp"])
-        events = [entries[place] for place in order]
+        streams: dict[str, list[int]] = {}
+        for place in sorted(range(len(entries)), key=lambda place: entries[place]["timestamp"]):
+            streams.setdefault(entries[place]["stream"], []).append(place)
+        faults: Faults = {}
+        for name, order in streams.items():
+            faults |= self._put_in_stream(client, name, entries, order)
+        return faults
+
+    def _from_pipe(self, delivery: Delivery, given: dict[str, str]) -> Entry:
+        stream = resolve(given.get("LogStreamName", self._stream), delivery.event)
+        text = resolve(given.get("Timestamp", str(delivery.accepted_ms)), delivery.event) or ""
+        if not stream:
+            raise Unsendable("LogStreamName: the item has nothing at that path")
         try:
-            answer = client.put_log_events(**self._stream, logEvents=events)
+            moment = int(text) if text.isdecimal() else parse_time_ms(text)
+        except ValueError:
+            raise Unsendable(
+                "Timestamp: the item has no RFC 3339 time or milliseconds there"
+            ) from None
+        return {"stream": stream, "timestamp": moment, "message": _text(delivery)}
+
+    def _put_in_stream(
+        self, client: Any, name: str, entries: list[Entry], order: list[int]
+    ) -> Faults:
+        stream = {"logGroupName": self.resource.name, "logStreamName": name}
+        events = [{key: entries[n][key] for key in ("timestamp", "message")} for n in order]
+        try:
+            answer = client.put_log_events(**stream, logEvents=events)
         except client.exceptions.ResourceNotFoundException:
             with suppress(client.exceptions.ResourceAlreadyExistsException):  # By another thread.
-                client.create_log_stream(**self._stream)
-            answer = client.put_log_events(**self._stream, logEvents=events)
+                client.create_log_stream(**stream)
+            answer = client.put_log_events(**stream, logEvents=events)
         # A success may have no members, and botocore reads any page at all as one.
         content_type = answer["ResponseMetadata"]["HTTPHeaders"].get("content-type", "")
         if "nextSequenceToken" not in answer and "json" not in content_type:
@@ -217,7 +244,10 @@ def _text(delivery: Delivery) -> str:
 def _fifo_members(resource: AwsResource, delivery: Delivery) -> dict[str, str]:
     # Without an id of its own, a message is merged with any recent one that has the same body.
     members = {"MessageDeduplicationId": delivery_key(delivery)} if resource.is_fifo else {}
-    if given := (delivery.route.parameters.get("SqsParameters") or {}).get("MessageGroupId"):
+    parameters = delivery.route.parameters.get("SqsParameters") or {}
+    if resource.is_fifo and "MessageDeduplicationId" in parameters:  # From a pipe.
+        members["MessageDeduplicationId"] = parameters["MessageDeduplicationId"]
+    if given := parameters.get("MessageGroupId"):
         if not (group := message_group(delivery)):
             raise Unsendable(f"MessageGroupId {given} is missing or empty")
         members["MessageGroupId"] = group

@@ -18,12 +18,12 @@ from eventd.targets.destination_requests import (
     merge_into_body,
 )
 from eventd.targets.failures import Redactor, Unsendable
-from eventd.targets.http_answers import judge_answer, judge_error
-from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
+from eventd.targets.http_answers import Answer, judge_answer, judge_error, with_whole_body
+from eventd.targets.http_client import MAX_ANSWER_BYTES, NETWORK_ERRORS, HttpClient
 from eventd.targets.http_requests import basic_credentials, id_headers
 from eventd.targets.oauth import TokenSource, kept_token
 from eventd.targets.parameters import resolve_all
-from eventd.targets.sink import Sink
+from eventd.targets.sink import WHOLE_ANSWER_BYTES, Sink
 
 _SHORTEST_TIMEOUT_S = 0.001  # To aiohttp, zero means none.
 
@@ -51,15 +51,27 @@ class DestinationSink(Sink):
 
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
         (delivery,) = deliveries
-        try:
-            return [self._unusable or await self._call(*self._prepare(delivery))]
-        except Unsendable as error:
-            return [error.outcome]
-        except NETWORK_ERRORS as error:
-            return [judge_error(error, self._target.timeout_ms)]
+        outcome, _ = await self._attempt(delivery, MAX_ANSWER_BYTES)
+        return [outcome]
+
+    async def call(self, delivery: Delivery) -> tuple[Outcome, bytes]:
+        return with_whole_body(*await self._attempt(delivery, WHOLE_ANSWER_BYTES))
 
     async def close(self) -> None:
         await self._client.close()
+
+    async def _attempt(self, delivery: Delivery, most_bytes: int) -> tuple[Outcome, Answer | None]:
+        if self._unusable is not None:
+            return self._unusable, None
+        try:
+            url, headers, body = self._prepare(delivery)
+            if most_bytes == WHOLE_ANSWER_BYTES:
+                del headers["Range"]
+            return await self._request(url, headers, body, most_bytes)
+        except Unsendable as error:
+            return error.outcome, None
+        except NETWORK_ERRORS as error:
+            return judge_error(error, self._target.timeout_ms), None
 
     def _read_credentials(self, target_name: str) -> None:
         connection = self._target.connection
@@ -99,17 +111,21 @@ class DestinationSink(Sink):
             headers.setdefault(name, value)
         return url, headers, merge_into_body(delivery.payload, self._body.for_event(event))
 
-    async def _call(self, url: URL, headers: CIMultiDict[str], body: bytes) -> Outcome:
+    async def _request(
+        self, url: URL, headers: CIMultiDict[str], body: bytes, most_bytes: int
+    ) -> tuple[Outcome, Answer | None]:
         token, timeout_s = "", None
         if self._tokens is not None:
             deadline_s = time.monotonic() + self._target.timeout_ms / 1000
             granted = await self._tokens.token()
             if isinstance(granted, Outcome):
-                return granted
+                return granted, None
             token, timeout_s = granted, max(deadline_s - time.monotonic(), _SHORTEST_TIMEOUT_S)
             headers["Authorization"] = f"Bearer {token}"
         method = self._target.destination.method
-        answer = await self._client.request(method, url, headers, body, timeout_s=timeout_s)
+        answer = await self._client.request(
+            method, url, headers, body, timeout_s=timeout_s, most_bytes=most_bytes
+        )
         if self._tokens is not None and answer.status in (401, 407):
             self._tokens.discard(token)
-        return judge_answer(answer, Redactor([*self._secrets, token]))
+        return judge_answer(answer, Redactor([*self._secrets, token])), answer

@@ -13,12 +13,12 @@ from eventd.config.targets import HttpTarget
 from eventd.core.jsonpath import JsonPath
 from eventd.core.model import Delivery, Outcome
 from eventd.targets.failures import Redactor, Unsendable, secret_values
-from eventd.targets.http_answers import judge_answer, judge_error
-from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
+from eventd.targets.http_answers import Answer, judge_answer, judge_error, with_whole_body
+from eventd.targets.http_client import MAX_ANSWER_BYTES, NETWORK_ERRORS, HttpClient
 from eventd.targets.http_connections import sockets_for
 from eventd.targets.http_requests import basic_credentials, header_value, id_headers, url_secrets
 from eventd.targets.payloads import as_json, as_json_array
-from eventd.targets.sink import Sink
+from eventd.targets.sink import WHOLE_ANSWER_BYTES, Sink
 
 _DEFAULT_HEADERS = {
     "Content-Type": "application/json",
@@ -58,6 +58,18 @@ class HttpSink(Sink):
         return len(delivery.payload if self._target.batch_size is None else as_json(delivery))
 
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
+        outcome, _ = await self._request(deliveries, MAX_ANSWER_BYTES)
+        return [outcome] * len(deliveries)
+
+    async def call(self, delivery: Delivery) -> tuple[Outcome, bytes]:
+        return with_whole_body(*await self._request([delivery], WHOLE_ANSWER_BYTES))
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _request(
+        self, deliveries: Sequence[Delivery], most_bytes: int
+    ) -> tuple[Outcome, Answer | None]:
         target = self._target
         if target.batch_size is None:
             (delivery,) = deliveries
@@ -70,20 +82,19 @@ class HttpSink(Sink):
                     if (text := path.select_text(delivery.event)) is not None:
                         headers[header] = header_value(header, text)
             except Unsendable as error:
-                return [error.outcome]
+                return error.outcome, None
         else:
             body = as_json_array(deliveries)
             headers = id_headers(_batch_id(deliveries, body))
         if self._signers:
             self._sign(headers, body)
         try:
-            answer = await self._client.request(target.method, self._url, headers, body)
+            answer = await self._client.request(
+                target.method, self._url, headers, body, most_bytes=most_bytes
+            )
         except NETWORK_ERRORS as error:
-            return [judge_error(error, target.timeout_ms)] * len(deliveries)
-        return [judge_answer(answer, self._redactor, as_aws=False)] * len(deliveries)
-
-    async def close(self) -> None:
-        await self._client.close()
+            return judge_error(error, target.timeout_ms), None
+        return judge_answer(answer, self._redactor, as_aws=False), answer
 
     def _sign(self, headers: dict[str, str], body: bytes) -> None:
         """Standard Webhooks. Receivers check the time against theirs, so it is the real one."""

@@ -22,6 +22,7 @@ from eventd.targets.failures import (
     postponed,
     timed_out,
 )
+from eventd.targets.sink import WHOLE_ANSWER_BYTES
 
 MAX_RETRY_AFTER_MS = 24 * 3_600_000
 MAX_QUOTED_BYTES = 4096
@@ -76,6 +77,16 @@ def judge_answer(answer: Answer, redactor: Redactor, *, as_aws: bool = True) -> 
     text = redactor.hide(text) if whole else redactor.hide_in_beginning(text)
     outcome = DELIVERED if is_success else _judge_failure(answer, text, redactor, as_aws)
     return answered(outcome, answer.status, text)
+
+
+def with_whole_body(outcome: Outcome, answer: Answer | None) -> tuple[Outcome, bytes]:
+    """For `Sink.call`, to which a part of an answer is of no use."""
+    if answer is None or outcome.verdict is not Verdict.DELIVERED:
+        return outcome, b""
+    if answer.whole:
+        return outcome, answer.body
+    reason = f"the answer was broken off, or is over the limit of {WHOLE_ANSWER_BYTES:,} bytes"
+    return failure(Verdict.RETRY, reason, "ERROR_FROM_TARGET"), b""
 
 
 def _judge_failure(answer: Answer, text: str, redactor: Redactor, as_aws: bool) -> Outcome:

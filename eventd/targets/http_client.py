@@ -54,6 +54,7 @@ class HttpClient:
         body: bytes,
         *,
         timeout_s: float | None = None,
+        most_bytes: int = MAX_ANSWER_BYTES,
     ) -> Answer:
         """Raises one of NETWORK_ERRORS only if no status arrived."""
         session = self._session or await self._open()
@@ -73,7 +74,7 @@ class HttpClient:
         try:
             if 200 <= response.status < 300 and response.content.at_eof():
                 return Answer(response.status)
-            return await _read_answer(response)
+            return await _read_answer(response, most_bytes)
         finally:
             response.release()
 
@@ -121,12 +122,12 @@ async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
         yield memoryview(body)[start : start + PIECE_BYTES]
 
 
-async def _read_answer(response: aiohttp.ClientResponse) -> Answer:
+async def _read_answer(response: aiohttp.ClientResponse, most_bytes: int) -> Answer:
     body = bytearray()
     whole = False
     try:
-        while not whole and len(body) < MAX_ANSWER_BYTES:
-            body += await response.content.read(MAX_ANSWER_BYTES - len(body))
+        while not whole and len(body) < most_bytes:
+            body += await response.content.read(most_bytes - len(body))
             whole = response.content.at_eof()
     except NETWORK_ERRORS as error:
         drop_tracebacks(error)  # The status has spoken.
@@ -136,7 +137,7 @@ async def _read_answer(response: aiohttp.ClientResponse) -> Answer:
     if response.headers.get("Content-Encoding", "").lower() in ("gzip", "deflate"):
         inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)  # Either header.
         try:
-            data = inflater.decompress(data, MAX_ANSWER_BYTES)
+            data = inflater.decompress(data, most_bytes)
         except zlib.error:
             data = b""
         whole = inflater.eof

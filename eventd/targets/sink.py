@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from eventd.core.model import Delivery, Outcome
 
 MAX_ERROR_CHARS = 500
+WHOLE_ANSWER_BYTES = 6 * 1024**2  # The most that `call` reads.
 
 
 class Sink(ABC):

@@ -103,7 +103,8 @@ def _stage(call: Call, definition: Members, member: str) -> Stage:
     return Stage(
         arn=str(arn),
         template=parameters.get("InputTemplate"),
-        parameters={name: value for name, value in parameters.items() if name != "InputTemplate"},
+        parameters={name: value for name, value in parameters.items() if name != "InputTemplate"}
+        | {"RoleArn": definition["RoleArn"]},
     )
 
 
