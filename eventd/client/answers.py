@@ -192,6 +192,18 @@ class Move(TypedDict):
     reason: str | None
 
 
+class PipeStatus(TypedDict):
+    """Its counts are of messages, on this node since it started."""
+
+    state: Literal["ok", "failing", "paused", "missing", "stopped"]
+    delivered: int
+    filtered: int
+    failed: int
+    in_flight: int
+    last_error: str | None
+    failing_since: str | None
+
+
 class Storage(TypedDict):
     state: Literal["ok", "nearly-full", "full"]
     used_bytes: int
@@ -210,6 +222,7 @@ class Status(TypedDict):
     rules: int
     targets: dict[str, TargetStatus]
     queues: dict[str, QueueStatus]
+    pipes: dict[str, PipeStatus]
     schedules: dict[str, Any]
     storage: Storage
     mailboxes: dict[str, int]
@@ -223,6 +236,7 @@ class Routes(TypedDict):
     schedules: list[dict[str, Any]]
     targets: dict[str, dict[str, str]]
     queues: list[dict[str, Any]]
+    pipes: list[dict[str, Any]]
 
 
 class Steered(TypedDict):

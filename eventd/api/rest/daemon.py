@@ -9,6 +9,7 @@ from msgspec import Meta
 from eventd.api.rest.call import Arguments, Call, Duration, Name, duration_ms
 from eventd.api.rest.targets import NameOrGlob, Problems, filter_for
 from eventd.client import answers
+from eventd.config.pipe_wiring import with_sources
 from eventd.core.topology import describe_routes
 from eventd.core.units import format_time
 
@@ -46,6 +47,7 @@ async def routes(call: Call, _: Arguments) -> answers.Routes:
         catalog.target_for,
         lambda name: catalog.settings_for(name).summary,
         queues,
+        with_sources(catalog),
     )
     for queue in found["queues"]:
         queue |= depths[queue["name"]]
