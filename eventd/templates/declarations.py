@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 from eventd.core.units import shorten
 from eventd.templates.document import Map
 from eventd.templates.errors import Mistake
+from eventd.templates.intrinsics import function_in
 from eventd.templates.values import as_text, text_in
 
 MAX_RESOURCES = 10_000
@@ -43,12 +44,15 @@ def read_declared(resources: Map, key: str) -> Declared:
     if not _LOGICAL_ID.fullmatch(key):
         raise Mistake("a resource's id has only ASCII letters and digits")
     given = resources.section(key)
+    properties = given.section("Properties")
+    if (function := function_in(properties)) not in (None, "Fn::Transform"):
+        raise Mistake(f"Properties must be a map of keys and values, not {function}", properties.line)
     kind, depends_on = text_in(given, "Type"), given.get("DependsOn") or []
     return Declared(
         key,
         kind,
         line,
-        given.section("Properties"),
+        properties,
         written_kind=kind,
         condition=text_in(given, "Condition", "") or None,
         depends_on=[

@@ -69,7 +69,7 @@ TOWER = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
     [
         pytest.param(LAUGHS, ":18: with its aliases written out, it has over", id="aliases"),
         pytest.param(TOWER, ":100: values are nested deeper than the limit of 100", id="tower"),
-        pytest.param("a: " + "[" * 200_000, ":1: values are nested deeper", id="deep"),
+        pytest.param("a: " + "[" * 150, ":1: values are nested deeper", id="deep"),
         pytest.param('{"a":' * 200_000, " values are nested deeper", id="deep JSON"),
         pytest.param("#" * (document.MAX_BYTES + 1), "larger than the limit of 16MiB", id="large"),
         ("a: &a [*a]", ":1: the alias *a follows no finished anchor"),

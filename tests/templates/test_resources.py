@@ -2,10 +2,10 @@
 
 import copy
 import json
+import re
+from itertools import cycle
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from eventd.config.shared_file import shared_part
 from eventd.config.values import ConfigError
@@ -303,15 +303,13 @@ ODD = [None, "", "x\0", 5, -1.5, True, [], [[]], [None], {}, {"a": {}}, {"Ref": 
 ODD += [{"Ref": "AWS::NoValue"}, {"Fn::Sub": []}, {"Fn::GetAtt": {}}, {"Fn::Transform": {}}]
 
 
-@settings(max_examples=150, deadline=None, suppress_health_check=list(HealthCheck))
-@given(st.data())
-def test_any_value_anywhere_loads_or_is_refused_with_a_line(load, data):
-    template = {"Resources": copy.deepcopy(EVERY_KIND)}
-    places = list(_places(template))
-    parent, key = places[data.draw(st.integers(0, len(places) - 1))]
-    parent[key] = data.draw(st.sampled_from(ODD))
-    try:
-        outcome = load(template).loaded[0].name
-    except ConfigError as error:
-        outcome = str(error).split(":")[1]
-    assert outcome == "app" or outcome.isdigit()
+def test_any_value_anywhere_loads_or_is_refused_with_a_line(load):
+    template, outcomes = {"Resources": copy.deepcopy(EVERY_KIND)}, set()
+    for (parent, key), odd in zip(list(_places(template)), cycle(ODD)):
+        kept, parent[key] = parent[key], odd
+        try:
+            outcomes.add(load(template).loaded[0].name)
+        except ConfigError as error:
+            outcomes.add(re.sub(r"\d+", "line", str(error).split(":")[1]))
+        parent[key] = kept
+    assert outcomes == {"app", "line"}
