@@ -60,9 +60,12 @@ def graph(
     if config is None:
         routes = control(socket).call("routes")
     else:
-        from eventd.config.load import load_config  # The matcher is slow to import.
+        from eventd.config.catalog import Catalog  # The matcher is slow to import.
+        from eventd.config.load import load_config
+        from eventd.config.pipe_wiring import with_sources
 
         file = load_config(config, read_secrets=False)
+        (catalog := Catalog()).configure(file)
         routes = describe_routes(
             file.buses,
             file.rules.values(),
@@ -71,6 +74,7 @@ def graph(
             lambda name: name,
             lambda name: file.targets[name].summary,
             file.queues.values(),
+            with_sources(catalog),
         )
     if as_json:
         emit(routes)

@@ -42,6 +42,7 @@ class Source:
     def hidden(self, batch: Sequence[Taken]) -> Iterator[None]:
         """It goes by the real time, since a manual clock waits for work in hand."""
         loop, every_s = asyncio.get_running_loop(), self.hold_ms / 3000
+        timer: asyncio.TimerHandle
 
         def renew(latest: asyncio.Future[Any] | None) -> None:
             nonlocal timer

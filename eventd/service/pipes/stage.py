@@ -94,7 +94,9 @@ class Shaper:
 
     def _as_a_rule_has_them(self) -> dict[str, Any]:
         given = self.parameters
-        kept = {name: given[name] for name in ("RoleArn", "HttpParameters") if name in given}
+        kept: dict[str, Any] = {
+            name: given[name] for name in ("RoleArn", "HttpParameters") if name in given
+        }
         if key := given.get("KinesisStreamParameters", {}).get("PartitionKey"):
             kept["KinesisParameters"] = {"PartitionKeyPath": key}
         if self._arn.service == "logs":
