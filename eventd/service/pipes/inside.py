@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Raw
-from msgspec.structs import replace
 
 from eventd.actors.context import Context
 from eventd.actors.delivery.to_queues import ONLY_GROUP
@@ -24,6 +23,7 @@ from eventd.core.model import (
     Outcome,
     Refused,
     Reply,
+    Route,
     Verdict,
 )
 from eventd.core.pipe_items import Item
@@ -37,11 +37,13 @@ from eventd.runtime.envelopes import random_ids
 from eventd.runtime.log import Folder
 from eventd.service.pipes.results import UNTRIED, Results, refused
 from eventd.service.pipes.stage import Rendered, Shaper, found
+from eventd.store.queues import PAGE_BYTES
 from eventd.targets.failures import Unsendable
 
 _TO_BUS = "EventBridgeEventBusParameters"
 _TO_QUEUE = "SqsQueueParameters"
 _AT_ONCE_BYTES = 4 * 1024**2
+_TOO_MUCH = refused(f"the enriched items come to over {PAGE_BYTES:,} bytes")
 
 
 class Inside:
@@ -63,8 +65,8 @@ class Inside:
         for item in items:
             if results.holds_back(item):
                 continue
-            if size_bytes > _AT_ONCE_BYTES and is_one_for_one:
-                results.keep([item], UNTRIED)
+            if size_bytes > (_AT_ONCE_BYTES if is_one_for_one else PAGE_BYTES):
+                results.keep([item], UNTRIED if is_one_for_one else _TOO_MUCH)
                 continue
             try:
                 rendered = shaper.render(item, now_ms, in_array=False)
@@ -117,7 +119,14 @@ class Inside:
         if isinstance(event, Refused):
             return _outcome_of(event)
         event.origin = Origin.DIRECT
-        event.routes = (replace(delivery.route, input_path="$.detail.payload", parameters={}),)
+        called = delivery.route
+        route = Route(
+            target=called.target,
+            rule=f"pipe:{called.rule}",  # No rule can have this name, and so lend it a transform.
+            rule_arn=called.rule_arn,
+            input_path="$.detail.payload",
+        )
+        event.routes = (route,)
         (reply,) = await self._context.ingest.put([event])
         return _outcome_of(reply)
 

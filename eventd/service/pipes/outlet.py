@@ -93,8 +93,8 @@ class Outlet:
 
     def _wake(self) -> None:
         self._changed.set()
-        if self._descriptors.is_wanted_back:
-            self._close()
+        if self._descriptors.is_wanted_back:  # Not at once, as the budget is in mid-call.
+            asyncio.get_running_loop().call_soon(self._close)
 
     def _rest(self) -> None:
         if self._closing is not None:

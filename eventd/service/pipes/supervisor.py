@@ -94,11 +94,9 @@ class PipeService:
             lines.summarise()
 
     def describe(self) -> dict[str, dict[str, Any]]:
-        """It goes by the catalog, which runners may be a moment behind."""
-        catalog, found = self._context.catalog, {}
-        for name, pipe in all_pipes(catalog).items():
-            entry = self._entries.get(name)
-            wiring, tally = wire(catalog, pipe), entry.tally if entry else Tally()
+        found = {}
+        for name, entry in self._entries.items():
+            wiring, tally = entry.wiring, entry.tally
             state = self._state(wiring, tally)
             found[name] = {
                 "state": state,
