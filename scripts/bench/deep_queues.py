@@ -3,6 +3,8 @@
 import time
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from eventd import Client
 from eventd.client.routes import MAX_MESSAGES
@@ -36,6 +38,7 @@ def measure(run):
             yield compare(title, "ms", ours, f"among {shallow:,}", theirs)
         yield Row("Peak memory with both", "MB", Sample(daemon.peak_memory_mb()))
     yield _idle_polls(run)
+    yield _idle_triggers(run)
 
 
 def _fill(daemon, queue, count):
@@ -77,4 +80,25 @@ def _idle_polls(run):
         expect("polls answered", sum(b" 200 " in poll.recv(16) for poll in polls), count)
         expect("messages received", polled.status()["queues"]["empty"]["in_flight"], count)
     title = f"CPU at rest, {count:,} long polls"
+    return Row(title, "ms/s", used, baseline_name="without them", baseline=spared)
+
+
+def _idle_triggers(run):
+    """Each has had a message, so whatever a batch leaves running would show."""
+    names = [f"q{number}" for number in range(run.size(1_000, 5))]
+    queues = "".join(f"[queues.{name}]\n" for name in names)
+    triggers = ", ".join(f'{{ queue = "{name}" }}' for name in names)
+    with TemporaryDirectory() as code:
+        Path(code, "app.py").write_text("def handler(event, context): pass")
+        function = f'type = "function"\nhandler = "app.handler"\ndirectory = "{code}"'
+        config = f"{queues}[targets.work]\n{function}\ntriggers = [{triggers}]\n"
+        with Daemon(config) as fed, Daemon(queues) as plain:
+            for name in names:
+                fed.control.call("queue/send", name=name, messages=[{"body": BODY}])
+            fed.wait()
+            delivered = [each["delivered"] for each in fed.status()["pipes"].values()]
+            expect("messages delivered", delivered, [1] * len(names))
+            time.sleep(run.size(2, 0))
+            used, spared = map(Sample, idle_cpu_ms([fed, plain], run.size(10, 0.1)))
+    title = f"CPU at rest, {len(names):,} triggers"
     return Row(title, "ms/s", used, baseline_name="without them", baseline=spared)

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from multidict import CIMultiDict
 
-from eventd.api.aws import events, scheduler, sigv4, sqs
+from eventd.api.aws import events, pipes, scheduler, sigv4, sqs
 from eventd.api.aws.access import admit
 from eventd.api.aws.errors import ApiError
 from eventd.api.aws.shapes import Model
@@ -208,6 +208,61 @@ def test_sqs_request_bodies(start_aws):
     assert len(sqs.OPERATIONS.keys() - succeeded) <= 3
     assert min(codes["InvalidParameterValueException"], codes["SerializationException"]) > 50
     aws.crash_and_restart().advance("15d")
+    assert [line for line in aws.log() if "exception" in line] == []
+
+
+def test_pipes_request_bodies(start_aws, webhook):
+    aws, rng, model = start_aws(), random.Random(5), Model("pipes")
+    client, destination = aws.client("sqs"), aws.destination(f"{webhook.url}/*")
+    url = client.create_queue(QueueName="a")["QueueUrl"]
+    client.create_queue(QueueName="b")
+    http = {"PathParameterValues": ["$.body.a"], "HeaderParameters": {"a": "$.body.a"}}
+    to_bus = {"Source": "a", "DetailType": "$.body.a", "Time": "$.body.a", "Resources": ["$.a"]}
+    targets = [
+        (queue_arn("b"), {"SqsQueueParameters": {"MessageGroupId": "$.body.a"}}),
+        (events_arn("event-bus/default"), {"EventBridgeEventBusParameters": to_bus}),
+        (destination, {"HttpParameters": http}),
+    ]
+    pool = dict.fromkeys(("Name", "NamePrefix", "Description", "KmsKeyIdentifier"), "a") | {
+        "Source": queue_arn("a"),
+        "SourceParameters": {
+            "FilterCriteria": {"Filters": [{"Pattern": '{"body": {"a": ["b"]}}'}]},
+            "SqsQueueParameters": {"BatchSize": 1, "MaximumBatchingWindowInSeconds": 0},
+        },
+        "EnrichmentParameters": {"InputTemplate": "<$.body>", "HttpParameters": http},
+        "RoleArn": ROLE,
+        "LogConfiguration": {"Level": "OFF"},
+        "resourceArn": "arn:aws:pipes:us-east-1:123456789012:pipe/a",
+        "Tags": {"a": "a"},
+        "tags": {"a": "a"},
+        "tagKeys": "a",
+        "Limit": 1,
+    }
+    webhook.answer, codes, succeeded = (
+        lambda request: (200, {}, request.body.decode()),
+        Counter(),
+        set(),
+    )
+    for _ in range(500):
+        operation = rng.choice([*pipes.OPERATIONS, *["CreatePipe", "UpdatePipe"] * 3])
+        target, parameters = rng.choice(targets)
+        given = pool | {
+            "Target": target,
+            "TargetParameters": parameters | {"InputTemplate": '{"a": <$.body>}'},
+            "Enrichment": rng.choice(("", "", destination)),
+        }
+        members = {key: given.get(key) for key in model.members(operation, "input")}
+        answer = send(aws, model, operation, spoil(rng, members) if rng.random() < 0.7 else members)
+        assert answer.status < 500, (operation, members, aws.log_path.read_text()[-1500:])
+        codes[answer.code] += 1
+        if answer.status == 200:
+            succeeded.add(operation)
+            if operation == "CreatePipe":
+                client.send_message(QueueUrl=url, MessageBody='{"a": "b"}')
+
+    assert succeeded == pipes.OPERATIONS.keys()
+    assert min(codes["ValidationException"], codes["SerializationException"]) > 20
+    aws.crash_and_restart().advance("1m")
     assert [line for line in aws.log() if "exception" in line] == []
 
 
