@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 
+from eventd.cli.offline import Parameters, Template, read_whole, routes_of
 from eventd.cli.options import Json, OfflineConfig, Socket, control
 from eventd.cli.output import emit, say
 from eventd.core.terminal import escape_controls
-from eventd.core.topology import describe_routes
 from eventd.core.units import format_duration
 
 _DOT_SHAPES = {
@@ -45,6 +45,8 @@ Links = dict[_Node, list[_Node]]
 @app.command()
 def graph(
     config: OfflineConfig = None,
+    template: Template = None,
+    parameters: Parameters = None,
     language: Annotated[
         Literal["dot", "mermaid"], typer.Option("--format", help="What to write.")
     ] = "dot",
@@ -56,26 +58,12 @@ def graph(
     Examples:
     $ eventd graph | dot -Tsvg > routes.svg
     $ eventd graph --config eventd.toml --format mermaid
+    $ eventd graph --template template.yaml
     """
-    if config is None:
+    if config is None and template is None and not parameters:
         routes = control(socket).call("routes")
     else:
-        from eventd.config.catalog import Catalog  # The matcher is slow to import.
-        from eventd.config.load import load_config
-        from eventd.config.pipe_wiring import with_sources
-
-        file = load_config(config, read_secrets=False)
-        (catalog := Catalog()).configure(file)
-        routes = describe_routes(
-            file.buses,
-            file.rules.values(),
-            file.schedules.values(),
-            file.targets,
-            lambda name: name,
-            lambda name: file.targets[name].summary,
-            file.queues.values(),
-            with_sources(catalog),
-        )
+        routes = routes_of(read_whole(config, template, parameters))
     if as_json:
         emit(routes)
         return

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from eventd.cli.options import WrongCall, text_option
 
@@ -46,3 +46,24 @@ def read_whole(
     from eventd.templates.load import with_templates  # So are YAML and botocore.
 
     return with_templates(replace(config, stacks=stacks))
+
+
+def routes_of(config: "Config") -> dict[str, Any]:
+    """What a daemon with only this configuration would answer to `routes`."""
+    from eventd.config.catalog import Catalog
+    from eventd.config.pipe_wiring import with_sources
+    from eventd.core.topology import describe_routes
+
+    catalog = Catalog()
+    catalog.configure(config)
+    catalog.apply(config.resources(), ())
+    return describe_routes(
+        config.buses,
+        config.rules.values(),
+        config.schedules.values(),
+        config.targets,
+        catalog.target_for,
+        lambda name: catalog.settings_for(name).summary,
+        config.queues.values(),
+        with_sources(catalog),
+    )

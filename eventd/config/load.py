@@ -70,6 +70,10 @@ class Config:
     recorder: Callable[[str], Target] | None = None  # In tests, serves the ARNs that nothing does.
     notes: tuple[str, ...] = ()  # Warnings from whoever altered it.
 
+    def resources(self) -> list[Resource]:
+        """Those that the catalog holds, which is all but the schedules."""
+        return [*self.buses.values(), *self.queues.values(), *self.rules.values(), *self.others]
+
     def warnings(self, now_ms: int) -> list[str]:
         senders: list[Rule | Schedule] = [*self.rules.values(), *self.schedules.values()]
         used = {route.target for sender in senders for route in sender.routes}

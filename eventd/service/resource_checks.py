@@ -24,14 +24,9 @@ from eventd.core.resources import (
 )
 
 
-def from_file(config: Config) -> list[Resource]:
-    """All but its schedules."""
-    return [*config.buses.values(), *config.queues.values(), *config.rules.values(), *config.others]
-
-
 def compare_config(catalog: Catalog, config: Config) -> tuple[list[Resource], list[Resource]]:
     """What the file adds or changes, and what it no longer has. Raises Conflict."""
-    wanted = from_file(config)
+    wanted = config.resources()
     changed = [new for new in wanted if catalog.namesake(new) != new]
     for new in changed:
         old = catalog.namesake(new)

@@ -46,7 +46,9 @@ def read_declared(resources: Map, key: str) -> Declared:
     given = resources.section(key)
     properties = given.section("Properties")
     if (function := function_in(properties)) not in (None, "Fn::Transform"):
-        raise Mistake(f"Properties must be a map of keys and values, not {function}", properties.line)
+        raise Mistake(
+            f"Properties must be a map of keys and values, not {function}", properties.line
+        )
     kind, depends_on = text_in(given, "Type"), given.get("DependsOn") or []
     return Declared(
         key,

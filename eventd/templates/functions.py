@@ -13,7 +13,6 @@ from eventd.config.triggers import Trigger
 from eventd.config.values import ConfigError, Converter, Duration, Secret
 from eventd.core.arn import split_arn
 from eventd.core.aws_arn import function_name
-from eventd.core.patterns import PatternError, parse_pattern
 from eventd.core.units import shorten
 from eventd.templates.document import Map
 from eventd.templates.errors import Mistake, Skipped
@@ -255,13 +254,10 @@ def _read_trigger(given: Map, queue: str) -> Trigger:
     if size > 10 and not window_s:
         message = "a BatchSize over 10 needs a MaximumBatchingWindowInSeconds"
         raise Mistake(message, given.line_of("BatchSize"))
-    filters = []
-    for each in list_in(given.section("FilterCriteria"), "Filters"):
-        filters.append(text_in(each := as_map(each, "each filter", given.line), "Pattern"))
-        try:
-            parse_pattern(filters[-1])
-        except PatternError as error:
-            raise Mistake(f"a filter is not valid: {error}", each.line) from None
+    filters = [
+        text_in(as_map(each, "each filter", given.line), "Pattern")
+        for each in list_in(given.section("FilterCriteria"), "Filters")
+    ]
     responses = list_in(given, "FunctionResponseTypes")
     if any(each != "ReportBatchItemFailures" for each in responses):
         message = "FunctionResponseTypes can hold only ReportBatchItemFailures"

@@ -23,6 +23,7 @@ _NOT_SECRET = ("ApiKeyName", "Key", "HttpMethod", "IsValueSecret")
 def _bus(making: Making) -> None:
     given = _named(making)
     policy, name = given.pop("Policy", None), making.identity.name
+    making.scratch.hand_over_bus(name)
     _create(making, "events", "CreateEventBus", given)
     if policy:
         text = as_text(policy, "Policy", given.line_of("Policy"))

@@ -21,7 +21,7 @@ from eventd.config.load import Config
 from eventd.core.errors import ControlError, NotFound
 from eventd.core.resources import FILE_QUEUE, Queue, Resource, Schedule
 from eventd.core.timetable import StoredSchedule, Timing
-from eventd.service.resource_checks import check_change, from_file
+from eventd.service.resource_checks import check_change
 from eventd.service.services import Services
 from eventd.templates.document import Map
 from eventd.templates.errors import Mistake, Skipped
@@ -45,13 +45,18 @@ class Scratch:
     def __init__(self, config: Config) -> None:
         self.catalog = Catalog()
         self.catalog.configure(config)
-        self.catalog.apply(from_file(config), ())
+        self.catalog.apply(config.resources(), ())
         self._made: dict[tuple[type, str], Resource] = {}
         self._schedules = {each.key: each for each in config.schedules.values()}
 
     def made(self) -> list[Resource]:
         """As the file's, which no API may change."""
         return [replace(resource, owner="file") for resource in self._made.values()]
+
+    def hand_over_bus(self, name: str) -> None:
+        """The file must declare a bus to put rules on it, though a template is what makes it."""
+        if (bus := self.catalog.buses.get(name)) and bus.owner == "file":
+            self.catalog.apply((), [bus])
 
     def request(self, service: str, operation: str, given: Map, warn: Warn) -> Members:
         model = _model(service)

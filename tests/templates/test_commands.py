@@ -39,6 +39,7 @@ def test_graph_and_explain_need_no_daemon(cli, tmp_path):
     assert {rule["name"]: rule["targets"][0] for rule in routes["rules"]}["app-BillPlaced"] == (
         "app-Bill"
     )
+    assert [(x["source"], x["target"]) for x in routes["pipes"]] == [("app-Parcels", "app-Ship")]
     assert "app-Parcels" in cli("graph", "--template", SHOP).out
     write(tmp_path, {"eventd.toml": f'[stacks.shop]\ntemplate = "{SHOP}"'})
     event = json.dumps(ORDER | {"detail": {}})

@@ -81,6 +81,12 @@ def test_a_clusters_digest_has_all_but_the_secrets(load):
     assert digest("hunter2", "another") == digest("", "") != digest("127.0.0.1:1", "127.0.0.1:2")
 
 
+def test_the_file_may_put_rules_on_a_templates_bus(load):
+    file = '[buses.orders]\n[rules.own]\nbus = "orders"\npattern = {source = ["a"]}'
+    config = load({"Resources": {"Bus": EVERY_KIND["Bus"]}}, file)
+    assert "Policy" in config.buses[config.rules["own"].bus].aws
+
+
 def test_long_names_are_cut_and_stay_apart(load):
     rules = {"R" * 100 + end: resource("Events::Rule", EventPattern=ANY) for end in "12"}
     assert [len(rule.name) for rule in load({"Resources": rules}).rules.values()] == [64, 64]
@@ -125,7 +131,7 @@ def fed(**properties):
         (function(Enviroment={}), "did you mean 'Environment'?"),
         (fed(BatchSize=11), "Bad.Events.E: a BatchSize over 10 needs a Maximum"),
         (fed(Queue={"Ref": "Q"}), "Bad.Events.E: its source must be a queue's ARN"),
-        (fed(FilterCriteria={"Filters": [{"Pattern": "{"}]}), "a filter is not valid"),
+        (fed(FilterCriteria={"Filters": [{"Pattern": "{"}]}), "Bad.Events.E: filters[0]: "),
     ],
 )
 def test_a_bad_resource_among_good_ones_is_refused(load, bad, words):
