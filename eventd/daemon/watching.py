@@ -62,6 +62,8 @@ class Watcher:
         self._places = places
         self._reload = reload
         self._seen = _look(places())
+        if len(self._seen.directories) >= MAX_DIRECTORIES:
+            log.warning("some directories are not watched", limit=MAX_DIRECTORIES)
 
     async def run(self) -> None:
         while True:

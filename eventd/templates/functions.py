@@ -225,19 +225,23 @@ def _interpreter(program: str | None, runtime: Runtime) -> str | None:
 def _variables(making: Making) -> dict[str, Secret]:
     """One whose value only AWS knows is left out, and does not cost the whole function."""
     environment = making.declared.properties.section("Environment")
+    was_secret = False
     if function_in(environment) or function_in(environment.get("Variables")):
-        environment = making.properties("Environment").section("Environment")
+        whole = Map(environment.line, Environment=environment)
+        whole, was_secret = making.scope.resolve_marking(whole)
+        environment = whole.section("Environment")
     variables, found = environment.section("Variables"), {}
     for name in variables:
         try:
-            one = making.scope.resolve(Map(variables.line).take(variables, name))
+            one, is_secret = making.scope.resolve_marking(Map(variables.line).take(variables, name))
         except Skipped as why:
             if name not in making.stack.env:
                 making.warn(f"the variable {shorten(name)} is left out: {why}")
             continue
         if name in one:
-            text = text_in(one, name, "")
-            found[str(name)] = Secret(text, in_place=making.shared.hide(text) == text)
+            found[str(name)] = Secret(
+                text_in(one, name, ""), in_place=not (is_secret or was_secret)
+            )
     return found
 
 

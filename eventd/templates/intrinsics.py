@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from eventd.config.daemon import DaemonSettings
@@ -13,29 +14,33 @@ from eventd.templates.document import Bare, Map, to_json
 from eventd.templates.errors import Mistake, Skipped
 from eventd.templates.identities import Identity
 from eventd.templates.parameters import read_parameters, value_of
-from eventd.templates.values import as_flag, as_list, as_map, as_number, as_text
+from eventd.templates.values import as_flag, as_list, as_map, as_number, as_text, text_in
 
 MAX_WORK = 2_000_000  # For one template: values worked out, where 32 characters count as one.
+HIDDEN = "****"
 SHORTEST_HIDDEN = 4
 IMPORT, RESOLVE = "import:", "resolve:"  # Start the parameters that stand in for AWS's look-ups.
 
 _NO_VALUE = object()
 _VARIABLE = re.compile(r"\$\{([^${}]*)\}")
 _DYNAMIC = re.compile(r"\{\{(resolve:[^{}]*)\}\}")
-_NEEDS_AWS = ("Fn::Transform", "Fn::Cidr", "Fn::GetStackOutput", "Fn::ForEach")
+_IMPORTS = ("Fn::ImportValue", "Fn::GetStackOutput")
+_NEEDS_AWS = ("Fn::Transform", "Fn::Cidr", "Fn::ForEach")
 
 
 @dataclass
 class Shared:
     """What one stack can learn from the others."""
 
+    # Each output is also here as STACK.OUTPUT, which no export can be called.
     exports: dict[str, str | Skipped] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
 
     def hide(self, text: str) -> str:
+        """For messages, which may quote any value."""
         for secret in sorted(self.secrets, key=len, reverse=True):
             if len(secret) >= SHORTEST_HIDDEN:
-                text = text.replace(secret, "****")
+                text = text.replace(secret, HIDDEN)
         return text
 
 
@@ -65,9 +70,10 @@ class Scope:
         self._given, self._shared, self._region = given, shared, settings.region
         self._mappings, self._conditions = root.section("Mappings"), root.section("Conditions")
         self._truths: dict[str, bool | None] = {}
-        self._work = 0
+        self._work = self._secrets_used = 0
         parameters = read_parameters(root.section("Parameters"), given)
-        shared.secrets |= parameters.secrets
+        shared.secrets.update(parameters.secrets.values())
+        self._secret_names = parameters.secrets.keys()
         place = f"{settings.region}:{settings.account}"
         self.values = parameters.values | {
             "AWS::AccountId": settings.account,
@@ -89,7 +95,7 @@ class Scope:
             "Fn::Select": self._select,
             "Fn::If": lambda given, line: self._evaluate(self._branch(given, line)),
             "Fn::FindInMap": self._find_in_map,
-            "Fn::ImportValue": self._import_value,
+            **{name: partial(self._import, name) for name in _IMPORTS},
             "Fn::Base64": self._base64,
             "Fn::GetAZs": lambda *_: [self._region + zone for zone in "abc"],
             "Fn::Length": lambda given, line: Bare(len(self._list(given, "Fn::Length", line))),
@@ -99,6 +105,11 @@ class Scope:
     def resolve(self, value: Any) -> Any:
         """With every intrinsic worked out. Raises Mistake or Skipped."""
         return self._looked_up(self._plain(value))
+
+    def resolve_marking(self, value: Any) -> tuple[Any, bool]:
+        """And whether a secret went into it."""
+        before = self._secrets_used
+        return self.resolve(value), self._secrets_used > before
 
     def holds(self, name: Any, line: int) -> bool:
         name = as_text(name, "a condition's name", line)
@@ -121,6 +132,7 @@ class Scope:
         if function is None:
             members = value.values() if isinstance(value, Map) else value
             for each in members if isinstance(value, Map | list) else ():
+                self.charge(0)
                 if not isinstance(each, str):
                     yield from self.references(each)
             return
@@ -138,9 +150,9 @@ class Scope:
                 own = rest[0] if rest and isinstance(rest[0], Map) else ()
                 found = map(str.strip, _VARIABLE.findall(first))
                 names = [name for name in found if name not in own and not name.startswith("!")]
-        elif function == "Fn::ImportValue" and not any(self.references(given)):
+        elif function in _IMPORTS and not any(self.references(given)):
             try:
-                yield IMPORT + self._text(given, function, line), line
+                yield IMPORT + self._import_name(function, given, line), line
             except Skipped:
                 return
         yield from ((name.partition(".")[0], line) for name in names if name not in self.values)
@@ -151,7 +163,7 @@ class Scope:
         return None if result is _NO_VALUE else result
 
     def _evaluate(self, value: Any) -> Any:
-        self._charge(len(value) if isinstance(value, str) else 0)
+        self.charge(len(value) if isinstance(value, str) else 0)
         if isinstance(value, list):
             return [each for each in map(self._evaluate, value) if each is not _NO_VALUE]
         if not isinstance(value, Map):
@@ -188,9 +200,11 @@ class Scope:
             raise Skipped(f"it reads a value from AWS; give --parameter {reference}=VALUE")
         if not reference.startswith(f"{RESOLVE}ssm:"):
             self._shared.secrets.add(given.value)
+            self._secrets_used += 1
         return self._counted(value_of(given))
 
-    def _charge(self, chars: int, values: int = 1) -> None:
+    def charge(self, chars: int, values: int = 1) -> None:
+        """Count work against the limit."""
         self._work += values + chars // 32
         if self._work > MAX_WORK:
             raise Mistake(
@@ -199,7 +213,7 @@ class Scope:
             )
 
     def _counted(self, text: str) -> str:
-        self._charge(len(text))
+        self.charge(len(text))
         return text
 
     def _text(self, value: Any, name: str, line: int) -> str:
@@ -216,6 +230,7 @@ class Scope:
             return identity.arn if "." in name else identity.ref
         if isinstance(value := self.values[name], Skipped):
             raise Skipped(str(value))
+        self._secrets_used += name in self._secret_names
         return self._evaluate(value)
 
     def _identity(self, name: str, line: int) -> Identity:
@@ -272,7 +287,7 @@ class Scope:
         glue, items = _arguments(given, 2, "Fn::Join", line)
         glue, items = self._text(glue, "Fn::Join", line), self._list(items, "Fn::Join", line)
         parts = [as_text(item, "each item of Fn::Join", line) for item in items]
-        self._charge(len(glue) * len(parts) + sum(map(len, parts)))
+        self.charge(len(glue) * len(parts) + sum(map(len, parts)))
         return glue.join(parts)
 
     def _split(self, given: Any, line: int) -> list[str]:
@@ -281,7 +296,7 @@ class Scope:
         )
         if not mark:
             raise Mistake("Fn::Split needs a delimiter", line)
-        self._charge(len(text), text.count(mark))
+        self.charge(len(text), text.count(mark))
         return text.split(mark)
 
     def _select(self, given: Any, line: int) -> Any:
@@ -313,10 +328,17 @@ class Scope:
             found = found[key]
         return self._evaluate(found)
 
-    def _import_value(self, given: Any, line: int) -> str:
-        name = self._text(given, "Fn::ImportValue", line)
-        if IMPORT + name in self._given:
-            return self._counted(value_of(self._given[IMPORT + name]))
+    def _import_name(self, function: str, given: Any, line: int) -> str:
+        if function == "Fn::ImportValue":
+            return self._text(given, function, line)
+        names = as_map(self._plain(given), f"the argument of {function}", line)
+        return f"{text_in(names, 'StackName')}.{text_in(names, 'OutputName')}"
+
+    def _import(self, function: str, given: Any, line: int) -> str:
+        name = self._import_name(function, given, line)
+        if stand_in := self._given.get(IMPORT + name):
+            self._secrets_used += not stand_in.in_place
+            return self._counted(value_of(stand_in))
         if name not in self._shared.exports:
             raise Skipped(
                 f"no stack exports {name}; load that stack too, "
@@ -324,6 +346,7 @@ class Scope:
             )
         if isinstance(value := self._shared.exports[name], Skipped):
             raise Skipped(str(value))
+        self._secrets_used += value in self._shared.secrets
         return self._counted(value)
 
     def _base64(self, given: Any, line: int) -> str:

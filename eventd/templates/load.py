@@ -57,8 +57,7 @@ def with_templates(config: Config) -> Config:
         loaded=tuple(stack.report for stack in stacks.values()),
     )
     scratch.catalog.configure(config)
-    unserved = map(shared.hide, _unserved(scratch.catalog, made))
-    return replace(config, notes=(*config.notes, *unserved))
+    return replace(config, notes=(*config.notes, *_unserved(scratch.catalog, made)))
 
 
 def _check_parameters(given: list[str], sources: list[Source]) -> None:

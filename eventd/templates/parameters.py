@@ -20,11 +20,11 @@ class Parameters:
     values: dict[str, Any] = field(
         default_factory=dict
     )  # Text, a list of it, or why it is unknown.
-    secrets: set[str] = field(default_factory=set)
+    secrets: dict[str, str] = field(default_factory=dict)  # By the parameter's name.
 
 
 def read_parameters(declared: Map, given: Mapping[str, Secret]) -> Parameters:
-    found = Parameters(secrets={each.value for each in given.values() if not each.in_place})
+    found = Parameters(secrets={name: x.value for name, x in given.items() if not x.in_place})
     missing = []
     for name in declared:
         rules = declared.section(name)
@@ -42,7 +42,7 @@ def read_parameters(declared: Map, given: Mapping[str, Secret]) -> Parameters:
             missing.append(name)
             continue
         if text_in(rules, "NoEcho", "").lower() == "true":
-            found.secrets.add(text)
+            found.secrets[name] = text
         is_list = "List" in kind
         items = [item.strip() for item in text.split(",")] if is_list else [text]
         # Defaults are often placeholders that break their own rules, in parts that go unused.

@@ -17,7 +17,7 @@ from eventd.templates.values import as_map, as_text, check_keys, list_in, text_i
 
 _TARGETS_IN_A_CALL = 100
 _EPOCH = "1970-01-01T00:00:00Z"
-_NOT_SECRET = ("ApiKeyName", "Key", "HttpMethod", "IsValueSecret")
+_NOT_SECRET = ("ApiKeyName", "Username", "Key", "HttpMethod", "IsValueSecret")
 
 
 def _bus(making: Making) -> None:
@@ -63,7 +63,13 @@ def _archive(making: Making) -> None:
 def _connection(making: Making) -> None:
     given, identity = _named(making), making.identity
     making.shared.secrets.update(_secrets_in(given.get("AuthParameters")))
-    identity.arn = _create(making, "events", "CreateConnection", given)["ConnectionArn"]
+    request = making.request("events", "CreateConnection", given)
+    auth = request.get("AuthParameters", {})
+    oauth = auth.get("OAuthParameters", {}).get("OAuthHttpParameters", {})
+    for items in (*auth.get("InvocationHttpParameters", {}).values(), *oauth.values()):
+        for item in items:  # CloudFormation's default, unlike the API's.
+            item.setdefault("IsValueSecret", True)
+    identity.arn = making.call("events", "CreateConnection", request)["ConnectionArn"]
     identity.attributes = {
         "ArnForPolicy": identity.arn.rpartition("/")[0],
         "SecretArn": making.scratch.catalog.connections[identity.name].aws["SecretArn"],

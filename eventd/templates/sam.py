@@ -52,6 +52,11 @@ def may_add(name: str, declared: dict[str, Declared]) -> bool:
     return False
 
 
+def _size(value: Any) -> int:
+    members = value.values() if isinstance(value, Map) else value if isinstance(value, list) else ()
+    return 1 + sum(map(_size, members))
+
+
 def _merged(general: Any, own: Any) -> Any:
     """As `Globals` has it: maps merge, lists join, and anything else is replaced."""
     if isinstance(general, list) and isinstance(own, list):
@@ -66,6 +71,7 @@ def _merged(general: Any, own: Any) -> Any:
 class _Function:
     def __init__(self, declared: Declared, general: Map, scope: Scope, warn: Warn) -> None:
         self._declared, self._scope, self._warn = declared, scope, warn
+        scope.charge(0, _size(general))  # Each function has its own copy.
         self._given: Map = _merged(general, declared.properties)
         self._arn = _arn_of(declared.id, declared.line)
         self._added: list[Declared] = []

@@ -12,7 +12,7 @@ from eventd.templates.declarations import MAX_RESOURCES, Circle, Declared, in_or
 from eventd.templates.document import Map
 from eventd.templates.errors import Mistake, Skipped, placing
 from eventd.templates.identities import generated_name, identity_of, name_property
-from eventd.templates.intrinsics import IMPORT, Scope, Shared
+from eventd.templates.intrinsics import HIDDEN, IMPORT, Scope, Shared
 from eventd.templates.making import Maker, Making
 from eventd.templates.scratch import Scratch
 from eventd.templates.sources import Source
@@ -147,6 +147,7 @@ class Stack:
                 if "Condition" in output and not self._scope.holds(output["Condition"], line):
                     continue
                 self._resources_among(list(self._scope.references(output.get("Value"))))
+                self.exports[f"{self._source.name}.{name}"] = name
                 with suppress(Skipped):
                     if "Export" in output:
                         export = as_map(self._scope.resolve(output["Export"]), "Export", line)
@@ -204,9 +205,10 @@ class Stack:
         for name, output in self._outputs.items():
             with self.placing(output.line, f"Outputs.{name}"):
                 try:
-                    value = self._scope.resolve(output.get("Value"))
+                    value, is_secret = self._scope.resolve_marking(output.get("Value"))
                     values[name] = text = as_text(value, "Value", output.line_of("Value"))
-                    self.report.outputs[str(name)] = self._shared.hide(text)
+                    self.report.outputs[str(name)] = HIDDEN if is_secret else text
+                    self._shared.secrets.update([text] if is_secret else ())
                 except Skipped as why:
                     values[name] = why
                     self._warn(output.line, f"Outputs.{name}", f"it is left out: {why}")

@@ -54,7 +54,8 @@ Outputs:
         ("!Base64 hi", "aGk="),
         ("!Length {Ref: Names}", "2"),
         ("{'Fn::ToJsonString': {a: [1, !Ref Stage]}}", '{"a":[1,"dev"]}'),
-        ("!Sub 'Bearer ${Token}'", "Bearer ****"),
+        ("!Sub 'Bearer ${Token}'", "****"),
+        ("hunter2-hunter2-by-chance", "hunter2-hunter2-by-chance"),
     ],
 )
 def test_a_function_gives_its_value(load, given, value):

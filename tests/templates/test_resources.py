@@ -262,7 +262,14 @@ def test_sam_applies_globals_and_adds_what_it_would(load, tmp_path):
     assert [each.id for each in config.loaded[0].resources] == ["F", "Lib"]
 
 
-def test_a_cdk_assembly_has_assets_and_stacks_that_import(load, tmp_path):
+@pytest.mark.parametrize(
+    "queue",
+    [
+        {"Fn::ImportValue": "Base:Q"},
+        {"Fn::GetStackOutput": {"StackName": "Base", "OutputName": "Q"}},
+    ],
+)
+def test_a_cdk_assembly_has_assets_and_stacks_that_import(load, tmp_path, queue):
     def stack(name):
         properties = {"templateFile": f"{name}.template.json"}
         kind = "aws:cloudformation:stack"
@@ -270,7 +277,7 @@ def test_a_cdk_assembly_has_assets_and_stacks_that_import(load, tmp_path):
 
     code = {"Runtime": "nodejs22.x", "Handler": "index.handler", "Code": {"S3Key": "ab12.zip"}}
     asset = {"source": {"path": "asset.ab12"}, "destinations": {"x": {"objectKey": "ab12.zip"}}}
-    mapping = {"FunctionName": {"Ref": "F"}, "EventSourceArn": {"Fn::ImportValue": "Base:Q"}}
+    mapping = {"FunctionName": {"Ref": "F"}, "EventSourceArn": queue}
     assets = {"type": "cdk:asset-manifest", "properties": {"file": "Shop.assets.json"}}
     files = {
         "manifest.json": {

@@ -32,6 +32,7 @@ def test_the_example_runs_with_no_file_and_no_port_named(store):
 
 def routing(url):
     auth = {"BasicAuthParameters": {"Username": "ann", "Password": "hunter2-hunter2"}}
+    auth["InvocationHttpParameters"] = {"HeaderParameters": [{"Key": "X-Key", "Value": "hunter2"}]}
     ends = [
         {"Id": "q", "Arn": arn("Work"), "InputPath": "$.detail"},
         {"Id": "h", "Arn": arn("Hook")},
