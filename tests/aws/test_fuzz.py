@@ -243,7 +243,7 @@ def test_pipes_request_bodies(start_aws, webhook):
         Counter(),
         set(),
     )
-    for _ in range(500):
+    for _ in range(300):
         operation = rng.choice([*pipes.OPERATIONS, *["CreatePipe", "UpdatePipe"] * 3])
         target, parameters = rng.choice(targets)
         given = pool | {

@@ -1,8 +1,9 @@
 """Messages in hand: kept hidden for as long as the work takes, then deleted or let go."""
 
 import asyncio
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from eventd.actors.context import Context
@@ -26,7 +27,8 @@ class Taken(NamedTuple):
 
     @property
     def size_bytes(self) -> int:
-        return len(self.item.json) + OVERHEAD_BYTES
+        """Its record, and the payload that will be made of that."""
+        return 2 * len(self.item.json) + OVERHEAD_BYTES
 
 
 class Source:
@@ -41,21 +43,11 @@ class Source:
     @contextmanager
     def hidden(self, batch: Sequence[Taken]) -> Iterator[None]:
         """It goes by the real time, since a manual clock waits for work in hand."""
-        loop, every_s = asyncio.get_running_loop(), self.hold_ms / 3000
-        timer: asyncio.TimerHandle
-
-        def renew(latest: asyncio.Future[Any] | None) -> None:
-            nonlocal timer
-            if latest is None or latest.done():  # They must not pile up while a database is away.
-                until_ms = self._clock.now_ms() + self.hold_ms
-                latest = self._change([Change(x.seq, until_ms, x.receives) for x in batch])
-            timer = loop.call_later(every_s, renew, latest)
-
-        timer = loop.call_later(every_s, renew, None)
+        renewal = _Renewal(partial(self._renew, batch), self.hold_ms / 3000)
         try:
             yield
         finally:
-            timer.cancel()
+            renewal.timer.cancel()
 
     async def settle(self, batch: Sequence[Taken], results: Results, began_ms: int) -> None:
         now_ms, changes = self._clock.now_ms(), []
@@ -79,6 +71,10 @@ class Source:
     async def delete(self, seqs: Iterable[int]) -> None:
         await self._change(list(map(Change, seqs)))
 
+    def _renew(self, batch: Sequence[Taken]) -> asyncio.Future[Any]:
+        until_ms = self._clock.now_ms() + self.hold_ms
+        return self._change([Change(each.seq, until_ms, each.receives) for each in batch])
+
     def _deletion(self, taken: Taken, results: Results) -> Change:
         """On a standard queue it can go even if another has it, which spares a repeat."""
         if_receives = taken.receives if self.queue.is_fifo else None
@@ -90,6 +86,20 @@ class Source:
             for start in range(0, len(changes), _CHANGES_AT_ONCE)
         )
         return asyncio.shield(asyncio.gather(*parts))
+
+
+class _Renewal:
+    """Cheaper than a task for each batch, most of which end long before they need one."""
+
+    def __init__(self, renew: Callable[[], asyncio.Future[Any]], every_s: float) -> None:
+        self._renew = renew
+        self._every_s = every_s
+        self.timer = asyncio.get_running_loop().call_later(every_s, self._ring, None)
+
+    def _ring(self, latest: asyncio.Future[Any] | None) -> None:
+        if latest is None or latest.done():  # They must not pile up while a database is away.
+            latest = self._renew()
+        self.timer = asyncio.get_running_loop().call_later(self._every_s, self._ring, latest)
 
 
 def _return_of(taken: Taken) -> Change:

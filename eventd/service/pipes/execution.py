@@ -79,7 +79,7 @@ class Execution:
                 try:
                     if step.outlet.is_healthy:
                         output += pipe_items.enriched(answer, sent, most)
-                        hold(len(answer))
+                        hold(2 * len(answer))
                         continue
                 except BadAnswer as error:
                     outcome = refused(error)
@@ -145,7 +145,8 @@ class Execution:
                     shaper, items, start, (most, most_bytes), results
                 )
                 size_bytes = sum([len(each.payload) + len(each.event) for each in deliveries])
-                hold(size_bytes)
+                size_bytes = max(0, size_bytes - sum([len(item.json) for item in sent]))
+                hold(size_bytes)  # Beyond what was counted when they were taken.
                 if sent:
                     outlet.count_sent(len(deliveries))
                     yield sent, deliveries

@@ -29,7 +29,7 @@ from eventd.service.pipes.tally import Tally
 from eventd.service.queues import QueueService, Received
 from eventd.store.queues import PAGE_BYTES
 
-RECEIVES_AT_ONCE = 4  # Of all pipes, since what a receive brings is counted only afterwards.
+RECEIVES_AT_ONCE = 4  # In each line, since what a receive brings is counted only afterwards.
 MESSAGES_IN_A_RECEIVE = 1_000
 INSIDE_BATCHES = 4  # In hand at once, of a pipe that calls nothing outside.
 LATEST_CLOSE_MS = 500  # How far past its window a batch may go on filling from a backlog.
@@ -45,7 +45,7 @@ class Shared:
     queues: QueueService
     inside: Inside
     memory: Budget
-    receiving: asyncio.Semaphore
+    receiving: dict[bool, asyncio.Semaphore]  # By health, so that failing pipes bury no others.
     paused: set[str]
     failed_lines: Folder
 
@@ -154,11 +154,11 @@ class Runner:
     async def _receive(self, wanted: int) -> list[Received] | None:
         """None if the pipes' memory is used up. The runner is woken when its turn has come."""
         shared, queue = self._shared, self._source.queue
-        async with shared.receiving:
+        async with shared.receiving[self._tally.is_healthy]:
             claim = Claim.of(is_first=not self._memory.held, is_healthy=self._tally.is_healthy)
             if not self._is_wanted() or not self._memory.admit(claim):
                 return None
-            room_bytes = shared.memory.room(Claim.FIRST) // RECEIVES_AT_ONCE
+            room_bytes = shared.memory.room(Claim.FIRST) // (2 * RECEIVES_AT_ONCE)
             if room_bytes < PAGE_BYTES:
                 wanted = min(wanted, max(1, room_bytes // queue.max_bytes))
             now_ms = self._clock.now_ms()
@@ -247,4 +247,4 @@ class Runner:
 
 
 def _size_bytes(found: list[Received]) -> int:
-    return sum([len(each.message.content.body) for each in found])
+    return sum([2 * len(each.message.content.body) for each in found])

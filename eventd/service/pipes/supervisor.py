@@ -29,7 +29,7 @@ from eventd.service.pipes.tally import Tally
 from eventd.service.queues import QueueService
 from eventd.store.notices import Missed, QueueChanged, TargetChanged
 
-MEMORY_BYTES = 96 * 1024**2
+MEMORY_BYTES = 128 * 1024**2
 FINISH_S = 2.0  # At a shutdown, for calls under way...
 GIVE_BACK_S = 1.0  # ...and then for returning the messages of those that did not end.
 
@@ -52,7 +52,7 @@ class PipeService:
             queues,
             Inside(context),
             Budget(MEMORY_BYTES),
-            asyncio.Semaphore(RECEIVES_AT_ONCE),
+            {is_healthy: asyncio.Semaphore(RECEIVES_AT_ONCE) for is_healthy in (False, True)},
             paused=set(),
             failed_lines=Folder("pipe failed", logging.WARNING),
         )
