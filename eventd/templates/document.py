@@ -206,14 +206,15 @@ def _tagged(value: Any, tag: str | None, line: int) -> Any:
 
 
 def _is_json(text: str, path: Path) -> bool:
-    if not text.lstrip().startswith("{"):
+    must_be = path.suffix.lower() == ".json"
+    if not (must_be or text.lstrip().startswith("{")):
         return False
     try:
         json.loads(text, parse_int=str, parse_float=str)
     except RecursionError:
         raise Mistake(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        if path.suffix.lower() == ".json":
+        if must_be:
             raise Mistake(f"this is not JSON: {error.msg}", error.lineno) from None
         return False
     return True
@@ -262,8 +263,11 @@ def _yaml_events(text: str) -> Iterator[Any]:
         mark, context = error.problem_mark, error.context_mark
         since = f", {error.context} from line {context.line + 1}" if context else ""
         line = mark.line + 1 if mark else None
-        if line and "\t" in text.split("\n", line)[:line][-1]:
+        near = "".join(text.split("\n", line)[:line][-2:]) if line else ""
+        if "\t" in near:
             since += "; indent with spaces, not tabs"
+        elif "\xa0" in near:
+            since += "; replace the no-break space here, or just above, with a plain one"
         raise Mistake(f"this is not YAML: {error.problem}{since}", line) from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n") + 1

@@ -84,7 +84,8 @@ class _Function:
         check_keys(given, (*_KEPT, *read_here), lambda _: None)  # The rest mean nothing off AWS.
         if "InlineCode" in given:
             function["Code"] = Map(line).take(given, ZipFile="InlineCode")
-        function.setdefault("Code", ".")
+        if function.setdefault("Code", ".") is None:
+            raise Mistake("CodeUri is empty; give the code's directory", given.line_of("CodeUri"))
         if dead_letters := given.section("DeadLetterQueue"):
             function["DeadLetterConfig"] = Map(line).take(dead_letters, "TargetArn")
             if function_in(dead_letters):

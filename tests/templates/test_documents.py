@@ -77,6 +77,7 @@ TOWER = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in rang
         ("a: 1\n---\nb: 2", "several YAML documents"),
         ("Description: x", "a template needs a map of Resources"),
         ("Resources:\n\tA: 1", "indent with spaces, not tabs"),
+        ("A:\xa0b\nResources: {}", "replace the no-break space"),
         ("Resources:\n  A: {{x}}", ":2: a key must be text"),
         ("Resources:\n  A: {Type: X}\n  A: {Type: Y}", ":3: A is defined twice"),
         ("Resources:\n  A: 1", ":2: A: A must be a map"),
