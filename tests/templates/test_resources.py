@@ -179,7 +179,8 @@ def test_what_eventd_lacks_is_skipped_and_what_refers_to_it_loads(load):
         "Remote": "its code is in S3; give the path of a directory instead",
         "Image": "eventd runs no container images",
         "Stream": "a pipe's source must be a queue, and this is dynamodb",
-        "Partner": "Event bus aws.partner/x/y does not exist in a template or the configuration file",
+        "Partner": "Event bus aws.partner/x/y does not exist "
+        "in a template or the configuration file",
         "Imported": "no stack exports name; load that stack too, "
         "or give --parameter import:name=VALUE",
         "WebGet": "eventd has no HttpApi events; the function can still be invoked",
