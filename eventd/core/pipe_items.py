@@ -122,8 +122,8 @@ def enriched(answer: bytes, sent: Sequence[Item], most: int) -> list[Item]:
     return items
 
 
-def reported_failures(answer: bytes, seqs: dict[str, int], *, must_be_json: bool) -> set[int]:
-    """The messages that `batchItemFailures` names. `seqs` has them by id. Raises BadAnswer."""
+def reported_failures(answer: bytes, ids: dict[int, str], *, must_be_json: bool) -> set[int]:
+    """The messages that `batchItemFailures` names. `ids` are by `seq`. Raises BadAnswer."""
     if not answer.strip() or not (must_be_json or b"batchItemFailures" in answer):
         return set()
     try:
@@ -132,11 +132,12 @@ def reported_failures(answer: bytes, seqs: dict[str, int], *, must_be_json: bool
         raise BadAnswer("its answer is not JSON") from None
     failures = parsed.get("batchItemFailures") if isinstance(parsed, dict) else None
     try:
-        return {seqs[each["itemIdentifier"]] for each in failures or ()}
+        named = {each["itemIdentifier"] for each in failures or ()}
     except (KeyError, TypeError):
-        raise BadAnswer(
-            "its batchItemFailures has an itemIdentifier that is no messageId of the batch"
-        ) from None
+        named = {None}
+    if not named <= set(ids.values()):
+        raise BadAnswer("its batchItemFailures names what is no messageId of the batch")
+    return {seq for seq, message_id in ids.items() if message_id in named}
 
 
 def _attribute(kind: str, value: bytes) -> dict[str, Any]:

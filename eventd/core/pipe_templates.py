@@ -30,12 +30,14 @@ class PipeTemplate:
         self._constants = {name: orjson.dumps(value) for name, value in constants.items()}
         self._paths: dict[str, JsonPath] = {}
         self._pieces = self._cut(text)
+        filled = [x for x in self._pieces if not isinstance(x, bytes) or x.strip()]
+        self._is_bare = len(filled) == 1 and isinstance(filled[0], _Placeholder)
+        if self._is_bare:
+            self._pieces = filled
         sample = b"".join(
             piece if isinstance(piece, bytes) else b"_" if piece.quoted else b"[]"
             for piece in self._pieces
         )
-        self._is_bare = len(self._pieces) == 3 and sample.strip() == b"[]"
-        self._is_bare &= b"[" not in b"".join(x for x in self._pieces if isinstance(x, bytes))
         try:
             orjson.loads(sample)
             self._is_json = True

@@ -10,7 +10,7 @@ from tests.support.moto_server import ACCOUNT, REGION, unique_name
 
 CODE = Path(__file__).parent / "code"
 LOGS = f"arn:aws:logs:{REGION}:{ACCOUNT}:log-group:"
-TO_FILE = f'[targets.out]\ntype = "file"\npath = "out.jsonl"\narn = "{LOGS}out-*"\n'
+TO_FILE = '[targets.out]\ntype = "file"\npath = "out.jsonl"\narn = "*:out-*"\n'
 
 
 def function_table(name, notes, handler="handler", more=""):

@@ -31,7 +31,7 @@ def render(text, item=ITEM):
         ('{"a": "<$.body.to>"}', '{"a": "{x-y:[p,q]}"}'),
         ("<$.body.id> to <$.body.to> <b> <$.[> <$.none>.", 'a"b to {x-y:[p,q]} <b> <$.[> .'),
         ("<$.body.to>", '{"x-y":["p","q"]}'),
-        ("<$.body.id>", 'a"b'),
+        ("<$.body.id>\n", 'a"b'),
         ("[<$.body.id>]", r'["a\"b"]'),
         ('"<aws.pipes.pipe-name>"', '"orders"'),
         ("<aws.pipes.event.ingestion-time>", "1970-01-01T00:00:01.500Z"),
@@ -93,7 +93,7 @@ def test_an_enrichments_answer_may_be_unusable(answer):
 def test_a_report_must_name_messages_of_the_batch(failures):
     answer = json.dumps({"batchItemFailures": failures}).encode()
     with pytest.raises(BadAnswer, match="no messageId"):
-        pipe_items.reported_failures(answer, {"m1": 1}, must_be_json=False)
+        pipe_items.reported_failures(answer, {1: "m1"}, must_be_json=False)
 
 
 def test_rests_grow_to_a_limit_however_long_a_loop_goes_on():

@@ -13,7 +13,7 @@ from eventd.core.resources import MAX_VISIBILITY_MS, Queue
 from eventd.service.pipes.results import UNTRIED, Results
 from eventd.store.queues import Change
 
-SHORTEST_HOLD_MS = 2_000  # However short the queue's visibility, a renewal must have time.
+SHORTEST_HOLD_MS = 1_000  # However short the queue's visibility, a renewal must have time.
 SHORTEST_REST_MS = 1_000  # And a failure must not come straight back.
 OVERHEAD_BYTES = 600  # What Python takes for a message, beyond its record.
 _CHANGES_AT_ONCE = 500

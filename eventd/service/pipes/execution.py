@@ -119,7 +119,7 @@ class Execution:
         if isinstance(pipe, TriggerPipe) and not pipe.report_failures:
             return
         try:
-            failed = pipe_items.reported_failures(answer, results.seqs, must_be_json=is_trigger)
+            failed = pipe_items.reported_failures(answer, results.ids, must_be_json=is_trigger)
         except BadAnswer as error:
             results.keep(sent, refused(error))
             return

@@ -79,7 +79,7 @@ class Inside:
             return
         # None is sent of a message that stays, since it would be sent again.
         whole = [(i, m) for i, m in placed if i.seq not in results.kept]
-        if whole and len(results.kept) < len(results.seqs):
+        if whole and len(results.kept) < len(results.ids):
             try:
                 await self._context.store.queues.send([message for _, message in whole], now_ms)
             except TryLater as error:

@@ -11,7 +11,7 @@ UNTRIED = Outcome(Verdict.POSTPONED)  # It goes back as if it had never been rec
 
 class Results:
     def __init__(self, messages: Sequence[Item]) -> None:
-        self.seqs = {each.id: each.seq for each in messages if each.seq is not None}
+        self.ids = {each.seq: each.id for each in messages if each.seq is not None}
         self.kept: dict[int, Outcome] = {}  # These stay in the queue.
         self.moved: dict[int, NewMessage] = {}  # Each is added as its message is deleted.
         self._stopped_groups: set[str] = set()
@@ -33,7 +33,7 @@ class Results:
 
     def keep_all(self, outcome: Outcome) -> None:
         self._has_kept_all = True
-        for seq in self.seqs.values():
+        for seq in self.ids:
             self.keep_message(seq, outcome)
 
     def holds_back(self, item: Item) -> bool:

@@ -32,7 +32,7 @@ from eventd.store.queues import PAGE_BYTES
 RECEIVES_AT_ONCE = 4  # In each line, since what a receive brings is counted only afterwards.
 MESSAGES_IN_A_RECEIVE = 1_000
 INSIDE_BATCHES = 4  # In hand at once, of a pipe that calls nothing outside.
-LATEST_CLOSE_MS = 500  # How far past its window a batch may go on filling from a backlog.
+LATEST_CLOSE_MS = 250  # How far past its window a batch may go on filling from a backlog.
 
 log = structlog.get_logger()
 

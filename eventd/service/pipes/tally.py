@@ -24,7 +24,7 @@ class Tally:
 
     def note(self, name: str, results: Results, now_ms: int, lines: Folder) -> None:
         failures = {seq: x.error for seq, x in results.kept.items() if x is not UNTRIED}
-        delivered = len(results.seqs) - len(results.kept)
+        delivered = len(results.ids) - len(results.kept)
         self.delivered += delivered
         self.failed += len(failures)
         if not failures:
@@ -33,5 +33,5 @@ class Tally:
         self.failing_since_ms = self.failing_since_ms or now_ms
         self.last_error = Counter(failures.values()).most_common(1)[0][0]
         if lines.has_room(1, name):
-            first = next(key for key, seq in results.seqs.items() if seq in failures)
+            first = results.ids[min(failures)]
             lines.line(pipe=name, messages=len(failures), first=first, error=self.last_error)

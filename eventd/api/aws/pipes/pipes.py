@@ -7,8 +7,10 @@ from eventd.api.aws.call import Call, Members, amend, pick, present
 from eventd.api.aws.errors import already_exists, bad_parameter, not_found
 from eventd.api.aws.paging import page
 from eventd.api.aws.pipes.definition import build, merged
+from eventd.config.pipe_wiring import wire
 from eventd.core.regions import plain
 from eventd.core.resources import Pipe
+from eventd.core.units import shorten
 
 _DATES = ("CreationTime", "LastModifiedTime")
 _NOT_DEFINITION = ("Name", "Tags")
@@ -105,10 +107,10 @@ def _change(call: Call, pipe: Pipe, current: str) -> Members:
 
 
 def _summary(call: Call, pipe: Pipe) -> Members:
-    is_unfed = call.catalog.queue_with_arn(pipe.source) is None
+    missing = wire(call.catalog, pipe).missing
     return _change(call, pipe, _state(pipe)) | present(
         {
-            "StateReason": "The source queue does not exist." if is_unfed else None,
+            "StateReason": missing and shorten(f"It takes no messages: {missing}.", 500),
             "Source": pipe.source,
             "Target": pipe.target.arn,
             "Enrichment": pipe.enrichment and pipe.enrichment.arn,
