@@ -17,6 +17,7 @@ import orjson
 
 from eventd.config.load import Config, read_config
 from eventd.config.targets import FileTarget
+from eventd.config.triggers import Trigger
 from eventd.config.values import ConfigError, Converter, suggestion
 from eventd.daemon import process
 from eventd.testing.recordings import file_for_arn
@@ -27,6 +28,8 @@ _IGNORING_HTTP = "ignoring daemon.http; for a port, call start_eventd with aws=T
 
 
 class _RecordedFunction(FileTarget, frozen=True, kw_only=True):
+    triggers: list[Trigger]
+
     @property
     def is_function(self) -> bool:
         return True
@@ -70,8 +73,9 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str], aw
         document.pop(section, None)
     config = read_config(document, Converter(base))
     for name in files.keys() & functions:
-        arn = original.targets[name].arn
-        config.targets[name] = _RecordedFunction(path=directory / files[name], arn=arn)
+        arn, triggers = original.targets[name].arn, getattr(original.targets[name], "triggers", [])
+        path = directory / files[name]
+        config.targets[name] = _RecordedFunction(path=path, arn=arn, triggers=triggers)
     if not aws:
         is_ignored = original.daemon.http is not None
         return replace(config, notes=(_IGNORING_HTTP,) if is_ignored else ())
