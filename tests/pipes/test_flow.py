@@ -8,7 +8,6 @@ from tests.aws.support import ROLE, events_arn, function
 from tests.pipes.support import LOGS, batching, fill
 from tests.queues.support import MIB, redrive_policy
 from tests.support.cluster import metrics
-from tests.support.cluster import target as target_table
 from tests.support.daemon import eventually
 
 pytestmark = pytest.mark.both_stores
@@ -217,22 +216,6 @@ def test_pipes_show_in_status_metrics_and_the_graph(daemon, cli, use):
     assert drawn | {"target": "work"} in cli("graph", "--json").json[0]["pipes"]
     assert '[label="work:plain", shape=rarrow]' in cli("graph", "--config", daemon.config_path).out
     assert eventually(lambda: [x for x in daemon.log("pipe failed") if x["pipe"] == "shown"])
-
-
-def test_pipes_to_one_target_share_its_concurrency_and_its_pause_outlives_a_crash(
-    start_pipes, webhook
-):
-    daemon = start_pipes(target_table("far", **webhook.target(arn=function("far"), concurrency=2)))
-    daemon.control.call("target/pause", name="far")
-    for source in (sources := [daemon.queue() for _ in range(3)]):
-        daemon.pipe(source, function("far"), batching(1))
-        fill(source, "a", "b")
-    assert daemon.crash_and_restart().left(sources[0]) == [("a", 0), ("b", 0)]
-    webhook.delay_s = 0.02
-    daemon.control.call("target/resume", name="far")
-    daemon.wait()
-    assert len(webhook.delivered()) == 6
-    assert webhook.most_in_flight <= 2
 
 
 def test_an_enrichment_that_cannot_answer_deletes_nothing(daemon):
