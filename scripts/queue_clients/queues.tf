@@ -14,6 +14,7 @@ provider "aws" {
   endpoints {
     sqs    = var.endpoint
     events = var.endpoint
+    pipes  = var.endpoint
     sts    = var.endpoint
     iam    = var.endpoint # Tried for the account's number if STS fails; never ask AWS instead.
   }
@@ -107,4 +108,32 @@ resource "aws_cloudwatch_event_target" "ledger" {
   arn        = aws_sqs_queue.ledger.arn
   input_path = "$.detail"
   sqs_target { message_group_id = "sales" }
+}
+
+# Pipes from one of those queues, since each new queue would take half a minute. The second apply
+# updates both.
+
+resource "aws_pipes_pipe" "refunds" {
+  name     = "refunds"
+  role_arn = "arn:aws:iam::123456789012:role/pipe"
+  source   = aws_sqs_queue.ledger_dead.arn
+  target   = aws_sqs_queue.orders.arn
+  tags     = { visibility = var.visibility }
+
+  source_parameters {
+    filter_criteria {
+      filter { pattern = jsonencode({ body = { kind = ["refund"] } }) }
+    }
+    sqs_queue_parameters { batch_size = var.visibility / 15 }
+  }
+
+  target_parameters { input_template = "{\"total\": <$.body.amount>}" }
+}
+
+resource "aws_pipes_pipe" "bare" {
+  name          = "bare"
+  role_arn      = "arn:aws:iam::123456789012:role/pipe"
+  source        = aws_sqs_queue.ledger_dead.arn
+  target        = "arn:aws:events:us-east-1:123456789012:event-bus/default"
+  desired_state = var.visibility == 30 ? "RUNNING" : "STOPPED"
 }
