@@ -12,6 +12,7 @@ import time
 import structlog
 
 from tests.durability.harness.launcher import Launcher
+from tests.durability.harness.pipe_traffic import MOVED_TWICE
 from tests.durability.harness.queue_sabotage import QUEUE_SABOTAGE
 from tests.durability.harness.trial import FAULTS, Trial
 from tests.durability.model.machine import explore
@@ -41,7 +42,8 @@ def judge(trial):
     )
     show(trial.queues.ledger.figures())
     show({f"  sent to {way}": n for way, n in sorted(trial.queues.acknowledged.items())})
-    breaches = ("messages lost", *QUEUE_SABOTAGE)
+    show({"events through three pipes": trial.pipes.arrived})
+    breaches = ("messages lost", *QUEUE_SABOTAGE, MOVED_TWICE)
     show({name: len(verdict.queue_breaches.get(name, ())) for name in breaches})
     return verdict.is_clean
 

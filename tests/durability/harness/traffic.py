@@ -68,11 +68,12 @@ def configuration(webhook):
 
 
 class Traffic:
-    def __init__(self, daemon, ledger, queues, seed):
+    def __init__(self, daemon, ledger, queues, pipes, seed):
         self.acknowledged = Counter()  # By the way in.
         self._daemon = daemon
         self._ledger = ledger
         self._queues = queues
+        self._pipes = pipes
         self._seeds = Random(seed)
         self._numbers = itertools.count()
         self._unanswered = []
@@ -102,6 +103,7 @@ class Traffic:
     def _detail(self, random, *, ordered=False):
         """Only one sender names the ordered target or the FIFO queue, so commits keep its order."""
         names = [name for name, share in SHARES.items() if random.random() < share]
+        names += self._pipes.targets(random)
         queues = [x for x in (QUEUES if ordered else [STANDARD]) if random.random() < QUEUED]
         return {
             "n": next(self._numbers),

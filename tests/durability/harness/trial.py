@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from random import Random
 
+from tests.durability.harness import pipe_traffic
 from tests.durability.harness.launcher import ForkedDaemon
 from tests.durability.harness.ledger import Ledger
 from tests.durability.harness.queue_traffic import QueueTraffic
@@ -35,10 +36,13 @@ class Trial:
         self._webhook = self._stack.enter_context(Webhook(self._answer))
         self.queues = QueueTraffic(visibility_s=1, clock_error_s=0.05)
         config = configuration(self._webhook) + self.queues.configuration(QUICK)
+        # A sabotaged build must be caught by the part of the load that it is the control for.
+        self.pipes = pipe_traffic.PipeTraffic(self._ledger, is_used=not sabotage)
+        config += pipe_traffic.configuration(self._webhook, QUICK)
         flags = ("--http", "127.0.0.1:0")
         self._daemon = ForkedDaemon(launcher, config, *flags, faulty=faulty, sabotage=sabotage)
         self._stack.callback(self._daemon.close)
-        self.traffic = Traffic(self._daemon, self._ledger, self.queues, seed)
+        self.traffic = Traffic(self._daemon, self._ledger, self.queues, self.pipes, seed)
         self._start_s = 0.1
 
     def __enter__(self):
@@ -93,16 +97,19 @@ class Trial:
             daemon.wait()
             status = daemon.status()
             backlog = sum(target["backlog"] for target in status["targets"].values())
-            return not backlog and status["schedules"]["next_due"] is None
+            is_piped = self.pipes.is_drained(status)
+            return is_piped and not backlog and status["schedules"]["next_due"] is None
 
-        eventually(is_finished, 300)
+        # Twice, since a pipe may hand an event on between the parts of one status.
+        eventually(lambda: is_finished() and is_finished(), 300)
         eventually(lambda: self.queues.drain_some(daemon), 300)
         self._collect_requests()
         for letter in daemon.dead_letters():
             self._ledger.dead_lettered(letter["target"], letter["event"])
         for target, name in FILES.items():
             self._collect_file(target, daemon.directory / name)
-        return replace(self._ledger.verdict(), queue_breaches=self.queues.ledger.breaches())
+        breaches = self.queues.ledger.breaches() | self.pipes.breaches()
+        return replace(self._ledger.verdict(), queue_breaches=breaches)
 
     def losses_within(self, cuts, *, in_queues=False):
         """Cuts the power until the ledger shows a loss, for a build that should have some."""
@@ -134,6 +141,7 @@ class Trial:
         began_s = time.monotonic()
         self._daemon.start()
         self._start_s, before = time.monotonic() - began_s, len(self._ledger)
+        self.pipes.make_pipes(self._daemon)
         with self.traffic.flowing():
             try:
                 # However busy the machine is, there is something to lose.
@@ -152,7 +160,9 @@ class Trial:
         requests = self._webhook.requests[:]
         del self._webhook.requests[: len(requests)]
         for request in requests:
-            if request.status == 200:
+            if request.status == 200 and request.path == pipe_traffic.PATH:
+                self.pipes.received(request.json)
+            elif request.status == 200:
                 target, body = request.path[1:], request.json
                 key = body["detail"]["key"] if target == "ordered" else None
                 self._ledger.received(target, body, key)
