@@ -198,6 +198,7 @@ def test_messages_stay_while_nothing_serves_a_stage(daemon):
     pipe = daemon.pipe(source, target, InputTemplate=BODY)
     source.send("a")
     assert (daemon.left(source), daemon.facts(pipe)["state"]) == ([("a", 0)], "missing")
+    assert "nothing serves this ARN" in daemon.pipes.describe_pipe(Name=pipe)["StateReason"]
     assert daemon.bodies(target.create()) == ["a"]
 
 
@@ -215,3 +216,11 @@ def test_pipes_show_in_status_metrics_and_the_graph(daemon, cli, use):
     assert drawn | {"target": "work"} in cli("graph", "--json").json[0]["pipes"]
     assert '[label="work:plain", shape=rarrow]' in cli("graph", "--config", daemon.config_path).out
     assert eventually(lambda: [x for x in daemon.log("pipe failed") if x["pipe"] == "shown"])
+
+
+def test_an_enrichment_that_cannot_answer_deletes_nothing(daemon):
+    source, machine = daemon.queue(), "arn:aws:states:us-east-1:123456789012:stateMachine:out-a"
+    pipe = daemon.pipe(source, daemon.queue(), Enrichment=machine)
+    source.send("a")
+    assert daemon.left(source) == [("a", 0)]
+    assert daemon.facts(pipe)["last_error"].startswith("out gives no answer")
