@@ -134,7 +134,8 @@ def test_a_function_is_retried_after_one_minute_and_two_and_then_has_its_own_que
     app.client("lambda").invoke(FunctionName="app-F", InvocationType="Event", Payload='{"id":7}')
     app.wait()
     app.advance("3m")
-    assert app.bodies("app-Dead") == ['{"id":7}']
+    (body,) = app.bodies("app-Dead")
+    assert json.loads(body)["detail"] == {"payload": {"id": 7}}
 
 
 def test_two_nodes_agree_on_a_template_at_different_paths(database, webhook, tmp_path):
