@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import typer
 
+from eventd.cli.offline import Parameters, Template, read_whole, routes_of
 from eventd.cli.options import Json, OfflineConfig, Socket, control
 from eventd.cli.output import emit, say
 from eventd.core.terminal import escape_controls
-from eventd.core.topology import describe_routes
 from eventd.core.units import format_duration
 
 _DOT_SHAPES = {
@@ -18,6 +18,7 @@ _DOT_SHAPES = {
     "schedule": "hexagon",
     "target": "ellipse",
     "queue": "cds",
+    "pipe": "rarrow",
 }
 _MERMAID_SHAPES = {
     "bus": "[(%s)]",
@@ -25,6 +26,7 @@ _MERMAID_SHAPES = {
     "schedule": "{{%s}}",
     "target": "([%s])",
     "queue": "[[%s]]",
+    "pipe": ">%s]",
 }
 
 app = typer.Typer()
@@ -43,33 +45,25 @@ Links = dict[_Node, list[_Node]]
 @app.command()
 def graph(
     config: OfflineConfig = None,
+    template: Template = None,
+    parameters: Parameters = None,
     language: Annotated[
         Literal["dot", "mermaid"], typer.Option("--format", help="What to write.")
     ] = "dot",
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Draw buses, rules, schedules, targets and queues as DOT or Mermaid.
+    """Draw buses, rules, schedules, targets, queues and pipes as DOT or Mermaid.
 
     Examples:
     $ eventd graph | dot -Tsvg > routes.svg
     $ eventd graph --config eventd.toml --format mermaid
+    $ eventd graph --template template.yaml
     """
-    if config is None:
+    if config is None and template is None and not parameters:
         routes = control(socket).call("routes")
     else:
-        from eventd.config.load import load_config  # The matcher is slow to import.
-
-        file = load_config(config, read_secrets=False)
-        routes = describe_routes(
-            file.buses,
-            file.rules.values(),
-            file.schedules.values(),
-            file.targets,
-            lambda name: name,
-            lambda name: file.targets[name].summary,
-            file.queues.values(),
-        )
+        routes = routes_of(read_whole(config, template, parameters))
     if as_json:
         emit(routes)
         return
@@ -108,6 +102,10 @@ def _links(routes: dict[str, Any]) -> Links:
     for each in routes["queues"]:
         dead_letters = each["dead_letter_queue"]
         links[queues[each["name"]]] = [queue(dead_letters)] if dead_letters else []
+    for pipe in routes.get("pipes", ()):  # An older daemon has none.
+        node = _Node("pipe", pipe["name"], "" if pipe["enabled"] else "stopped")
+        links[queue(pipe["source"])].append(node)
+        links[node] = [targets[name] for name in (pipe["enrichment"], pipe["target"]) if name]
     return links
 
 

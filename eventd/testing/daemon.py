@@ -1,7 +1,7 @@
 """The process behind the pytest fixture: a daemon whose targets are files in its own directory.
 
-Arguments: that directory, the configuration, where its relative paths start, "aws" or "", and the
-names of the targets to leave as they are.
+Arguments: that directory, the configuration, where its relative paths start, "aws" or "", a
+template or "", its parameters as JSON, and the names of the targets to leave as they are.
 """
 
 import os
@@ -17,6 +17,7 @@ import orjson
 
 from eventd.config.load import Config, read_config
 from eventd.config.targets import FileTarget
+from eventd.config.triggers import Trigger
 from eventd.config.values import ConfigError, Converter, suggestion
 from eventd.daemon import process
 from eventd.testing.recordings import file_for_arn
@@ -27,6 +28,8 @@ _IGNORING_HTTP = "ignoring daemon.http; for a port, call start_eventd with aws=T
 
 
 class _RecordedFunction(FileTarget, frozen=True, kw_only=True):
+    triggers: list[Trigger]
+
     @property
     def is_function(self) -> bool:
         return True
@@ -70,8 +73,9 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str], aw
         document.pop(section, None)
     config = read_config(document, Converter(base))
     for name in files.keys() & functions:
-        arn = original.targets[name].arn
-        config.targets[name] = _RecordedFunction(path=directory / files[name], arn=arn)
+        arn, triggers = original.targets[name].arn, getattr(original.targets[name], "triggers", [])
+        path = directory / files[name]
+        config.targets[name] = _RecordedFunction(path=path, arn=arn, triggers=triggers)
     if not aws:
         is_ignored = original.daemon.http is not None
         return replace(config, notes=(_IGNORING_HTTP,) if is_ignored else ())
@@ -86,7 +90,7 @@ def _stop_with_parent() -> None:
 
 def main() -> None:
     directory, file, base = map(Path, sys.argv[1:4])
-    aws = bool(sys.argv[4])
+    aws, template, parameters, *real = sys.argv[4:]
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     process.run(
         process.Options(
@@ -95,8 +99,11 @@ def main() -> None:
             socket=directory / "events.sock",
             http="127.0.0.1:0" if aws else None,
             manual_clock=True,
+            template=Path(template) if template else None,
+            parameters=orjson.loads(parameters),
+            on_outputs=lambda found: (directory / "outputs.json").write_bytes(orjson.dumps(found)),
             on_listening=lambda ports: (directory / "address").write_text(ports.get("http", "")),
-            load=lambda path: _private_config(path, base, directory, sys.argv[5:], aws),
+            load=lambda path: _private_config(path, base, directory, real, bool(aws)),
         )
     )
 
