@@ -89,12 +89,13 @@ EVENT = "--source= --detail-type= --detail= --bus="
 LETTERS = "[ARG] --id= --target= --since= --until= --pattern="
 FOUND = "--since= --until= --pattern= --text= --state= --limit="
 SCHEDULES = "--group= --prefix= --due-before="
+TEMPLATE = "--template= --parameter=..."
 CALL = "--json --socket= --url="
 # Arguments come in order. An option that takes a value ends in "=", or in "=..." if it repeats.
 COMMANDS = {
     "eventd": "--socket= --url= --version --install-completion --show-completion",
-    "eventd run": "--config= --data-dir= --socket= --http= --clock= --store=",
-    "eventd check": "[ARG] --skip-secrets --json",
+    "eventd run": f"--config= --data-dir= --socket= --http= --clock= --store= --watch {TEMPLATE}",
+    "eventd check": f"[ARG] --skip-secrets --json {TEMPLATE}",
     "eventd reload": CALL,
     "eventd init": "[ARG] --force",
     "eventd put": f"[ARG...] {EVENT} --at= --in= --dedup-key= --quiet -q {CALL}",
@@ -114,7 +115,7 @@ COMMANDS = {
     "eventd replay list": CALL,
     "eventd replay follow": f"ARG {CALL}",
     "eventd replay cancel": f"ARG {CALL}",
-    "eventd status": f"[ARG] --problems --watch -w {CALL}",
+    "eventd status": f"[ARG] --problems --all --watch -w {CALL}",
     "eventd search": f"{FOUND} --bus= --target= {CALL}",
     "eventd deliveries": f"{FOUND} {CALL}",
     "eventd resend": f"ARG {CALL}",
@@ -122,7 +123,7 @@ COMMANDS = {
     "eventd tail": f"--pattern= --bus= --target= --routes {CALL}",
     "eventd trace": f"ARG {CALL}",
     "eventd explain": f"[ARG...] --config= --id= --bus= --rule= --matched {CALL}",
-    "eventd graph": f"--config= --format= {CALL}",
+    "eventd graph": f"--config= --format= {TEMPLATE} {CALL}",
     "eventd dlq list": f"{LETTERS} {CALL}",
     "eventd dlq show": f"{LETTERS} {CALL}",
     "eventd dlq redrive": f"{LETTERS} --rate= --dry-run {CALL}",
@@ -213,6 +214,30 @@ audit = { type = "file", path = "audit.jsonl", ordered = true }
 forward = { type = "bus", bus = "orders" }
 work = { type = "queue", queue = "work.fifo" }
 
+[targets.bill]
+type = "function"
+handler = "app.handler"
+directory = "."
+runtime = "python"
+interpreter = "python3"
+memory_mb = 256
+env = { KEY = "value" }
+
+[[targets.bill.triggers]]
+queue = "plain"
+batch_size = 100
+window = "5s"
+report_failures = true
+filters = ['{"body": {"kind": ["sale"]}}']
+concurrency = 2
+enabled = true
+
+[stacks.shop]
+template = "template.yaml"
+parameters = { Currency = "GBP" }
+env = { KEY = "value" }
+interpreter = "python3"
+
 [rules.orders]
 pattern = { source = ["shop"] }
 bus = "default"
@@ -287,7 +312,9 @@ def test_errors_keep_their_bases_and_attributes():
 
 
 def test_the_fixture_keeps_its_arguments_and_its_plugin_name(start_eventd):
-    assert signature(start_eventd) == "(config='', real=(), aws=False)"
+    assert (
+        signature(start_eventd) == "(config='', real=(), aws=False, template=None, parameters=None)"
+    )
     assert entry_points(group="pytest11")["eventd"].value == "eventd.testing"
     daemon = start_eventd()
     assert isinstance(daemon, eventd.testing.PrivateDaemon)
@@ -325,4 +352,4 @@ def test_a_file_with_every_released_key_loads(login, tmp_path):
     file = tmp_path / "eventd.toml"
     file.write_text(EVERY_KEY + AWS_LOGINS[login])
     config = load_config(file, read_secrets=False)
-    assert set(config.targets) == {"export", "page", "audit", "forward", "work"}
+    assert set(config.targets) == {"export", "page", "audit", "forward", "work", "bill"}
