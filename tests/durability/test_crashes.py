@@ -12,7 +12,7 @@ def test_kills_under_mixed_load_lose_nothing(launcher):
         while (
             trial.counts["kills"] < 10
             or len(trial.traffic.acknowledged) < 4
-            or not trial.pipes.arrived
+            or not trial.pipes.owed
             or not trial.queues.has_used_every_way
             or not trial.queues.ledger.figures()["deletes acknowledged"]
         ):

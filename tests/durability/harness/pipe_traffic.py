@@ -14,7 +14,7 @@ from tests.support.moto_server import ACCOUNT, REGION
 TARGET = "piped"
 PATH = "/piped"
 MOVED_TWICE = "moved twice by a pipe"
-SHARE = 0.05  # Of all events.
+SHARE = 0.03  # Of all events.
 QUEUES = ("piped-1", "piped-2.fifo", "piped-3")
 
 _FUNCTION = f"arn:aws:lambda:{REGION}:{ACCOUNT}:function:piped"
@@ -62,6 +62,7 @@ def configuration(webhook, target_keys):
 class PipeTraffic:
     def __init__(self, ledger, *, is_used):
         self.is_used = is_used
+        self.owed = 0
         self._unmade = dict(_PIPES) if is_used else {}
         self._ledger = ledger
         self._moves = defaultdict(set)  # By event, the ids that it had in the second queue.

@@ -12,6 +12,7 @@ from random import Random
 
 from eventd.client.control import CommandFailed
 from eventd.core.units import format_time
+from tests.durability.harness import pipe_traffic
 from tests.durability.harness.queue_traffic import QUEUES, STANDARD
 from tests.support.daemon import event
 
@@ -117,6 +118,7 @@ class Traffic:
         self.acknowledged[way] += 1
         self._ledger.acknowledged(detail["n"], detail["to"], event_id)
         self._queues.promised(detail)
+        self._pipes.owed += pipe_traffic.TARGET in detail["to"]
 
     def _exchange(self, way, events):
         """Removes from `events` those that are accepted."""
