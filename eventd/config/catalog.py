@@ -26,6 +26,7 @@ from eventd.config.targets import (
 from eventd.core.arn import split_arn
 from eventd.core.aws_arn import function_name, is_callable
 from eventd.core.envelope import bus_name
+from eventd.core.invoking import straight_to_function
 from eventd.core.model import DEFAULT_BUS, TO_BUS, Route
 from eventd.core.regions import MARK, plain, qualified, region_of
 from eventd.core.resources import (
@@ -173,6 +174,11 @@ class Catalog:
         """The route with the name of the target that serves its ARN."""
         if route.arn and (target := self.target_for(route.arn)) != route.target:
             return replace(route, target=target)
+        # In the function's own backlog, it has that one's retries, pauses and limits.
+        if route.target == route.arn and (direct := straight_to_function(route)):
+            named = self.routed_targets.get(target := self.target_for(direct.arn))
+            if named and named.is_function:
+                return replace(direct, target=target)
         return route
 
     def current_route(self, stored: Route, *, redriven: bool) -> Route | None:

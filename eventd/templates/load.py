@@ -96,7 +96,7 @@ def _unserved(catalog: Catalog, made: list[Resource]) -> Iterator[str]:
     arns: list[str] = []
     for each in made:
         if isinstance(each, Rule | Schedule):
-            arns += [route.arn for route in each.routes]
+            arns += [catalog.resolve(route).arn for route in each.routes]
         elif isinstance(each, Pipe):
             arns += [stage.arn for stage in (each.enrichment, each.target) if stage]
     for arn in dict.fromkeys(arns):

@@ -6,8 +6,11 @@ import pytest
 from tests.aws.support import function as arn_of
 from tests.aws.support import refused
 from tests.functions.support import do, function, held
-from tests.support.daemon import event
+from tests.support.daemon import event, eventually
 from tests.support.moto_server import ACCOUNT
+
+INVOKE_ARN = "arn:aws:scheduler:::aws-sdk:lambda:invoke"
+ROLE = f"arn:aws:iam::{ACCOUNT}:role/any"
 
 
 def put(daemon, name, payload):
@@ -64,6 +67,28 @@ def test_an_event_carries_any_json_and_meets_no_rule(daemon):
     put(daemon, "a-file", '{"to": "a file"}')
     daemon.wait()
     assert daemon.written() == [{"to": "a file"}]
+
+
+def test_a_schedules_universal_invoke_reaches_a_function_here(daemon):
+    calls = {
+        "here": {"FunctionName": "py:live", "Payload": '["try <aws.scheduler.attempt-number>"]'},
+        "dry": {"FunctionName": "py", "InvocationType": "DryRun"},
+        "elsewhere": {"FunctionName": "absent"},
+    }
+    for name, call in calls.items():
+        daemon.scheduler.create_schedule(
+            Name=name,
+            ScheduleExpression="rate(1 day)",
+            FlexibleTimeWindow={"Mode": "OFF"},
+            Target={"Arn": INVOKE_ARN, "RoleArn": ROLE, "Input": json.dumps(call)},
+        )
+    daemon.advance("1m")
+    for name in calls:
+        daemon.scheduler.delete_schedule(Name=name)
+    eventually(lambda: "echo ['try 1']" in [x["line"] for x in daemon.log("function output")])
+    assert [each["target"] for each in daemon.dead_letters()].count(INVOKE_ARN) == 2
+    warned = daemon.log("events for this target will be dead-lettered")
+    assert [each["target"] for each in warned].count(INVOKE_ARN) == 2
 
 
 @pytest.mark.both_stores

@@ -15,8 +15,8 @@ from eventd.api.aws.front import MAX_HELD_BYTES, Front, refusal_for
 from eventd.api.aws.wire import FORBIDDEN, error_json, read_query
 from eventd.api.bodies import Bodies
 from eventd.core.errors import Conflict, LimitExceeded
+from eventd.core.invoking import function_arn
 from eventd.core.model import Refused
-from eventd.core.units import shorten
 from eventd.runtime.envelopes import random_ids
 from eventd.service.functions import Invocation, is_json
 from eventd.service.services import Services
@@ -28,11 +28,6 @@ LOG_TAIL_BYTES = 4096
 
 _DATED_PATH = re.compile(r"/20\d\d-\d\d-\d\d/")
 _INVOKE_PATH = re.compile(r"/2015-03-31/functions/([^/]+)/invocations/?")
-_FUNCTION = re.compile(
-    r"(?:(?:(?:arn:aws[a-z-]*:lambda:(?P<region>[a-z0-9-]{1,32}):)?(?P<account>[0-9]{12}):)?"
-    r"function:)?(?P<name>[\w.-]{1,256})(?::(?P<qualifier>[^:]+))?"
-)
-_QUALIFIER = re.compile(r"[A-Za-z0-9$_.-]{1,128}")
 _CODES = {
     "ThrottlingException": "TooManyRequestsException",
     "RequestEntityTooLargeException": "RequestTooLargeException",
@@ -107,7 +102,10 @@ class LambdaFront:
             caller.authorize("lambda", "Invoke")
             region = caller.claim.region if caller.claim else config.daemon.region
             qualifier = dict(request.query).get("Qualifier")
-            arn = _read_function(unquote(found[1]), qualifier, region, config.daemon.account)
+            try:
+                arn = function_arn(unquote(found[1]), qualifier, region, config.daemon.account)
+            except ValueError as error:
+                raise _bad_value(str(error)) from None
             return await self._invoke(request, Invocation(body or b"{}", request_id, arn=arn))
         finally:
             self._bodies.release(body)
@@ -153,20 +151,6 @@ class LambdaFront:
             tail = invocation.log_tail[-LOG_TAIL_BYTES:]
             headers["X-Amz-Log-Result"] = base64.b64encode(tail).decode()
         return web.Response(body=answer, headers=headers)
-
-
-def _read_function(text: str, qualifier: str | None, region: str, account: str) -> str:
-    """The whole ARN, from a name or a part of one."""
-    found = _FUNCTION.fullmatch(text)
-    if found is None:
-        raise _bad_value(f"{shorten(text)!r} is not a function's name or ARN.")
-    if qualifier and found["qualifier"] not in (None, qualifier):
-        raise _bad_value("The qualifier in the function's name is not the Qualifier.")
-    qualifier = qualifier or found["qualifier"]
-    if qualifier and not _QUALIFIER.fullmatch(qualifier):
-        raise _bad_value(f"{shorten(qualifier)!r} is not a version or an alias.")
-    place = f"{found['region'] or region}:{found['account'] or account}"
-    return f"arn:aws:lambda:{place}:function:{found['name']}{f':{qualifier}' if qualifier else ''}"
 
 
 def _read_client_context(text: str) -> bytes:

@@ -101,5 +101,6 @@ def _as_seen(schedule: Schedule) -> Schedule:
 async def _save(call: Call, schedule: Schedule, *, must_exist: bool) -> Members:
     await call.services.schedules.save([call.placed(schedule)], must_exist=must_exist)
     if schedule.routes and schedule.routes[0].arn:
-        call.services.resources.warn_if_unserved(schedule.routes[0].arn)
+        route = call.services.catalog.resolve(schedule.routes[0])
+        call.services.resources.warn_if_unserved(route.arn)
     return {"ScheduleArn": definition.schedule_arn(call, schedule.group, schedule.name)}
