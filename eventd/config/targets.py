@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Literal
@@ -233,6 +233,11 @@ class FunctionTarget(Target, frozen=True, kw_only=True):
         return True
 
     @property
+    def secrets(self) -> Iterable[Secret]:
+        """What to hide in its output and errors."""
+        return self.env.values()
+
+    @property
     def program(self) -> str:
         """With a slash, it is found from `directory`."""
         if self.runtime == "provided":
@@ -268,6 +273,11 @@ class TemplateFunctionTarget(FunctionTarget, frozen=True, kw_only=True):
     binary: str | None = None  # Go's older runtime starts this, and not `bootstrap`.
     dead_letter_arn: str = ""
     has_own_retries: bool = False
+    hidden: tuple[Secret, ...] = ()
+
+    @property
+    def secrets(self) -> Iterable[Secret]:
+        return self.hidden  # A template says which values are secret. Most are names and URLs.
 
     @property
     def program(self) -> str:

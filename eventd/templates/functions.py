@@ -30,6 +30,13 @@ _RUNTIMES: dict[str, Runtime] = {
     "provided": "provided",
     "go": "provided",
 }
+# What tells an SDK where AWS is, or whose account to use. Only the operator may set those.
+_LEADS_TO_AN_ACCOUNT = re.compile(
+    r"AWS_(ENDPOINT_URL|EC2_METADATA|CONTAINER|CREDENTIAL|BEARER_TOKEN)(_.*)?"
+    r"|(AWS|AMAZON)_(ACCESS_KEY(_ID)?|SECRET(_ACCESS)?_KEY|(SESSION|SECURITY)_TOKEN)"
+    r"|AWS_((DEFAULT_)?PROFILE|(SHARED_)?(CONFIG|CREDENTIALS)_FILE|WEB_IDENTITY_TOKEN_FILE)"
+    r"|AWS_(IGNORE_CONFIGURED_ENDPOINT_URLS|SDK_LOAD_CONFIG)|BOTO_(CONFIG|PATH)"
+)
 _READ = (
     *("Code", "Handler", "Runtime", "PackageType", "Timeout", "MemorySize"),
     *("ReservedConcurrentExecutions", "DeadLetterConfig"),
@@ -72,13 +79,16 @@ class Functions:
         if not reserved:
             making.warn("a reserved concurrency of 0 is taken as 1; use eventd target pause")
         queue = text_in(given.section("DeadLetterConfig"), "TargetArn", "")
+        source = text_in(given["Code"], "ZipFile") if is_inline else ""
+        variables = _variables(making)
         settings: dict[str, Any] = {
             "handler": handler,
             "directory": directory,
             "runtime": runtime,
             "interpreter": _interpreter(making.stack.interpreter, runtime),
             "binary": _binary(given, directory),
-            "env": self._layer_paths(making, runtime) | _variables(making) | making.stack.env,
+            "env": self._with_layers(making, runtime, variables) | making.stack.env,
+            "hidden": _secrets_in(making, variables, source),
             "memory_mb": number_in(given, "MemorySize", 128, 128, 32_768),
             "timeout_ms": Duration(1000 * number_in(given, "Timeout", 3, 1, 5_400)),
             "concurrency": max(1, min(reserved, 1024)),
@@ -90,7 +100,6 @@ class Functions:
         }
         try:
             if is_inline:
-                source = text_in(given["Code"], "ZipFile")
                 self.targets[name] = InlineFunctionTarget(source=source, **settings)
             else:
                 self.targets[name] = TemplateFunctionTarget(**settings)
@@ -102,12 +111,15 @@ class Functions:
         self._layers[making.identity.arn] = directory
         making.identity.attributes = {"LayerVersionArn": making.identity.arn}
 
-    def _layer_paths(self, making: Making, runtime: Runtime) -> dict[str, Secret]:
+    def _with_layers(
+        self, making: Making, runtime: Runtime, variables: dict[str, Secret]
+    ) -> dict[str, Secret]:
+        """A template's own search path names Lambda's /opt, so it must not replace the layers."""
         try:
             arns = [str(arn) for arn in list_in(making.properties("Layers"), "Layers")]
         except Skipped as why:
             making.warn(f"its layers are left out: {why}")
-            return {}
+            return variables
         paths: list[str] = []
         for arn in reversed(arns):  # A later layer's files win.
             if (root := self._layers.get(arn)) is None:
@@ -117,7 +129,11 @@ class Functions:
             inner = ("python",) if runtime == "python" else ("nodejs/node_modules", "node_modules")
             paths.append(str(next((root / x for x in inner if (root / x).is_dir()), root)))
         variable = "PYTHONPATH" if runtime == "python" else "NODE_PATH"
-        return {variable: Secret(os.pathsep.join(paths))} if paths else {}
+        if not paths:
+            return variables
+        if variable in variables and variables[variable].value:
+            paths.append(variables[variable].value)
+        return variables | {variable: Secret(os.pathsep.join(paths))}
 
     def _alias(self, making: Making) -> None:
         """There is only one version, so it stands for the function."""
@@ -224,14 +240,23 @@ def _interpreter(program: str | None, runtime: Runtime) -> str | None:
 
 def _variables(making: Making) -> dict[str, Secret]:
     """One whose value only AWS knows is left out, and does not cost the whole function."""
-    environment = making.declared.properties.section("Environment")
-    was_secret = False
-    if function_in(environment) or function_in(environment.get("Variables")):
-        whole = Map(environment.line, Environment=environment)
-        whole, was_secret = making.scope.resolve_marking(whole)
-        environment = whole.section("Environment")
-    variables, found = environment.section("Variables"), {}
+    variables, was_secret, found = making.declared.properties, False, {}
+    for key in ("Environment", "Variables"):
+        holder = Map(variables.line).take(variables, key)
+        if function_in(chosen := making.scope.chosen(variables.get(key))):
+            holder, is_secret = making.scope.resolve_marking(holder)
+            was_secret |= is_secret
+        else:
+            holder[key] = chosen
+        variables = holder.section(key)
     for name in variables:
+        if _LEADS_TO_AN_ACCOUNT.fullmatch(name):
+            if name not in making.stack.env:
+                making.warn(
+                    f"the variable {shorten(name)} is left out, since it could lead to a real "
+                    "account; if you mean it, set it in the `env` of [stacks.NAME]"
+                )
+            continue
         try:
             one, is_secret = making.scope.resolve_marking(Map(variables.line).take(variables, name))
         except Skipped as why:
@@ -243,6 +268,16 @@ def _variables(making: Making) -> dict[str, Secret]:
                 text_in(one, name, ""), in_place=not (is_secret or was_secret)
             )
     return found
+
+
+def _secrets_in(making: Making, variables: dict[str, Secret], source: str) -> tuple[Secret, ...]:
+    """With the parts, since a function may print a URL's password without the URL."""
+    parts = making.shared.found_in("\0".join([source, *(x.value for x in variables.values())]))
+    return (
+        *(each for each in variables.values() if not each.in_place),
+        *(Secret(part, in_place=False) for part in parts),
+        *making.stack.env.values(),
+    )
 
 
 def _dead_letter_queue(making: Making, arn: str) -> str:

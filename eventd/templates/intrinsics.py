@@ -38,10 +38,14 @@ class Shared:
 
     def hide(self, text: str) -> str:
         """For messages, which may quote any value."""
-        for secret in sorted(self.secrets, key=len, reverse=True):
-            if len(secret) >= SHORTEST_HIDDEN:
-                text = text.replace(secret, HIDDEN)
+        for secret in self.found_in(text):
+            text = text.replace(secret, HIDDEN)
         return text
+
+    def found_in(self, text: str) -> list[str]:
+        """Longest first, and in the same order on every node."""
+        found = [x for x in self.secrets if len(x) >= SHORTEST_HIDDEN and x in text]
+        return sorted(found, key=lambda secret: (-len(secret), secret))
 
 
 def function_in(value: Any) -> str | None:
@@ -110,6 +114,12 @@ class Scope:
         """And whether a secret went into it."""
         before = self._secrets_used
         return self.resolve(value), self._secrets_used > before
+
+    def chosen(self, value: Any) -> Any:
+        """The branch that an Fn::If takes, with nothing in it worked out yet."""
+        while function_in(value) == "Fn::If":
+            value = self._branch(value["Fn::If"], value.line)
+        return value
 
     def holds(self, name: Any, line: int) -> bool:
         name = as_text(name, "a condition's name", line)
@@ -198,7 +208,7 @@ class Scope:
         given = next((v for k, v in self._given.items() if k.rstrip(":") == reference), None)
         if given is None:
             raise Skipped(f"it reads a value from AWS; give --parameter {reference}=VALUE")
-        if not reference.startswith(f"{RESOLVE}ssm:"):
+        if not (given.in_place and reference.startswith(f"{RESOLVE}ssm:")):
             self._shared.secrets.add(given.value)
             self._secrets_used += 1
         return self._counted(value_of(given))

@@ -15,6 +15,8 @@ MAX_FRAME_CHARS = 400
 MAX_FRAMES = 32
 STACK_CHARS = 200  # Of a dead letter's reason, however long the message is.
 _PYTHON_FRAME = re.compile(r'File "(.+?)", line (\d+), in (\S+)')
+_NO_PYTHON_MODULE = re.compile(r"No module named '(\w+)'")
+_NO_NODE_SDK = re.compile(r"Cannot find (?:module|package) '(aws-sdk|@aws-sdk/[\w-]+)'")
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,21 @@ class FunctionError:
         for prefix in (f"file://{directory}/", f"{directory}/") if directory.name else ():
             stack = [frame.replace(prefix, "") for frame in stack]
         return cls(message or "the function failed", stack)
+
+    def with_remedy(self, handler: str, program: str) -> "FunctionError":
+        """Lambda has AWS's SDKs built in, so an app does not say that it needs them."""
+        if found := _NO_NODE_SDK.search(self.message):
+            remedy = f"run npm install {found[1]} in the function's directory"
+        elif (found := _NO_PYTHON_MODULE.search(self.message)) and (
+            found[1] not in re.split(r"[./]", handler)
+        ):
+            remedy = (
+                f"install it for {program}, or name a Python that has it "
+                "as `interpreter` in the function's or the stack's table"
+            )
+        else:
+            return self
+        return FunctionError(f"{self.message}; {remedy}", self.stack)
 
     @property
     def reason(self) -> str:

@@ -85,6 +85,7 @@ class FunctionHost:
 
     def _failed(self, launch: Launch, invocation: Invocation, result: Result) -> Outcome:
         error = FunctionError.read(result.body, launch.directory, launch.redactor)
+        error = error.with_remedy(launch.handler, launch.command[0])
         if self._shared.output.has_room(launch.name):
             self._shared.output.charge(launch.name, len(error.message) + sum(map(len, error.stack)))
             fields = ids_of(invocation) | {"error": error.message}

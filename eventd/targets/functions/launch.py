@@ -47,8 +47,9 @@ class Launch:
         self.timeout_ms = int(target.timeout_ms)
         self.directory = Path(os.path.abspath(target.directory or "."))  # noqa: PTH100 - no I/O
         self.source = target.source if isinstance(target, InlineFunctionTarget) else None
+        self.handler = target.handler
         self.needs_port = target.runtime == "provided"
-        self.redactor = Redactor([*secret_values(target.env.values()), key.secret])
+        self.redactor = Redactor([*secret_values(target.secrets), key.secret])
         self.command = [target.program]
         if not self.needs_port:
             self.command.append(

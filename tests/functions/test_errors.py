@@ -1,0 +1,23 @@
+import pytest
+
+from eventd.targets.functions.errors import FunctionError
+
+
+@pytest.mark.parametrize(
+    ("message", "remedy"),
+    [
+        (
+            "Unable to import module 'src.app': No module named 'boto3'",
+            "; install it for /bin/python, or name a Python that has it "
+            "as `interpreter` in the function's or the stack's table",
+        ),
+        (
+            "Cannot find package '@aws-sdk/client-sqs' imported from app.mjs",
+            "; run npm install @aws-sdk/client-sqs in the function's directory",
+        ),
+        ("Unable to import module 'src.app': No module named 'src'", ""),
+    ],
+)
+def test_a_missing_library_comes_with_the_remedy(message, remedy):
+    error = FunctionError(message, []).with_remedy("src/app.handler", "/bin/python")
+    assert error.message == message + remedy
