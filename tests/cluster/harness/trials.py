@@ -196,7 +196,7 @@ def unlocked_receives(server, count, seed):
 def unblocked_groups(server, count, seed):
     """Consume for this many seconds, with no message waiting behind its group's first."""
     rewrites = [("add_messages", "one.group_key IS NOT NULL AND", "false AND")]
-    rewrites += [("receive", "IF first.group_key IS NULL THEN", "IF true THEN")]
+    rewrites += [("receivable", "IF first.group_key IS NULL THEN", "IF true THEN")]
     return _consume_until(unblocked_groups, rewrites, server, count, seed)
 
 
