@@ -1,6 +1,7 @@
 """Three nodes under load, and the judgement of what came of it. faults.py has what befalls them."""
 
 import json
+import math
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -127,8 +128,7 @@ class Trial(ExitStack):
         for name in SCHEDULES:
             eventually(lambda name=name: self.ledger.last_due_s(name) >= ended_s - 1)
             self._schedule(node, name, "rate(1 second)", {}, enabled=False)
-        with suppress(AssertionError):  # The ledger then says what is missing.
-            eventually(lambda: _is_drained(node), DRAIN_S)
+        _drain(node)
         self.drain_queues()
         for letter in answered(node.dead_letters):
             if letter["target"] == "refusing":
@@ -195,9 +195,18 @@ class Trial(ExitStack):
             assert node.process.poll() is None, node.log_path.read_text()[-3000:]
 
 
-def _is_drained(node):
+def _drain(node):
+    """A busy machine may need long. Only a stall ends it, and the ledger says what is missing."""
+    before = math.inf
+    while 0 < (left := _backlog(node)) < before:
+        before = left
+        with suppress(AssertionError):
+            eventually(lambda: not _backlog(node), DRAIN_S)
+
+
+def _backlog(node):
     """Only a breaker that a run of failures has opened is prodded, as its pauses reach a minute."""
     targets = answered(node.status)["targets"]
     for name in [name for name in targets if targets[name]["state"] == "down"]:
         answered(partial(node.control.call, "target/resume", name=name))
-    return not any(target["backlog"] for target in targets.values())
+    return sum(target["backlog"] for target in targets.values())
