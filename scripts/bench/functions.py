@@ -51,4 +51,4 @@ def measure(run):
                 lambda: through(warm, run.size(20_000, 100)),
                 lambda: through(cold, run.size(200, 4)),
             )
-    yield compare("a warm Python function", "events/s", ours, "exec", theirs)
+    yield compare("A warm Python function", "events/s", ours, "exec", theirs)
