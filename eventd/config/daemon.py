@@ -101,11 +101,12 @@ class ApiSettings(Settings, frozen=True, kw_only=True):
     allowed_hosts: tuple[str, ...] = ()  # Host names answered without keys, besides loopback's.
     allow_networks: tuple[str, ...] = ()  # Exceptions to the ban on link-local and metadata.
     deny_networks: tuple[str, ...] = ()
+    endpoint_networks: tuple[str, ...] = ()  # The private networks that endpoints may reach.
 
     def __post_init__(self) -> None:
         if (self.tls_cert is None) != (self.tls_key is None):
             raise ValueError("tls_cert and tls_key go together")
-        for network in self.allow_networks + self.deny_networks:
+        for network in self.allow_networks + self.deny_networks + self.endpoint_networks:
             ipaddress.ip_network(network, strict=False)
         if len(self.tokens) > MAX_TOKENS:
             raise ValueError(f"there are more tokens than the limit of {MAX_TOKENS:,}")

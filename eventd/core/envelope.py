@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import orjson
@@ -33,6 +33,14 @@ _LF, _CR = b"\n\r"  # As numbers, which `in` finds several times faster.
 _TOO_DEEP = Refused("InvalidEvent", f"the event is nested deeper than {MAX_DEPTH:,} levels")
 
 
+class Webhook(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """What a source keeps of a request, for which AWS's envelope has no place."""
+
+    headers: dict[str, str] | None = None
+    cloudevent: dict[str, str | int | bool] | None = None  # Its other attributes.
+    wrapped: Literal["data", "data_base64", "nothing"] | None = None  # If its data is no object.
+
+
 class Envelope(
     Struct, kw_only=True, rename="kebab", forbid_unknown_fields=True, omit_defaults=True, gc=False
 ):
@@ -47,6 +55,7 @@ class Envelope(
     region: str | None = None
     replay_name: str | None = None
     resources: list[str] | None = None
+    webhook: Webhook | None = None
     detail: Raw
     bus: Key | None = None
     dedup_key: Key | None = None
