@@ -124,6 +124,7 @@ COMMANDS = {
     "eventd trace": f"ARG {CALL}",
     "eventd explain": f"[ARG...] --config= --id= --bus= --rule= --matched {CALL}",
     "eventd graph": f"--config= --format= {TEMPLATE} {CALL}",
+    "eventd console": f"--print {CALL}",
     "eventd dlq list": f"{LETTERS} {CALL}",
     "eventd dlq show": f"{LETTERS} {CALL}",
     "eventd dlq redrive": f"{LETTERS} --rate= --dry-run {CALL}",

@@ -17,7 +17,7 @@ _COMMANDS = {
     "Run": {"run": "service", "check": "service", "reload": "service", "init": "init"},
     "Publish": {"put": "put", "schedule": "schedule", "replay": "replay"},
     "Look": {"status": "status", "search": "search", "deliveries": "search"}
-    | {name: name for name in ("tail", "trace", "explain", "graph")},
+    | {name: name for name in ("tail", "trace", "explain", "graph", "console")},
     "Operate": {"dlq": "dlq", "resend": "trace"}
     | {name: name for name in ("target", "queue", "backup", "migrate")},
     "Test": {"wait": "waiting", "clock": "waiting"},

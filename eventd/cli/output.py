@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import typer
 
 from eventd.core.terminal import escape_controls, escape_json_controls
+from eventd.core.units import counted as counted
 
 
 class Failure(Exception):
@@ -35,10 +36,6 @@ def emit_lines(lines: Iterable[bytes | str]) -> None:
 
 def report(as_json: bool, value: object, words: str) -> None:
     emit(value) if as_json else say(words)
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def to_the_second(time: str | None) -> str:

@@ -1,6 +1,5 @@
 """`eventd schedule next`, the one schedule command that needs no daemon."""
 
-from collections.abc import Iterator
 from itertools import islice
 from typing import Annotated
 
@@ -8,8 +7,8 @@ import typer
 
 from eventd.cli.options import Json, read_time_ms, real_now_ms, text_option
 from eventd.cli.output import Failure, report, warn
-from eventd.core.expression import At, Cron, Expression, ExpressionError, Rate, parse_expression
-from eventd.core.units import LAST_MS, format_time
+from eventd.core.expression import ExpressionError, Rate, parse_expression, times_after
+from eventd.core.units import format_time
 from eventd.core.zones import zone_rules
 
 MAX_TIMES = 10_000_000
@@ -43,19 +42,9 @@ def next_times(
     if not isinstance(expression, Rate) and expression.warning:
         warn(f"warning: {expression.warning}")
     time = None
-    for time in map(format_time, islice(_times_after(expression, after_ms), count)):
+    for time in map(format_time, islice(times_after(expression, after_ms), count)):
         report(as_json, {"time": time}, time)
     if time is None:
         warn(f"It never fires after {format_time(after_ms)}.")
     elif timezone != "UTC" and not as_json:
         warn(f"These are in UTC, by the time zone rules {zone_rules()}.")
-
-
-def _times_after(expression: Expression, after_ms: int) -> Iterator[int]:
-    if isinstance(expression, At):
-        yield from [expression.at_ms] if expression.at_ms > after_ms else []
-    elif isinstance(expression, Cron):
-        while (next_ms := expression.next_after(after_ms)) is not None:
-            yield (after_ms := next_ms)
-    else:
-        yield from range(after_ms + expression.period_ms, LAST_MS, expression.period_ms)

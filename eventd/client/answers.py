@@ -81,6 +81,8 @@ class Delivery(TypedDict):
     next_attempt_at: str | None
     held_because: str | None
     log: list[Attempt]
+    payload: NotRequired[str]
+    payload_error: NotRequired[str]
 
 
 class Trace(TypedDict):
@@ -222,6 +224,7 @@ class Status(TypedDict):
     rules: int
     targets: dict[str, TargetStatus]
     queues: dict[str, QueueStatus]
+    dead_letter_queues: list[str]
     pipes: dict[str, PipeStatus]
     schedules: dict[str, Any]
     storage: Storage
@@ -239,6 +242,93 @@ class Routes(TypedDict):
     pipes: list[dict[str, Any]]
 
 
+class Trouble(TypedDict):
+    """`name` is set if it is about one thing of its `kind`."""
+
+    kind: str
+    subject: str
+    words: str
+    remedy: str
+    name: str | None
+    is_urgent: bool
+
+
+class Overview(TypedDict):
+    time: str
+    clock: Literal["real", "manual"]
+    troubles: list[Trouble]
+    accepted: int
+    unmatched: int
+    refused: int
+    delivered: int
+    retried: int
+    backlog: int
+    dead: int
+    rules: int
+    targets: int
+    latency: dict[str, dict[str, int]]
+    storage: Storage
+    nodes: list[dict[str, Any]]
+    cluster: NotRequired[dict[str, Any]]
+
+
+class FlowNode(TypedDict):
+    kind: str
+    name: str
+    note: str
+    bus: str | None
+    state: str | None
+    counts: dict[str, int]
+
+
+class Flow(TypedDict):
+    """An edge is two places in `nodes`: from and to."""
+
+    nodes: list[FlowNode]
+    edges: list[list[int]]
+    sizes: dict[str, int]
+    accepted: int
+
+
+class Rule(TypedDict):
+    name: str
+    bus: str
+    enabled: bool
+    pattern: str | None
+    targets: list[dict[str, Any]]
+
+
+class Trial(TypedDict):
+    """A miss has a `reason`. With a transform, a match has a `payload` or an `error`."""
+
+    event: Event
+    matched: bool
+    reason: NotRequired[str]
+    payload: NotRequired[str]
+    error: NotRequired[str]
+
+
+class Trials(TypedDict):
+    items: list[Trial]
+    warnings: list[str]
+
+
+class Occurrence(TypedDict):
+    time: str
+    local: str
+
+
+class Preview(TypedDict):
+    times: list[Occurrence]
+    warnings: list[str]
+
+
+class Link(TypedDict):
+    url: str
+    path: str
+    expires: str
+
+
 class Steered(TypedDict):
     target: str
     state: Literal["paused", "resumed"]
@@ -246,6 +336,7 @@ class Steered(TypedDict):
 
 
 class DeadLetter(TypedDict):
+    number: int
     id: str
     target: str
     attempts: int
@@ -257,6 +348,22 @@ class DeadLetter(TypedDict):
     dead_at: str | None
     event: Event
     payload: NotRequired[str | None]
+
+
+class LetterGroup(TypedDict):
+    group: str
+    count: int
+    first_at: str
+    last_at: str
+
+
+class LetterGroups(TypedDict):
+    """`ungrouped` counts the target's letters that are in none of these `groups`."""
+
+    target: str
+    count: int
+    groups: list[LetterGroup]
+    ungrouped: int
 
 
 class Moved(TypedDict):

@@ -1,5 +1,6 @@
 """Dead letters, and the message that one becomes on a route's own dead-letter queue."""
 
+import re
 from typing import NamedTuple
 
 import msgspec
@@ -8,6 +9,8 @@ from eventd.core.envelope import decode_envelope
 from eventd.core.model import Delivery, Route
 from eventd.core.payload import execution_id, render_payload
 from eventd.core.scheduler_call import describe_call
+
+_HAS_A_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]*?\d)[\w-]++")
 
 
 class DeadLetter(NamedTuple):
@@ -26,6 +29,21 @@ class DeadLetterFilter(msgspec.Struct, frozen=True, kw_only=True):
     id: str | None = None
     since_ms: int | None = None
     until_ms: int | None = None
+    group: str | None = None  # As `reason_group` gives it.
+    numbers: frozenset[int] | None = None
+
+
+class ReasonCount(NamedTuple):
+    reason: str
+    letters: int
+    first_ms: int
+    last_ms: int
+
+
+def reason_group(reason: str) -> str:
+    """Without the ids and numbers that a receiver's words hold. The status before them stays."""
+    head, colon, words = reason.partition(": ")
+    return head + colon + _HAS_A_DIGIT.sub("#", words)
 
 
 def queue_message(letter: DeadLetter, queue_arn: str) -> Delivery:

@@ -1,6 +1,7 @@
 """Schedule expressions: `cron()`, `rate()` and `at()`."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -9,6 +10,7 @@ from typing import TypeAlias
 
 from eventd.core.cron import FIRST_YEAR, Cron
 from eventd.core.cronsyntax import FieldError, read_fields, respell_unix
+from eventd.core.units import LAST_MS
 from eventd.core.zones import LAST_S, Zone, ZoneError, zone_named
 
 __all__ = ["At", "Cron", "Dialect", "Expression", "ExpressionError", "Rate", "parse_expression"]
@@ -69,6 +71,16 @@ def parse_expression(
     except (FieldError, ZoneError) as error:
         raise ExpressionError(str(error)) from None
     return _parse_rate(body, dialect) if kind == "rate" else _parse_at(body, zone)
+
+
+def times_after(expression: Expression, after_ms: int) -> Iterator[int]:
+    if isinstance(expression, At):
+        yield from [expression.at_ms] if expression.at_ms > after_ms else []
+    elif isinstance(expression, Cron):
+        while (next_ms := expression.next_after(after_ms)) is not None:
+            yield (after_ms := next_ms)
+    else:
+        yield from range(after_ms + expression.period_ms, LAST_MS, expression.period_ms)
 
 
 def _check_characters(text: str) -> None:

@@ -29,6 +29,10 @@ def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def parse_duration_ms(text: str) -> int:
     if text.strip() == "0":
         return 0
@@ -56,6 +60,11 @@ def parse_size(text: str) -> int:
     if not found or found[2] not in _SIZE_BYTES:
         raise ValueError(f'{shorten(text)!r} is not a size; write "256KiB", "500MB" or "1GiB"')
     return round(float(found[1]) * _SIZE_BYTES[found[2]])
+
+
+def format_size(size_bytes: int) -> str:
+    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 4)
+    return f"{round(size_bytes / 1024**power, 1):g}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def parse_time_ms(text: str) -> int:

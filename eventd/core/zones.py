@@ -4,7 +4,7 @@ import re
 import reprlib
 import zoneinfo
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
@@ -129,6 +129,12 @@ def zone_rules() -> Rules:
                 if version := _VERSION.match(file.readline(100)):
                     found.append(Rules(version[1].decode(), directory))
     return max(found, key=lambda rules: rules.version)
+
+
+def local_time(ms: int, zone: str) -> str:
+    """RFC 3339, as that zone's clocks read."""
+    offset = timedelta(seconds=zone_named(zone).stretch_at(ms // 1000).offset_s)
+    return datetime.fromtimestamp(ms // 1000, timezone(offset)).isoformat()
 
 
 def _read_zone(name: str) -> zoneinfo.ZoneInfo:

@@ -29,7 +29,9 @@ from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.functions import FunctionService
 from eventd.service.history import HistoryService
+from eventd.service.logins import LoginService
 from eventd.service.move_tasks import MoveTasks
+from eventd.service.overview import OverviewService
 from eventd.service.pipes import PipeService
 from eventd.service.queues import QueueService
 from eventd.service.replays import ReplayService
@@ -50,7 +52,12 @@ from eventd.targets.functions.host import FunctionHost
 
 class Engine:
     def __init__(
-        self, context: Context, tasks: TaskGroup, open_sink: OpenSink, functions: FunctionHost
+        self,
+        context: Context,
+        tasks: TaskGroup,
+        open_sink: OpenSink,
+        functions: FunctionHost,
+        directory: Path,
     ) -> None:
         self._context = context
         schedules = ScheduleService(context)
@@ -59,6 +66,7 @@ class Engine:
         queues = QueueService(context)
         pipes = PipeService(context, queues, open_sink)
         history = HistoryService(context)
+        status = StatusService(context, schedules, cluster, queues, pipes)
         self.services = Services(
             context.catalog,
             context.clock,
@@ -78,7 +86,9 @@ class Engine:
             queues=queues,
             move_tasks=MoveTasks(context),
             pipes=pipes,
-            status=StatusService(context, schedules, cluster, queues, pipes),
+            status=status,
+            overview=OverviewService(context.catalog, status),
+            logins=LoginService(context.catalog, directory),
             waiting=WaitService(context),
         )
 
@@ -127,7 +137,7 @@ async def run_engine(
                 in_cluster=store.cluster is not None,
                 functions=functions,
             )
-            engine = Engine(context, tasks, open_sink, functions)
+            engine = Engine(context, tasks, open_sink, functions, directory)
             services = engine.services
 
             tasks.start_soon(MatcherActor(context).run)

@@ -11,7 +11,7 @@ import anyio.lowlevel
 
 from eventd.actors.context import Context
 from eventd.actors.messages import Purge, Redrive
-from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, ReasonCount, reason_group
 from eventd.core.retry import Pacer
 from eventd.service.event_filter import EventFilter
 from eventd.store.deliveries import LetterCursor
@@ -44,6 +44,8 @@ class DeadLetterService:
         pacer = None if walk.rate is None else Pacer(walk.rate)
         if cursor is None:
             await self._store.flush()
+            if numbers := walk.wanted.numbers:
+                cursor = LetterCursor(min(numbers) - 1, max(numbers))
         elif pacer is not None:
             pacer.spend(1, time.monotonic())  # For the last letter of the call before.
         while left != 0:
@@ -64,6 +66,20 @@ class DeadLetterService:
                 return
             left = left and left - len(page)
             await anyio.lowlevel.checkpoint()
+
+    async def groups(self, target: str, latest: int) -> list[ReasonCount]:
+        """So many of a target's latest letters by `reason_group`, the largest group first."""
+        groups: dict[str, ReasonCount] = {}
+        for found in await self._store.dead_reasons(target, latest):
+            group = reason_group(found.reason)
+            other = groups.get(group) or found._replace(letters=0)
+            groups[group] = ReasonCount(
+                group,
+                found.letters + other.letters,
+                min(found.first_ms, other.first_ms),
+                max(found.last_ms, other.last_ms),
+            )
+        return sorted(groups.values(), key=lambda each: (-each.letters, each.reason))
 
     async def count(self, walk: Walk) -> tuple[int, LetterCursor | None]:
         """How many, and where to go on from, as with `redrive` and `purge`."""

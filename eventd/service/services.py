@@ -10,7 +10,9 @@ from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
 from eventd.service.functions import FunctionService
 from eventd.service.history import HistoryService
+from eventd.service.logins import LoginService
 from eventd.service.move_tasks import MoveTasks
+from eventd.service.overview import OverviewService
 from eventd.service.pipes import PipeService
 from eventd.service.publish import Publisher
 from eventd.service.queues import QueueService
@@ -46,4 +48,6 @@ class Services:
     move_tasks: MoveTasks
     pipes: PipeService
     status: StatusService
+    overview: OverviewService
+    logins: LoginService
     waiting: WaitService

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from eventd.actors.context import Context
 from eventd.config.targets import MissingTarget
 from eventd.core.errors import Unavailable
+from eventd.core.regions import qualified, region_of
 from eventd.core.resources import Queue
 from eventd.core.units import time_or_none
 from eventd.runtime.clock import ManualClock
@@ -26,6 +27,11 @@ class TargetFilter(NamedTuple):
     name: str | None = None
     glob: str | None = None
     problems: bool = False  # Only those that are not ok, or have dead letters.
+
+    def takes(self, name: str, facts: dict[str, Any]) -> bool:
+        if self.problems and facts["state"] == "ok" and not facts["dead"]:
+            return False
+        return self.glob is None or fnmatchcase(name, self.glob)
 
 
 class StatusService:
@@ -83,6 +89,13 @@ class StatusService:
             "rules": len(context.catalog.rules),
             "targets": targets,
             "queues": await self.queues(list(context.catalog.queues.values())),
+            "dead_letter_queues": sorted(
+                {
+                    qualified(queue.dead_letter_queue, region_of(queue.name))
+                    for queue in context.catalog.queues.values()
+                    if queue.dead_letter_queue
+                }
+            ),
             "pipes": self._pipes_for(wanted),
             "schedules": {
                 "fired": usage.fired,
@@ -135,7 +148,7 @@ class StatusService:
         for name in names or self._listed(stored, live):
             if wanted.glob is None or fnmatchcase(name, wanted.glob):
                 facts = self._target(name, stored.get(name, _UNUSED), live.get(name))
-                if not wanted.problems or facts["state"] != "ok" or facts["dead"]:
+                if wanted.takes(name, facts):
                     targets[name] = facts
             await slices.pause()
         return targets

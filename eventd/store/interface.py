@@ -17,7 +17,7 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from eventd.core.batch import Batch
-from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, ReasonCount
 from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
 from eventd.store import catalog, deliveries, events, storage
@@ -127,6 +127,9 @@ class Store(Protocol):
 
         A walk covers the letters that were there when it began.
         """
+
+    async def dead_reasons(self, target: str, latest: int) -> list[ReasonCount]:
+        """The reasons of so many of a target's latest letters, in no order."""
 
     def redrive(
         self, letters: Sequence[DeadLetter], targets: Mapping[str, str], now_ms: int

@@ -6,7 +6,7 @@ A query's rows have a `DeadLetter`'s fields, with a batch and an item in place o
 from collections.abc import Sequence
 from typing import Any
 
-from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, reason_group
 from eventd.store.batches import BatchCache
 from eventd.store.deliveries import DELIVERY_BYTES, LetterCursor, PageLimit, Work
 
@@ -28,6 +28,8 @@ async def listed(
         if wanted.target in (None, row[1])
         and (wanted.since_ms is None or row[6] >= wanted.since_ms)
         and (wanted.until_ms is None or row[6] <= wanted.until_ms)
+        and (wanted.numbers is None or row[0] in wanted.numbers)
+        and (wanted.group is None or reason_group(row[4]) == wanted.group)
     ]
     letters = await _load(cache, matching, PAGE_BYTES)
     if len(letters) < len(matching):

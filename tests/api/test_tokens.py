@@ -24,7 +24,7 @@ CONFIG = routed_to(out=FILE) + TOKENS
 LIST_RULES = {"X-Amz-Target": "AWSEvents.ListRules", "Content-Type": "application/x-amz-json-1.1"}
 # Written out, and not read from the table that is under test.
 MANAGING = {"PUT", "PATCH", "DELETE", "POST"}
-READING_POSTS = {"/api/explanation", "/api/wait"}
+READING_POSTS = {"/api/explanation", "/api/wait", "/api/sandbox", "/api/console/links"}
 
 
 def right_for(route):

@@ -10,6 +10,7 @@ from msgspec import Meta, Raw
 from eventd.client import answers
 from eventd.core.errors import ControlError, NotFound
 from eventd.core.units import LAST_MS, parse_duration_ms, parse_moment_ms, shorten
+from eventd.service.overview import Reading
 from eventd.service.services import Services
 
 Reload = Callable[[], Awaitable[list[str]]]
@@ -18,6 +19,9 @@ Name = Annotated[str, Meta(min_length=1)]
 Rate = Annotated[float, Meta(ge=0.0001, le=1e9, description="At most this many a second.")]
 Moment = Annotated[str, Meta(description="An RFC 3339 time, or a duration ago.", examples=["2h"])]
 Duration = Annotated[str, Meta(description="Such as 90s or 1d12h.", examples=["1s"])]
+MaxAge = Annotated[
+    str, Meta(description="Counts that were read this long ago will do.", examples=["5s"])
+]
 Pattern = Annotated[
     str, Meta(description="An event pattern, as JSON text.", examples=['{"source": ["shop"]}'])
 ]
@@ -40,6 +44,7 @@ class Call:
     reload: Reload
     is_local: bool  # It came by the control socket.
     documents: list[bytes] = field(default_factory=list)  # The body's events or schedules.
+    token: str | None = None  # The caller's, by name.
     began_ms: int | None = None  # What durations count from. A cursor carries it to later pages.
 
     def now_ms(self) -> int:
@@ -62,6 +67,9 @@ class Call:
     def check_bus(self, bus: str | None) -> None:
         if bus is not None and bus not in self.services.catalog.buses:
             raise NotFound(f"there is no bus {shorten(bus)!r}")
+
+    async def reading(self, max_age: str | None) -> Reading:
+        return await self.services.overview.reading(duration_ms("max_age", max_age or "0"))
 
     async def known_target(self, name: str | None) -> str | None:
         return None if name is None else await self.services.targets.known(name)

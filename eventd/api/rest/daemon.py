@@ -9,8 +9,6 @@ from msgspec import Meta
 from eventd.api.rest.call import Arguments, Call, Duration, Name, duration_ms
 from eventd.api.rest.targets import NameOrGlob, Problems, filter_for
 from eventd.client import answers
-from eventd.config.pipe_wiring import with_sources
-from eventd.core.topology import describe_routes
 from eventd.core.units import format_time
 
 
@@ -37,20 +35,10 @@ async def status(call: Call, given: Targets) -> answers.Status:
 
 async def routes(call: Call, _: Arguments) -> answers.Routes:
     """List the buses, rules, targets, queues and the file's schedules, and how they are joined."""
-    catalog = call.services.catalog
-    depths = await call.services.status.queues(queues := list(catalog.queues.values()))
-    found = describe_routes(
-        catalog.buses,
-        catalog.rules.values(),
-        catalog.config.schedules.values(),
-        catalog.config.targets,
-        catalog.target_for,
-        lambda name: catalog.settings_for(name).summary,
-        queues,
-        with_sources(catalog),
-    )
+    depths = await call.services.status.queues(list(call.services.catalog.queues.values()))
+    found = call.services.overview.routes()
     for queue in found["queues"]:
-        queue |= depths[queue["name"]]
+        queue |= depths.get(queue["name"], {})
     return cast(answers.Routes, found)
 
 

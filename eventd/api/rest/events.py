@@ -12,16 +12,22 @@ from eventd.client import answers
 from eventd.core.envelope import parse_body, too_large
 from eventd.core.errors import ControlError
 from eventd.core.explain import Explanation
-from eventd.core.model import Origin, Refused
+from eventd.core.model import Event, Origin, Refused, Route
+from eventd.core.payload import render_payload
+from eventd.core.transform import RenderError
 from eventd.core.units import time_or_none
 from eventd.runtime.turns import Slices
 from eventd.service.history import EventTrace
 
+MAX_PAYLOADS_BYTES = 4 * 1024**2
 _COPIES = (Origin.FORWARDED, Origin.REPLAYED, Origin.RESENT)
 
 
 class ById(Paged, frozen=True, kw_only=True):
     id: Name
+    with_payload: Annotated[
+        bool, Meta(description="Add each delivery's payload, where that is not the whole event.")
+    ] = False
 
 
 class OfRule(Arguments, frozen=True, kw_only=True):
@@ -35,6 +41,26 @@ class OfStored(OfRule, frozen=True, kw_only=True):
 class ToTarget(Arguments, frozen=True):
     id: Name
     target: Name
+
+
+class _Payloads:
+    """Made again by the routes that were stored with the event, within one answer's limit."""
+
+    def __init__(self) -> None:
+        self._left_bytes = MAX_PAYLOADS_BYTES
+
+    def add_to(self, delivery: answers.Delivery, copy: EventTrace, route: Route) -> None:
+        if (route.input, route.input_path, route.input_template) == (None, None, None):
+            return
+        if self._left_bytes <= 0:
+            delivery["payload_error"] = "the payloads before this one have filled the answer"
+            return
+        try:
+            payload = render_payload(route, copy.body, copy.accepted_ms or 0)
+            delivery["payload"] = payload.decode()
+            self._left_bytes -= len(payload)
+        except RenderError as error:
+            delivery["payload_error"] = str(error)
 
 
 async def trace(call: Call, given: ById) -> answers.Page[answers.Trace]:
@@ -53,10 +79,11 @@ async def trace(call: Call, given: ById) -> answers.Page[answers.Trace]:
     journeys += [[copy] for copy in copies if copy.accepted_ms is None]
     (start,) = place_of(given.cursor, tuple[Number]) or (0,)
     describer = Describer(call.services.targets)
+    payloads = _Payloads() if given.with_payload else None
 
     async def walk() -> AsyncGenerator[tuple[object, answers.Trace]]:
         for following, journey in enumerate(journeys[start:], start + 1):
-            record = await _describe(call, describer, given.id, journey)
+            record = await _describe(call, describer, given.id, journey, payloads)
             yield (following,) if following < len(journeys) else None, record
 
     return await page_of(walk(), given.limit)
@@ -74,14 +101,8 @@ async def explain_stored(call: Call, given: OfStored) -> answers.Explanation:
 
 async def explain_new(call: Call, given: OfRule) -> answers.Explanation:
     """Say which rules would match an event, and why the others would miss. It is not published."""
-    services, (text,) = call.services, call.documents
-    if len(text) > (limit_bytes := services.catalog.config.daemon.max_event_bytes):
-        raise ControlError(too_large(limit_bytes).message)
-    if isinstance(event := services.envelopes.read(text), Refused):
-        raise ControlError(event.message)
-    if isinstance(fields := parse_body(event.body), Refused):
-        raise ControlError(fields.message)
-    explanation = Explanation(event.body, event.bus, services.clock.now_ms())
+    event = read_event(call, call.documents[0])
+    explanation = Explanation(event.body, event.bus, call.services.clock.now_ms())
     return await _explain(call, explanation, given.rule)
 
 
@@ -90,6 +111,17 @@ async def resend(call: Call, given: ToTarget) -> answers.Resent:
     target = await call.services.targets.known(given.target)
     count = await call.services.sending.resend(given.id, target)
     return {"id": given.id, "target": target, "deliveries": count}
+
+
+def read_event(call: Call, text: bytes) -> Event:
+    """As publishing would fill it in. Raises ControlError."""
+    if len(text) > (limit_bytes := call.services.catalog.config.daemon.max_event_bytes):
+        raise ControlError(too_large(limit_bytes).message)
+    if isinstance(event := call.services.envelopes.read(text), Refused):
+        raise ControlError(event.message)
+    if isinstance(fields := parse_body(event.body), Refused):
+        raise ControlError(fields.message)
+    return event
 
 
 async def _explain(call: Call, explanation: Explanation, only: str | None) -> answers.Explanation:
@@ -103,7 +135,11 @@ async def _explain(call: Call, explanation: Explanation, only: str | None) -> an
 
 
 async def _describe(
-    call: Call, describer: Describer, event_id: str, journey: list[EventTrace]
+    call: Call,
+    describer: Describer,
+    event_id: str,
+    journey: list[EventTrace],
+    payloads: _Payloads | None,
 ) -> answers.Trace:
     first, slices = journey[0], Slices()
     record: answers.Trace = {
@@ -122,8 +158,11 @@ async def _describe(
     }
     for copy in journey:
         await describer.look_ahead(copy.deliveries)
-        for found, log in zip(copy.deliveries, await call.services.history.logs(copy), strict=True):
+        logs = await call.services.history.logs(copy)
+        for found, log, routed in zip(copy.deliveries, logs, copy.routed, strict=True):
             record["deliveries"].append(await describer.delivery(event_id, copy, found, log))
+            if payloads is not None:
+                payloads.add_to(record["deliveries"][-1], copy, routed.route)
             await slices.pause()
     if first.accepted_ms is None:
         record["deliver_at"] = time_or_none(first.deliver_at_ms)

@@ -1,5 +1,6 @@
 """One request, from its headers to its answer."""
 
+import inspect
 import logging
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, nullcontext, suppress
@@ -58,10 +59,13 @@ class Front:
         try:
             return await self._serve(request)
         except Exception as error:
-            refusal = _refusal(error)
+            refusal = refusal_for(error)
+        self.note_refusal(request, refusal)
+        return _answer(refusal.status, refusal.body, refusal.headers)
+
+    def note_refusal(self, request: web.BaseRequest, refusal: Refusal) -> None:
         if refusal.status in (401, 403) and self._refused_lines.has_room(1, str(refusal.status)):
             self._refused_lines.line(**refusal.body, peer=request.remote)
-        return _answer(refusal.status, refusal.body, refusal.headers)
 
     async def _serve(self, request: web.BaseRequest) -> web.StreamResponse:
         if not request.raw_path.isascii():
@@ -80,22 +84,32 @@ class Front:
         try:
             given = requests.read_arguments(operation, in_path, query, body)
             documents = await requests.read_documents(kind, body, is_lines)
-            call = Call(self._services, self._reload, self._is_local, documents)
-            is_plain = operation.name in _NEED_NO_CATALOG
-            async with nullcontext() if is_plain else self._services.cluster.request():
-                if isinstance(result := operation.function(call, given), AsyncGenerator):
-                    return await _stream(request, result, admit)
-                is_change = token is not None and operation.needs == "manage"
-                try:
-                    return _answer(operation.status, await result, {})
-                except (errors.ControlError, ConfigError):
-                    is_change = False  # Any other end may have left some of it done.
-                    raise
-                finally:
-                    if is_change:
-                        self._note_change(operation, given, str(token))
+            call = Call(self._services, self._reload, self._is_local, documents, token)
+            if inspect.iscoroutinefunction(operation.function):
+                return _answer(
+                    operation.status, await self.perform(operation, call, given, token), {}
+                )
+            async with self._services.cluster.request():
+                return await _stream(request, operation.function(call, given), admit)
         finally:
             self._bodies.release(body)
+
+    async def perform(
+        self, operation: Operation, call: Call, given: Arguments, who: str | None
+    ) -> Any:
+        """For an admitted caller. The log has `who`, if given, with each change."""
+        is_plain, is_change = operation.name in _NEED_NO_CATALOG, operation.needs == "manage"
+        async with nullcontext() if is_plain else self._services.cluster.request():
+            try:
+                return await operation.function(call, given)
+            except (errors.ControlError, ConfigError):
+                is_change = False  # Any other end may have left some of it done.
+                raise
+            finally:
+                if is_change:
+                    self._services.overview.note_change()
+                    if who is not None:
+                        self._note_change(operation, given, who)
 
     def _admit(self, request: web.BaseRequest, operation: Operation) -> str | None:
         if self._is_local:
@@ -139,12 +153,12 @@ async def _stream(
             except ConnectionError:
                 raise
             except Exception as error:
-                refusal = _refusal(error)
+                refusal = refusal_for(error)
                 await response.write(b"" if is_file else _encoder.encode_lines([refusal.body]))
     return response
 
 
-def _refusal(error: Exception) -> Refusal:
+def refusal_for(error: Exception) -> Refusal:
     match error:
         case Refusal():
             return error

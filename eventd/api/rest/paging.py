@@ -1,6 +1,7 @@
 """Pages and their cursors. A page ends at its limit of items, bytes or time, whichever is first."""
 
 import base64
+from bisect import bisect_right
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
 from time import monotonic
@@ -75,6 +76,12 @@ async def page_of(
             if len(items) >= limit or left_bytes <= 0 or is_late:
                 return {"items": items, "next": cursor_at(place)}
     return {"items": items, "next": None}
+
+
+def places_after(places: list[tuple[int, str]], cursor: str | None) -> list[tuple[int, str]]:
+    """Of those that are in order already."""
+    after = place_of(cursor, tuple[int, str])
+    return places if after is None else places[bisect_right(places, after) :]
 
 
 async def page_in_order(

@@ -1,13 +1,16 @@
 """Operations on targets."""
 
+from collections.abc import AsyncGenerator
+from itertools import islice
 from typing import Annotated, cast
 
 from msgspec import Meta
 
-from eventd.api.rest.call import Arguments, Call, Name, Rate
+from eventd.api.rest.call import Arguments, Call, MaxAge, Name, Rate
 from eventd.api.rest.deliveries import describe_attempt
-from eventd.api.rest.paging import Paged, page_in_order
+from eventd.api.rest.paging import Paged, page_in_order, page_of, places_after
 from eventd.client import answers
+from eventd.service.overview import Order
 from eventd.service.status import TargetFilter
 
 NameOrGlob = Annotated[str, Meta(min_length=1, description="A name, or a glob such as shop-*.")]
@@ -17,6 +20,8 @@ Problems = Annotated[bool, Meta(description="Only targets that are not ok, or ha
 class Listing(Paged, frozen=True, kw_only=True):
     target: NameOrGlob | None = None
     problems: Problems = False
+    order: Annotated[Order, Meta(description="All but `name` put the worst first.")] = "name"
+    max_age: MaxAge | None = None
 
 
 class ByName(Arguments, frozen=True):
@@ -34,9 +39,21 @@ async def filter_for(call: Call, target: str | None, problems: bool) -> TargetFi
 
 
 async def list_targets(call: Call, given: Listing) -> answers.Page[answers.Target]:
-    """List targets by name."""
-    found = await _targets(call, await filter_for(call, given.target, given.problems))
-    return await page_in_order(found, lambda target: (0, target["name"]), given)
+    """List targets."""
+    wanted = await filter_for(call, given.target, given.problems)
+    if wanted.name is not None:
+        return await page_in_order(await _targets(call, wanted), lambda x: (0, x["name"]), given)
+    reading = await call.reading(given.max_age)
+    rest = places_after(reading.in_order(given.order), given.cursor)
+    taken = (place for place in rest if wanted.takes(place[1], reading.targets[place[1]]))
+    places = list(islice(taken, given.limit + 1))
+
+    async def walk() -> AsyncGenerator[tuple[object, answers.Target]]:
+        for place in places:
+            target = cast(answers.Target, {"name": place[1]} | reading.targets[place[1]])
+            yield None if place is places[-1] else place, target
+
+    return await page_of(walk(), given.limit)
 
 
 async def show(call: Call, given: ByName) -> answers.Target:

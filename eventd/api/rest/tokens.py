@@ -22,10 +22,7 @@ class Tokens:
             raise _unauthorized("send a token, as in the header Authorization: Bearer SECRET")
         if (name := self._name_of(settings, secret)) is None:
             raise _unauthorized("the token is not one of [api.tokens]")
-        if needs == "the control socket":
-            raise Refusal(403, "Forbidden", "this is served only on the daemon's control socket")
-        if needs != "any token" and needs not in settings.tokens[name].can:
-            raise Refusal(403, "Forbidden", f'the token {name} lacks the right "{needs}"')
+        check_right(settings, name, needs)
         return name
 
     def _name_of(self, settings: ApiSettings, secret: str) -> str | None:
@@ -36,6 +33,14 @@ class Tokens:
         given = _digest(secret)
         names = [name for digest, name in self._digests if hmac.compare_digest(digest, given)]
         return names[0] if names else None
+
+
+def check_right(settings: ApiSettings, name: str, needs: Needs) -> None:
+    """Raises Refusal."""
+    if needs == "the control socket":
+        raise Refusal(403, "Forbidden", "this is served only on the daemon's control socket")
+    if needs not in ("nothing", "any token", *settings.tokens[name].can):
+        raise Refusal(403, "Forbidden", f'the token {name} lacks the right "{needs}"')
 
 
 def _digest(secret: str) -> bytes:

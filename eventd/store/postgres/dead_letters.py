@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
 from eventd.core.batch import id_hash
-from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, ReasonCount
 from eventd.store import letters
 from eventd.store.batches import BatchCache
 from eventd.store.deliveries import LetterCursor, LetterResult, Letters, PageLimit, Work
@@ -77,6 +77,15 @@ async def page(
         return [letter for letter in found if wanted.id in (None, letter.delivery.id)], following
 
     return await _until_whole(database, read)
+
+
+async def reasons(database: Database, target: str, latest: int) -> list[ReasonCount]:
+    rows = await database.read(
+        "SELECT reason, count(*), min(dead_ms), max(dead_ms) FROM (SELECT reason, dead_ms "
+        "FROM dead WHERE target = $1 ORDER BY number + 0 DESC LIMIT $2) AS latest GROUP BY reason",
+        *(target, latest),
+    )
+    return list(map(ReasonCount._make, rows))
 
 
 async def for_queue(

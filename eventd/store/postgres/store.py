@@ -9,7 +9,7 @@ from pathlib import Path
 import anyio
 
 from eventd.core.batch import Batch
-from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, ReasonCount
 from eventd.core.errors import ControlError, StoreError
 from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
@@ -197,6 +197,9 @@ class PostgresStore:
             await self._feed.catch_up()
             cursor = LetterCursor(0, self._feed.last_seq)
         return await dead_letters.page(self._database, self._loader.cache, wanted, cursor, limit)
+
+    async def dead_reasons(self, target: str, latest: int) -> list[ReasonCount]:
+        return await dead_letters.reasons(self._database, target, latest)
 
     def redrive(
         self, letters: Sequence[DeadLetter], targets: Mapping[str, str], now_ms: int

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, ReasonCount
 from eventd.core.model import Failure
 from eventd.store.batches import BatchCache
 from eventd.store.deliveries import LetterCursor, LetterResult, Letters, PageLimit, Work
@@ -111,6 +111,15 @@ async def page(
             (*values, *cursor, limit),
         )
         return await listed(cache, rows, wanted, cursor, limit)
+
+
+def reasons(database: Database, target: str, latest: int) -> list[ReasonCount]:
+    rows = database.read(
+        "SELECT reason, count(*), min(dead_ms), max(dead_ms) FROM (SELECT reason, dead_ms "
+        "FROM dead WHERE target = ? ORDER BY number DESC LIMIT ?) GROUP BY reason",
+        (target, latest),
+    )
+    return list(map(ReasonCount._make, rows))
 
 
 async def for_queue(database: Database, cache: BatchCache, want: Letters, limit: PageLimit) -> Work:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from eventd.config.paths import DATABASE_NAME
 from eventd.core.batch import Batch
-from eventd.core.dead_letters import DeadLetter, DeadLetterFilter
+from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, ReasonCount
 from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
 from eventd.runtime.turns import Slices
@@ -184,6 +184,9 @@ class SqliteStore:
         self, wanted: DeadLetterFilter, cursor: LetterCursor | None, limit: int
     ) -> tuple[list[DeadLetter], LetterCursor | None]:
         return await dead_letters.page(self._database, self._cache, wanted, cursor, limit)
+
+    async def dead_reasons(self, target: str, latest: int) -> list[ReasonCount]:
+        return dead_letters.reasons(self._database, target, latest)
 
     def redrive(
         self, letters: Sequence[DeadLetter], targets: Mapping[str, str], now_ms: int
