@@ -60,6 +60,9 @@ class Intake:
         """Publish for a sender. Each event is accepted or refused by itself."""
         return await self._call(events, Admission.SENDER, None)
 
+    async def put_whole(self, events: Sequence[Event]) -> list[Reply]:
+        return await self._call(events, Admission.SENDER, None, is_whole=True)
+
     async def publish(
         self, events: Sequence[Event], admission: Admission, progress: Progress | None = None
     ) -> int:
@@ -67,7 +70,12 @@ class Intake:
         return len(await self._call(events, admission, progress))
 
     async def _call(
-        self, events: Sequence[Event], admission: Admission, progress: Progress | None
+        self,
+        events: Sequence[Event],
+        admission: Admission,
+        progress: Progress | None,
+        *,
+        is_whole: bool = False,
     ) -> list[Reply]:
         size_bytes = sum([len(event.body) for event in events])
         while not (self.has_room or self._may_pass_flood(size_bytes)):
@@ -82,7 +90,7 @@ class Intake:
 
         self._calls_bytes += size_bytes
         counted = self._counted(answer, size_bytes, len(events), admission is Admission.SENDER)
-        self.inbox.reply(Submit(counted, ended, (), events, admission, progress))
+        self.inbox.reply(Submit(counted, ended, (), events, admission, progress, is_whole))
         if isinstance(result := await ended, WriteRefused):
             raise result
         return result

@@ -25,7 +25,7 @@ from eventd.actors.messages import (
     StageChanges,
     ToMatcher,
 )
-from eventd.actors.publications import Draft, Job, answer_refused, answer_stored
+from eventd.actors.publications import Draft, Job, answer_refused, answer_stored, refuse_whole
 from eventd.core.envelope import parse_body
 from eventd.core.errors import WriteRefused
 from eventd.core.model import TO_BUS, Accepted, Event, Refused, Route
@@ -40,7 +40,11 @@ from eventd.store.notices import GaveUp
 from eventd.store.storage import RESERVED_BYTES
 
 OWN_BATCH_BYTES = 2 * 1024**2  # Holds a whole page of schedules, forwards or replayed events.
+WHOLE_BATCH_BYTES = 32 * 1024**2  # The largest body, and an envelope for each of its elements.
 _COMMITTED = Committed()
+_TOO_MUCH = Refused(
+    "EventTooLarge", "the events and their deliveries are too much to store at once"
+)
 
 Steps = Generator[None, None, None]
 
@@ -139,6 +143,8 @@ class MatcherActor:
         sender: Hashable = job
         if isinstance(request, FindRoutes):
             steps = self._find_routes(job, request)
+        elif request.submit.is_whole:
+            steps = self._route_whole(job, request)
         elif request.submit.admission is Admission.SENDER:
             steps, sender = self._route_senders(job, request), request.submit.sender
         else:
@@ -186,7 +192,7 @@ class MatcherActor:
             elif type(fields := parse_body(event.body)) is Refused:
                 replies.append(fields)
             elif (rules := buses.get(event.bus)) is None:
-                replies.append(Refused("UnknownBus", f"there is no bus {shorten(event.bus)!r}"))
+                replies.append(_no_bus(event.bus))
             else:
                 names = rules.start_match(fields) if event.routes is None else []
                 if not isinstance(names, list):
@@ -194,6 +200,26 @@ class MatcherActor:
                     draft = self._join_draft(job)
                 draft.is_full = draft.builder.add(event, names)
                 replies.append(Accepted(event.id))
+
+    def _route_whole(self, job: Job, request: Match) -> Steps:
+        """One batch is one transaction, so these events get a batch to themselves."""
+        draft = Draft(self._new_builder(WHOLE_BATCH_BYTES, shares=4), is_whole=True)
+        draft.join(job)
+        for event in cast(list[Event], request.entries):
+            # Under a stream of changes to the rules, it might otherwise never be finished.
+            if perf_counter() > self._slice_ends_s and not job.was_rewound:
+                yield
+            fields = _TOO_MUCH if draft.is_full else parse_body(event.body)
+            if isinstance(fields, Refused) or (rules := self._table.buses.get(event.bus)) is None:
+                refusal = fields if isinstance(fields, Refused) else _no_bus(event.bus)
+                refuse_whole(job, refusal, self._context.stats)
+                del self._jobs[job]
+                return
+            if not isinstance(names := rules.start_match(fields), list):
+                names = yield from self._finish_match(names, rules, fields)
+            draft.is_full = draft.builder.add(event, names)
+            job.replies.append(Accepted(event.id))
+        self._publish(draft)
 
     def _route_own(self, job: Job, request: Match) -> Steps:
         """Nobody is there to be refused: an event whose bus has gone waits for it in the DLQ."""
@@ -256,9 +282,9 @@ class MatcherActor:
         self._draft.join(job)
         return self._draft
 
-    def _new_builder(self, max_bytes: int) -> BatchBuilder:
+    def _new_builder(self, max_bytes: int, shares: int = 16) -> BatchBuilder:
         # A batch is let in whole while there is any room, so it must be small beside the limit.
-        share_bytes = self._context.catalog.config.daemon.max_storage_bytes // 16
+        share_bytes = self._context.catalog.config.daemon.max_storage_bytes // shares
         max_deliveries = min(BATCH_DELIVERIES, share_bytes // RESERVED_BYTES)
         return BatchBuilder(self._table.routes, min(max_bytes, share_bytes), max_deliveries)
 
@@ -284,3 +310,7 @@ class MatcherActor:
             answered = answer_stored(draft, published, self._context.stats)
         for job in answered:
             del self._jobs[job]
+
+
+def _no_bus(name: str) -> Refused:
+    return Refused("UnknownBus", f"there is no bus {shorten(name)!r}")

@@ -31,6 +31,7 @@ class Submit(Struct):
     entries: Sequence[Event | Refused] = ()
     admission: Admission = Admission.SENDER
     progress: Progress | None = None
+    is_whole: bool = False  # A sender's entries are all accepted, or all get the same refusal.
 
 
 # To the matcher

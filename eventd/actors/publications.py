@@ -34,17 +34,20 @@ class Job:
 class Draft:
     """A batch that is being filled, or stored."""
 
-    __slots__ = ("admission", "builder", "is_full", "parts", "progress", "publication")
+    __slots__ = ("admission", "builder", "is_full", "is_whole", "parts", "progress", "publication")
 
     def __init__(
         self,
         builder: BatchBuilder,
         admission: Admission = Admission.SENDER,
         progress: Progress | None = None,
+        *,
+        is_whole: bool = False,
     ) -> None:
         self.builder = builder
         self.admission = admission
         self.progress = progress
+        self.is_whole = is_whole
         self.is_full = False
         self.parts: list[tuple[Job, int, int]] = []  # Each with its range of replies.
         self.publication: Publication
@@ -60,7 +63,13 @@ class Draft:
         builder = self.builder
         batch = builder.build(resolve, now_ms)
         self.publication = Publication(
-            builder.events, batch, builder.unmatched, version, self.admission, self.progress
+            builder.events,
+            batch,
+            builder.unmatched,
+            version,
+            self.admission,
+            self.progress,
+            self.is_whole,
         )
         return self.publication
 
@@ -89,6 +98,12 @@ def answer_refused(draft: Draft, refusal: WriteRefused, stats: Stats) -> list[Jo
     for job, place in _places_of_events(draft):
         job.replies[place] = reply
     return _answer_finished(draft, stats)
+
+
+def refuse_whole(job: Job, reply: Refused, stats: Stats) -> None:
+    request = cast(Match, job.request)
+    request.submit.answer([reply] * len(request.entries))
+    stats.count_refusal(reply.error, reply.message, len(request.entries))
 
 
 def _places_of_events(draft: Draft) -> Iterator[tuple[Job, int]]:

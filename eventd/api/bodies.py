@@ -15,8 +15,10 @@ class BodyRefused(Exception):
 
 
 class Bodies:
-    def __init__(self, max_held_bytes: int) -> None:
+    def __init__(self, max_held_bytes: int, free_bytes: int = 0) -> None:
+        """The first `free_bytes` of each body do not count."""
         self._left_bytes = max_held_bytes
+        self._free_bytes = free_bytes
 
     async def read(self, request: web.BaseRequest, limit_bytes: int) -> bytes:
         """The body counts against the shared limit until it is given to `release`."""
@@ -32,7 +34,7 @@ class Bodies:
                     while chunk := await content.readany():
                         self._add(body, chunk, limit_bytes)
         except BaseException as error:
-            self._left_bytes += len(body)
+            self.release(body)
             if isinstance(error, TimeoutError):
                 message = f"the body did not arrive within {BODY_TIMEOUT_S:g} seconds"
                 raise BodyRefused(408, message) from None
@@ -41,15 +43,16 @@ class Bodies:
             raise
         return bytes(body)
 
-    def release(self, body: bytes) -> None:
-        self._left_bytes += len(body)
+    def release(self, body: bytes | bytearray) -> None:
+        self._left_bytes += max(0, len(body) - self._free_bytes)
 
     def _add(self, body: bytearray, chunk: bytes, limit_bytes: int) -> None:
         if len(body) + len(chunk) > limit_bytes:
             raise _too_large(limit_bytes)
-        if len(chunk) > self._left_bytes:
+        counted_bytes = max(0, min(len(chunk), len(body) + len(chunk) - self._free_bytes))
+        if counted_bytes > self._left_bytes:
             raise BodyRefused(503, "too many large requests are in progress")
-        self._left_bytes -= len(chunk)
+        self._left_bytes -= counted_bytes
         body += chunk
 
 

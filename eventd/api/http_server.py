@@ -40,19 +40,20 @@ async def serve_http(
     hosts: list[str],
     context: ssl.SSLContext | None = None,
     ends_with_caller: RequestTest = lambda _: False,
+    *,
+    first_request_s: float = IDLE_TIMEOUT_S,
 ) -> AsyncIterator[str]:
     """Yields the HOST:PORT it listens on. `hosts` are what the address resolved to.
 
     The requests that `ends_with_caller` picks are cancelled if their connection is lost.
+    A new connection has `first_request_s` to send the headers of its first request.
     """
-    server = _Server(handle, note_refusal, ends_with_caller)
+    server = _Server(handle, note_refusal, ends_with_caller, first_request_s)
     listener = await asyncio.get_running_loop().create_server(
-        server,
+        server if context is None else lambda: _BeforeTls(server, context),
         hosts if address.port else hosts[:1],  # Each would be given a different free port.
         address.port,
         backlog=MAX_HTTP_CONNECTIONS,
-        ssl=context,
-        ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S if context else None,
     )
     try:
         for bound in listener.sockets if hasattr(socket, "TCP_USER_TIMEOUT") else ():
@@ -68,17 +69,37 @@ async def serve_http(
             await server.shutdown(SHUTDOWN_S)
 
 
+class _BeforeTls(asyncio.Protocol):
+    """The loop's own TLS shows a connection only after its handshake, too late to count it."""
+
+    def __init__(self, server: "_Server", context: ssl.SSLContext) -> None:
+        self._server = server
+        self._context = context
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        try:
+            self._server.start_tls(transport.get_extra_info("socket").dup(), self._context)
+        finally:
+            transport.close()  # Before it reads anything. The copy keeps the connection open.
+
+
 class _Server(web.Server):
     """aiohttp's lowest layer: PutEvents pays for no router, middleware or access log."""
 
     def __init__(
-        self, handle: Handler, note_refusal: Callable[[str], None], ends_with_caller: RequestTest
+        self,
+        handle: Handler,
+        note_refusal: Callable[[str], None],
+        ends_with_caller: RequestTest,
+        first_request_s: float,
     ) -> None:
+        self._first_request_s = first_request_s
+        self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         self._ends_with_caller = ends_with_caller
         self._to_cancel: dict[web.RequestHandler, asyncio.Task[Any]] = {}
         self._answer = handle
         self._note_refusal = note_refusal
-        self._open: dict[web.RequestHandler, asyncio.Transport] = {}  # Longest idle first.
+        self._open: dict[object, Callable[[], object]] = {}  # How to end each, longest idle first.
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._limit = http_connections(descriptors)
         logger = logging.Logger("aiohttp.server", logging.WARNING)
@@ -95,24 +116,50 @@ class _Server(web.Server):
             max_field_size=MAX_LINE_BYTES,
         )
 
+    def start_tls(self, plain: socket.socket, context: ssl.SSLContext) -> None:
+        loop, handler = asyncio.get_running_loop(), self()
+        handshake = loop.create_task(
+            loop.connect_accepted_socket(
+                lambda: handler, plain, ssl=context, ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S
+            )
+        )
+
+        def ended(_: object) -> None:
+            if handshake.cancelled() or handshake.exception():
+                self._open.pop(handler, None)
+                plain.close()
+
+        handshake.add_done_callback(ended)
+        self._count_in(handler, handshake.cancel)
+
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
+        self._count_in(handler, transport.abort)
+        loop = asyncio.get_running_loop()
+        self._silent[handler] = loop.call_later(self._first_request_s, transport.abort)
+
+    def _count_in(self, handler: web.RequestHandler, end: Callable[[], object]) -> None:
+        self._open.pop(handler, None)
         if len(self._open) >= self._limit:  # Refusing the newcomer would let idlers shut all out.
             self._note_refusal("TooManyConnections")
-            self._open.pop(next(iter(self._open))).abort()
-        self._open[handler] = transport
+            self._open.pop(next(iter(self._open)))()
+        self._open[handler] = end
 
     def connection_lost(
         self, handler: web.RequestHandler, exc: BaseException | None = None
     ) -> None:
         self._open.pop(handler, None)
+        if timer := self._silent.pop(handler, None):
+            timer.cancel()
         if task := self._to_cancel.pop(handler, None):
             task.cancel()
         super().connection_lost(handler, exc)
 
     def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        if transport := self._open.pop(request.protocol, None):
-            self._open[request.protocol] = transport
+        if end := self._open.pop(handler := request.protocol, None):
+            self._open[handler] = end
+        if timer := self._silent.pop(handler, None):
+            timer.cancel()
         return (
             self._answer_caller(request)
             if self._ends_with_caller(request)

@@ -111,6 +111,7 @@ class _StatusCollector(Collector):
             yield metric
 
         yield from _of_pipes(status["pipes"])
+        yield from _of_sources(status["sources"])
 
         if cluster := status.get("cluster"):
             yield GaugeMetricFamily("eventd_nodes", "Live nodes.", len(status["nodes"]))
@@ -144,6 +145,23 @@ class _StatusCollector(Collector):
             yield HistogramMetricFamily(
                 f"eventd_{name}_seconds", text, histogram.buckets(), histogram.sum_s
             )
+
+
+def _of_sources(sources: dict[str, dict[str, Any]]) -> Iterator[Metric]:
+    for key, text in (
+        ("accepted", "Webhooks accepted."),
+        ("duplicates", "Webhooks that repeated an earlier one."),
+        ("refused", "Webhooks refused."),
+    ):
+        counter = CounterMetricFamily(f"eventd_source_{key}", text, labels=["source"])
+        for source, facts in sources.items():
+            counter.add_metric([source], facts[key])
+        yield counter
+    text = "1 if the latest webhook was refused."
+    gauge = GaugeMetricFamily("eventd_source_refusing", text, labels=["source"])
+    for source, facts in sources.items():
+        gauge.add_metric([source], facts["state"] == "refusing")
+    yield gauge
 
 
 def _of_pipes(pipes: dict[str, dict[str, Any]]) -> Iterator[Metric]:

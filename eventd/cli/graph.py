@@ -13,6 +13,7 @@ from eventd.core.terminal import escape_controls
 from eventd.core.units import format_duration
 
 _DOT_SHAPES = {
+    "source": "invhouse",
     "bus": "cylinder",
     "rule": "box",
     "schedule": "hexagon",
@@ -21,6 +22,7 @@ _DOT_SHAPES = {
     "pipe": "rarrow",
 }
 _MERMAID_SHAPES = {
+    "source": "[/%s/]",
     "bus": "[(%s)]",
     "rule": "[%s]",
     "schedule": "{{%s}}",
@@ -53,7 +55,7 @@ def graph(
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Draw buses, rules, schedules, targets, queues and pipes as DOT or Mermaid.
+    """Draw sources, buses, rules, schedules, targets, queues and pipes as DOT or Mermaid.
 
     Examples:
     $ eventd graph | dot -Tsvg > routes.svg
@@ -106,6 +108,8 @@ def _links(routes: dict[str, Any]) -> Links:
         node = _Node("pipe", pipe["name"], "" if pipe["enabled"] else "stopped")
         links[queue(pipe["source"])].append(node)
         links[node] = [targets[name] for name in (pipe["enrichment"], pipe["target"]) if name]
+    for source in routes.get("sources", ()):
+        links[_Node("source", source["name"], source["verify"])] = [bus(source["bus"])]
     return links
 
 

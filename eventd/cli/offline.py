@@ -66,4 +66,5 @@ def routes_of(config: "Config") -> dict[str, Any]:
         lambda name: catalog.settings_for(name).summary,
         config.queues.values(),
         with_sources(catalog),
+        {name: source.summary for name, source in config.sources.items()},
     )

@@ -115,6 +115,8 @@ def check(
     warnings = config.warnings(real_now_ms())
     counts = {"rule": len(config.rules), "target": len(config.targets)}
     counts["schedule"] = len(config.schedules)
+    if config.sources:
+        counts["source"] = len(config.sources)
     if as_json and template is not None:
         _warn_of(warnings)
         for stack in config.loaded:

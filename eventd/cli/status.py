@@ -24,6 +24,7 @@ MAX_ROWS = 40
 PIPED_WIDTH = 10_000  # Nothing is folded for a program that reads it.
 QUEUE_HEADINGS = ("VISIBLE", "IN FLIGHT", "DELAYED", "OLDEST")
 PIPE_COUNTS = ("delivered", "filtered", "failed", "in_flight")
+SOURCE_COUNTS = ("accepted", "duplicates", "refused")
 
 Status = dict[str, Any]
 
@@ -125,10 +126,11 @@ def _view(
         parts += ["", _queue_table(now["queues"], MAX_ROWS if is_brief else None)]
         if is_brief and (rest := len(now["queues"]) - MAX_ROWS) > 0:
             parts.append(styled(f"… and {rest:,} more. See eventd queue list."))
-    if pipes := now.get("pipes"):  # An older daemon has none.
-        parts += ["", _pipe_table(pipes, MAX_ROWS if is_brief else None)]
-        if is_brief and (rest := len(pipes) - MAX_ROWS) > 0:
-            parts.append(styled(f"… and {rest:,} more. Give --all, or --json."))
+    for kind, keys in (("pipe", PIPE_COUNTS), ("source", SOURCE_COUNTS)):
+        if rows := now.get(f"{kind}s"):  # An older daemon has none.
+            parts += ["", _counts_table(kind, keys, rows, MAX_ROWS if is_brief else None)]
+            if is_brief and (rest := len(rows) - MAX_ROWS) > 0:
+                parts.append(styled(f"… and {rest:,} more. Give --all, or --json."))
     return Group(*parts)
 
 
@@ -147,20 +149,19 @@ def _queue_table(queues: dict[str, dict[str, Any]], most: int | None) -> Table:
     return table
 
 
-def _pipe_table(pipes: dict[str, dict[str, Any]], most: int | None) -> Table:
+def _counts_table(
+    kind: str, keys: tuple[str, ...], rows: dict[str, dict[str, Any]], most: int | None
+) -> Table:
     table = Table(
-        Column("PIPE", overflow="fold"),
+        Column(kind.upper(), overflow="fold"),
         Column("STATE", no_wrap=True),
-        *(
-            Column(key.replace("_", " ").upper(), justify="right", no_wrap=True)
-            for key in PIPE_COUNTS
-        ),
+        *(Column(key.replace("_", " ").upper(), justify="right", no_wrap=True) for key in keys),
         box=None,
         padding=(0, 2, 0, 0),
         pad_edge=False,
     )
-    for name, facts in sorted(pipes.items(), key=lambda x: (x[1]["state"] == "ok", x[0]))[:most]:
-        counts = [f"{facts[key]:,}" for key in PIPE_COUNTS]
+    for name, facts in sorted(rows.items(), key=lambda x: (x[1]["state"] == "ok", x[0]))[:most]:
+        counts = [f"{facts[key]:,}" for key in keys]
         table.add_row(styled(name), styled(state(facts["state"])), *counts)
     return table
 
@@ -207,13 +208,22 @@ def _troubles(now: Status, is_brief: bool) -> Iterator[tuple[str, str]]:
         yield from grouped({name: targets[name] for name in found})
     else:
         yield from [(name, ", ".join(words)) for name, words in found.items()]
-    troubles = [
-        (k, x) for k, facts in now.get("pipes", {}).items() if (x := _pipe_trouble(facts, now))
-    ]
-    most = MAX_TROUBLES if is_brief else len(troubles)
-    yield from [(f"pipe {name}", words) for name, words in troubles[:most]]
-    if troubles[most:]:
-        yield "pipes", f"{len(troubles) - most:,} more are in trouble"
+    for kind, describe in (("pipe", _pipe_trouble), ("source", _source_trouble)):
+        rows = now.get(f"{kind}s", {})
+        troubles = [(name, x) for name, facts in rows.items() if (x := describe(facts, now))]
+        most = MAX_TROUBLES if is_brief else len(troubles)
+        yield from [(f"{kind} {name}", words) for name, words in troubles[:most]]
+        if troubles[most:]:
+            yield f"{kind}s", f"{len(troubles) - most:,} more are in trouble"
+
+
+def _source_trouble(facts: dict[str, Any], now: Status) -> str | None:
+    if facts["state"] == "ok":
+        return None
+    at, good = _clock_time(facts["last_refusal_time"], now), facts["last_accepted_time"]
+    since = f"the last accepted at {_clock_time(good, now)}" if good else "none accepted"
+    refused = f"{facts['refused']:,} refused"
+    return f"its latest request, at {at}, got {facts['last_refusal']}; {refused}, {since}"
 
 
 def _pipe_trouble(facts: dict[str, Any], now: Status) -> str | None:

@@ -206,6 +206,20 @@ class PipeStatus(TypedDict):
     failing_since: str | None
 
 
+class SourceStatus(TypedDict):
+    """Counts of requests, since the nodes started."""
+
+    verify: str
+    bus: str
+    state: Literal["ok", "refusing"]
+    accepted: int
+    duplicates: int
+    refused: int
+    last_accepted_time: str | None
+    last_refusal: str | None
+    last_refusal_time: str | None
+
+
 class Storage(TypedDict):
     state: Literal["ok", "nearly-full", "full"]
     used_bytes: int
@@ -226,6 +240,7 @@ class Status(TypedDict):
     queues: dict[str, QueueStatus]
     dead_letter_queues: list[str]
     pipes: dict[str, PipeStatus]
+    sources: dict[str, SourceStatus]
     schedules: dict[str, Any]
     storage: Storage
     mailboxes: dict[str, int]
@@ -240,6 +255,7 @@ class Routes(TypedDict):
     targets: dict[str, dict[str, str]]
     queues: list[dict[str, Any]]
     pipes: list[dict[str, Any]]
+    sources: list[dict[str, str]]
 
 
 class Trouble(TypedDict):

@@ -27,6 +27,9 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
     socket_group: str | None = None
     http: str | None = None
     metrics: str | None = None
+    webhooks: str | None = None
+    webhooks_tls_cert: Path | None = None
+    webhooks_tls_key: Path | None = None
     max_connections: Annotated[int, Meta(ge=1)] = 4096
     max_event_bytes: Size = field(default=Size(MAX_EVENT_BYTES), name="max_event_size")
     dedup_window_ms: Duration = field(default=Duration(300_000), name="dedup_window")
@@ -51,9 +54,11 @@ class DaemonSettings(Settings, frozen=True, kw_only=True):
             raise ValueError("max_event_size must be from 256B to 16MiB")
         if self.max_storage_bytes < 1_000_000:
             raise ValueError("max_storage must be at least 1MB")
-        for name, address in (("http", self.http), ("metrics", self.metrics)):
+        if (self.webhooks_tls_cert is None) != (self.webhooks_tls_key is None):
+            raise ValueError("webhooks_tls_cert and webhooks_tls_key go together")
+        for name in ("http", "metrics", "webhooks"):
             try:
-                if address is not None:
+                if (address := getattr(self, name)) is not None:
                     parse_address(address)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None

@@ -12,6 +12,7 @@ from eventd.config.invisible import parse_toml, value_cause
 from eventd.config.queues import check_queue_name, read_queues
 from eventd.config.routes import read_routes, route_warnings
 from eventd.config.schedules import ScheduleReader, warnings_for
+from eventd.config.sources import Source, read_sources, source_warnings
 from eventd.config.stacks import LoadedStack, StackSettings, read_stacks
 from eventd.config.targets import (
     CONFIGURABLE,
@@ -36,6 +37,7 @@ class _File(Settings, frozen=True):
     api: dict[str, Any] = {}
     aws: dict[str, Any] | None = None
     buses: dict[str, Any] = {}
+    sources: dict[str, Any] = {}
     queues: dict[str, Any] = {}
     targets: dict[str, Any] = {}
     rules: dict[str, Any] = {}
@@ -57,6 +59,7 @@ class Config:
     api: ApiSettings = field(default_factory=ApiSettings)
     aws: AwsSettings | None = None
     buses: dict[str, Bus] = field(default_factory=dict)  # Without the default bus.
+    sources: dict[str, Source] = field(default_factory=dict)
     queues: dict[str, Queue] = field(default_factory=dict)
     targets: dict[str, Target] = field(default_factory=dict)
     rules: dict[str, Rule] = field(default_factory=dict)  # By name; a template's, by key.
@@ -101,6 +104,7 @@ class Config:
             found += [f"rules.{name}.{x}" for x in route_warnings(rule.routes)]
         for name, schedule in self.schedules.items():
             found += [f"schedules.{name}: {x}" for x in warnings_for(schedule, now_ms)]
+        found += source_warnings(self.sources, self.daemon)
         for stack in self.loaded:
             found += stack.warnings
         return [*self.notes, *found, *self.api.warnings()]
@@ -144,6 +148,9 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
         for name, table in file.targets.items()
     }
     _check_files_differ(targets)
+    sources = read_sources(file.sources, converter, daemon)
+    for name, source in sources.items():
+        _check_bus(source.settings.bus, f"sources.{name}.bus", bus_names)
     bus_targets = {name for name, target in targets.items() if isinstance(target, BusTarget)}
     known = ScheduleReader(daemon, bus_names, targets, bus_targets)
     return Config(
@@ -151,6 +158,7 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
         api=_read_api(file.api, converter),
         aws=None if file.aws is None else converter.convert(file.aws, AwsSettings, "aws"),
         buses={name: Bus(name=name, owner="file") for name in file.buses if name != DEFAULT_BUS},
+        sources=sources,
         queues=read_queues(file.queues),
         targets=targets,
         rules={name: _read_rule(name, table, known) for name, table in file.rules.items()},

@@ -86,6 +86,11 @@ def from_binary(headers: Iterable[tuple[str, str]], body: bytes) -> Envelope:
     return _envelope(attributes, *_from_body(str(attributes.get("datacontenttype", "")), body))
 
 
+def own_id(envelope: Envelope) -> str:
+    """The id that it came with."""
+    return str(((envelope.webhook or Webhook()).cloudevent or {}).get("id", envelope.id))
+
+
 def decode_header(name: str, value: str) -> str:
     if len(value) > 1 and value[0] == value[-1] == '"':
         value = _ESCAPED.sub(r"\1", value[1:-1])

@@ -21,6 +21,7 @@ from eventd.core.units import LAST_MS, as_rfc3339, format_time, parse_time_ms, s
 MAX_EVENT_BYTES = 1024 * 1024
 MAX_DEPTH = 1000
 OWN_SOURCE = "eventd"
+SOURCE_KEY_MARK = "\x1f"  # Once, it starts the dedup keys of sources, and nobody else's.
 BOM = b"\xef\xbb\xbf"
 
 Text = Annotated[str, Meta(min_length=1)]
@@ -169,6 +170,8 @@ def _event_with_options(envelope: Envelope, event_id: str) -> Event | Refused:
     deliver_at_ms = None if deliver_at is None else _read_time("deliver-at", deliver_at)
     if isinstance(deliver_at_ms, Refused):
         return deliver_at_ms
+    if dedup_key and dedup_key[0] == SOURCE_KEY_MARK:
+        dedup_key = SOURCE_KEY_MARK + dedup_key
     envelope.bus = envelope.dedup_key = envelope.deliver_at = None
     body = on_one_line(encode_envelope(envelope))
     return Event(event_id, body, bus or DEFAULT_BUS, dedup_key, deliver_at_ms)

@@ -60,6 +60,7 @@ class Event(Struct, gc=False):
     deliver_at_ms: int | None = None
     origin: Origin = Origin.PUBLISHED
     routes: tuple[Route, ...] | None = None  # Given, these are used instead of matching.
+    key_kept_ms: int = 0  # How much longer than `dedup_window` its key lasts.
 
 
 class Accepted(Struct, omit_defaults=True, gc=False):

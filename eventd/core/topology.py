@@ -1,6 +1,6 @@
-"""Buses, rules, schedules, targets, queues and pipes as plain data, for drawing."""
+"""Sources, buses, rules, schedules, targets, queues and pipes as plain data, for drawing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from eventd.core.envelope import EventReader
@@ -18,6 +18,7 @@ def describe_routes(
     summary_of: Callable[[str], dict[str, str]],
     queues: Iterable[Queue],
     pipes: Iterable[tuple[Pipe, str]] = (),
+    sources: Mapping[str, dict[str, str]] = {},
 ) -> dict[str, Any]:
     """Each pipe comes with its queue's name."""
     names = dict.fromkeys(targets)
@@ -36,6 +37,7 @@ def describe_routes(
         return event.bus if isinstance(event, Event) and not schedule.routes else None
 
     return {
+        "sources": [{"name": name, **summary} for name, summary in sources.items()],
         "buses": list(dict.fromkeys([DEFAULT_BUS, *buses])),
         "rules": [
             {"name": r.name, "bus": r.bus, "enabled": r.enabled, "targets": ends(r.routes)}

@@ -22,6 +22,7 @@ from eventd.api.control_socket import serve_control
 from eventd.api.events_socket import EventsSocket
 from eventd.api.listeners import ListenError, unix_listener
 from eventd.api.monitor import serve_metrics
+from eventd.api.webhooks import WebhookListener
 from eventd.config import paths
 from eventd.config.load import Config, load_config
 from eventd.config.values import ConfigError, parse_address
@@ -47,7 +48,7 @@ MAX_WARNINGS = 20
 ANY_LOOPBACK_PORT = "127.0.0.1:0"
 _FIXED_AT_START = (
     *("data_dir", "store", "socket", "socket_mode", "socket_group"),
-    *("http", "metrics", "max_connections", "log_level"),
+    *("http", "metrics", "webhooks", "max_connections", "log_level"),
 )
 _EXPLAINED = (ConfigError, ControlError, ListenError, StoreError, StorageFull)
 
@@ -115,6 +116,7 @@ class _Daemon:
         self._open_store = store_for(url, manual_clock=options.manual_clock)
         self._reloading = asyncio.Lock()
         self._listener: HttpListener | None = None
+        self._webhooks = WebhookListener()
         self._broken: asyncio.Future[None]
 
     def check_data_dir(self) -> None:
@@ -139,7 +141,7 @@ class _Daemon:
             http = self._options.http or settings.http
             if http is None and self._options.template is not None:
                 http = ANY_LOOPBACK_PORT
-            ports = {"http": http, "metrics": settings.metrics}
+            ports = {"http": http, "metrics": settings.metrics, "webhooks": settings.webhooks}
             descriptors = Descriptors(
                 resource.getrlimit(resource.RLIMIT_NOFILE)[0],
                 sum(address is not None for address in ports.values()),
@@ -202,7 +204,7 @@ class _Daemon:
         for name, text in ports.items():
             if text is None:
                 continue
-            serve = serve_metrics
+            serve = self._webhooks.serve if name == "webhooks" else serve_metrics
             if name == "http":
                 from eventd.api.http_listener import HttpListener  # botocore is slow to import.
 
@@ -273,6 +275,8 @@ class _Daemon:
         self._latest = config
         if self._listener is not None:
             self._listener.renew_certificate(config.api)
+        if self.config.daemon.webhooks is not None:
+            self._webhooks.renew_certificate(config.daemon)
         warnings = await self._warn(config, services, *warnings)
         log.info("reloaded", rules=len(services.catalog.rules), targets=len(config.targets))
         return warnings

@@ -2,12 +2,13 @@
 
 import logging
 from bisect import bisect_left
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sized
 from itertools import accumulate
 from typing import NamedTuple
 
 from eventd.runtime.log import Folder
+from eventd.runtime.source_counts import SourceCounts
 
 BOUNDS_S = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30, 300, 3600)
 
@@ -44,6 +45,7 @@ class Stats:
     def __init__(self) -> None:
         self.refused: Counter[str] = Counter()  # By error.
         self.targets: dict[tuple[str, int], LiveTarget] = {}  # By shard, each written by its actor.
+        self.sources: defaultdict[str, SourceCounts] = defaultdict(SourceCounts)
         self.wheel_held = self.wheel_touches = 0  # Of schedules.
         self.ack_latency = Histogram()
         self.attempt_latency = Histogram()
@@ -52,6 +54,7 @@ class Stats:
         self.accepted_lines = Folder("accepted")
         self.delivered_lines = Folder("delivered")
         self.refused_lines = Folder("refused", logging.WARNING)
+        self.webhook_lines = Folder("webhook refused", logging.WARNING)
         self.failed_lines = Folder("attempt failed", logging.WARNING)
         self.postponed_lines = Folder("attempt postponed", logging.WARNING)
         self.dropped_lines = Folder("dropped", logging.WARNING)
@@ -61,8 +64,8 @@ class Stats:
         self.failing_lines = Folder("target failing", logging.ERROR)
         self.dead_lines = Folder("dead-lettered", logging.ERROR)
 
-    def count_refusal(self, error: str, message: str) -> None:
-        self.refused[error] += 1
+    def count_refusal(self, error: str, message: str, count: int = 1) -> None:
+        self.refused[error] += count
         if self.refused_lines.has_room(1, error):
             self.refused_lines.line(error=error, message=message)
 

@@ -13,6 +13,7 @@ import structlog
 from eventd.actors.context import Context
 from eventd.runtime.mailbox import Mailbox
 from eventd.runtime.node import version
+from eventd.runtime.source_counts import SourceCounts
 from eventd.runtime.stats import LiveTarget
 from eventd.service.resources import ResourceService
 from eventd.store.cluster import Node
@@ -28,9 +29,11 @@ class Live(NamedTuple):
 
     refused: int
     targets: dict[str, LiveTarget]
+    sources: dict[str, SourceCounts]
 
 
-_Report = tuple[int, list[tuple[str, str | None, int | None, int | None, bool, int, int | None]]]
+_TargetReport = tuple[str, str | None, int | None, int | None, bool, int, int | None]
+_Report = tuple[int, list[_TargetReport], dict[str, SourceCounts]]
 
 
 class ClusterService:
@@ -62,15 +65,17 @@ class ClusterService:
     async def live(self) -> Live:
         """Other nodes' parts are as of their last heartbeats."""
         stats, shards = self._context.stats, defaultdict(list)
-        refused = stats.refused.total()
+        refused, sources = stats.refused.total(), self._sources()
         for (name, _), each in stats.targets.items():
             shards[name].append(each)
         for text in await self._cluster.others_reports() if self._cluster else ():
-            count, targets = msgspec.json.decode(text, type=_Report)
+            count, targets, others = msgspec.json.decode(text, type=_Report)
+            for name, counts in others.items():
+                sources[name] = sources[name].plus(counts) if name in sources else counts
             refused += count
             for name, *facts in targets:
                 shards[name].append(LiveTarget._make((*facts, ())))
-        return Live(refused, {name: _merged(each) for name, each in shards.items()})
+        return Live(refused, {name: _merged(each) for name, each in shards.items()}, sources)
 
     async def describe(self) -> dict[str, Any]:
         if (cluster := self._cluster) is None:
@@ -134,6 +139,13 @@ class ClusterService:
             )
         return found
 
+    def _sources(self) -> dict[str, SourceCounts]:
+        counted = self._context.stats.sources
+        return {
+            name: msgspec.structs.replace(counted[name], **source.summary)
+            for name, source in self._context.catalog.config.sources.items()
+        }
+
     def _report(self) -> bytes:
         stats = self._context.stats
         busy = (
@@ -141,7 +153,9 @@ class ClusterService:
             for (name, _), live in stats.targets.items()
             if live.in_flight or live.last_error or live.next_try_ms
         )
-        return msgspec.json.encode((stats.refused.total(), list(islice(busy, REPORTED_TARGETS))))
+        sources = {name: x for name, x in self._sources().items() if x.accepted_ms or x.refused}
+        targets = list(islice(busy, REPORTED_TARGETS))
+        return msgspec.json.encode((stats.refused.total(), targets, sources))
 
 
 def _names(nodes: Iterable[Node]) -> str:

@@ -13,6 +13,9 @@ class Publisher(Protocol):
     async def put(self, events: Sequence[Event]) -> list[Reply]:
         """Returns once each event is on disk or refused. Cancelling it may not stop them."""
 
+    async def put_whole(self, events: Sequence[Event]) -> list[Reply]:
+        """As `put`, in one transaction: if any is refused, all are. They may share a dedup key."""
+
     # For a stream, which must not read what there is no room for:
 
     @property

@@ -10,6 +10,7 @@ from eventd.core.regions import qualified, region_of
 from eventd.core.resources import Queue
 from eventd.core.units import time_or_none
 from eventd.runtime.clock import ManualClock
+from eventd.runtime.source_counts import SourceCounts
 from eventd.runtime.stats import LiveTarget
 from eventd.runtime.turns import Slices
 from eventd.service.cluster import ClusterService
@@ -97,6 +98,7 @@ class StatusService:
                 }
             ),
             "pipes": self._pipes_for(wanted),
+            "sources": _sources_for(wanted, live.sources),
             "schedules": {
                 "fired": usage.fired,
                 "skipped": usage.skipped,
@@ -204,6 +206,12 @@ class StatusService:
             "in_flight": live.in_flight if live else 0,
             "mailbox": len(live.inbox) if live else 0,
         }
+
+
+def _sources_for(wanted: TargetFilter, found: dict[str, SourceCounts]) -> dict[str, Any]:
+    if wanted.name is not None or wanted.glob is not None:
+        return {}
+    return {name: x.describe() for name, x in found.items() if x.is_refusing or not wanted.problems}
 
 
 def _age_s(since_ms: int | None, now_ms: int) -> float | None:

@@ -79,6 +79,7 @@ class Publication(Struct, frozen=True):
     catalog_version: int  # Of the rules that they were matched against.
     admission: Admission = Admission.SENDER
     progress: Progress | None = None
+    is_whole: bool = False  # Refusing one event refuses all. Several may share one dedup key.
 
 
 class Published(NamedTuple):

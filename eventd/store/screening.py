@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from eventd.core.batch import Batch
+from eventd.core.errors import StorageFull
 from eventd.core.model import Accepted, Event, Origin, Refused
 from eventd.store.events import Publication, Published
 
@@ -15,29 +17,37 @@ def screen(
     first_id: Callable[[str], str | None],
     backlog: Callable[[str], int],
     limits: Mapping[str, int],
-) -> tuple[Published, dict[str, str]]:
-    """For senders' events. Also returns the new dedup keys, each with its event's id."""
+) -> tuple[Published, dict[str, Event]]:
+    """For senders' events. Also returns the new dedup keys, each with its first event.
+
+    Raises StorageFull if it would have to refuse part of a whole.
+    """
+    is_whole = publication.is_whole
+    first_id = cache(first_id) if is_whole else first_id
     now_ms, published = publication.batch.at_ms, Published({}, [])
     limited = _limited_targets(publication, limits) if limits else {}
     added: Counter[str] | None = Counter() if limited else None
-    keys: dict[str, str] = {}
+    keys: dict[str, Event] = {}
     for offset, event in enumerate(publication.events):
         key = event.dedup_key
         if key is None and event.deliver_at_ms is None and offset not in limited:
             continue
         if key is not None:
-            if (earlier_id := keys.get(key) or first_id(key)) is not None:
+            earlier_id = keys[key].id if key in keys and not is_whole else first_id(key)
+            if earlier_id is not None:
                 published.replies[offset] = Accepted(earlier_id, duplicate=True)
                 continue
         if event.deliver_at_ms is not None and event.deliver_at_ms > now_ms:
             published.delayed.append(offset)
         elif added is not None and offset in limited:
             if refusal := _past_backlog(limited[offset], backlog, added, limits):
+                if is_whole:
+                    raise StorageFull(f"with some of these events, {refusal.message}")
                 published.replies[offset] = refusal
                 continue
             added.update(limited[offset])
         if key is not None:
-            keys[key] = event.id
+            keys.setdefault(key, event)
     return published, keys
 
 

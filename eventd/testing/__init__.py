@@ -58,7 +58,8 @@ class PrivateDaemon:
         stacks = json.loads((self._directory / "outputs.json").read_bytes()).values()
         self.outputs: dict[str, str] = {key: x for each in stacks for key, x in each.items()}
         self._facts = json.loads((self._directory / "targets.json").read_bytes())
-        self.endpoint_url = self._find_endpoint() if aws else None
+        self.endpoint_url = self._find_url("http")
+        self.webhooks_url = self._find_url("webhooks")
         self._client = stack.enter_context(Client(self.socket_path))
 
     def put(self, event: Mapping[str, Any] | str | bytes) -> str:
@@ -125,9 +126,10 @@ class PrivateDaemon:
         # pytest shows what a teardown prints only for a test that failed.
         stack.callback(lambda: print(self._log.read_text(errors="replace"), end=""))
 
-    def _find_endpoint(self) -> str:
+    def _find_url(self, listener: str) -> str | None:
         """It is written before the control socket answers."""
-        return f"http://{(self._directory / 'address').read_text()}"
+        address = json.loads((self._directory / "ports.json").read_bytes()).get(listener)
+        return address and f"http://{address}"
 
     def _check_is_recorded(self, arn: str) -> None:
         """An empty list for a queue's ARN would let a test pass for the wrong reason."""

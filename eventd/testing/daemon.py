@@ -18,12 +18,16 @@ import orjson
 from eventd.config.load import Config, read_config
 from eventd.config.targets import FileTarget
 from eventd.config.triggers import Trigger
-from eventd.config.values import ConfigError, Converter, suggestion
+from eventd.config.values import ConfigError, Converter, Secret, suggestion
 from eventd.daemon import process
 from eventd.testing.recordings import file_for_arn
 
 # What would reach outside the test, or collide with another daemon.
-_SHARED_SETTINGS = ("http", "metrics", "socket_group", "store")
+_SHARED_SETTINGS = (
+    *("http", "metrics", "socket_group", "store"),
+    *("webhooks", "webhooks_tls_cert", "webhooks_tls_key"),
+)
+_STAND_IN_SECRET = "whsec_dGVzdGluZw=="
 _IGNORING_HTTP = "ignoring daemon.http; for a port, call start_eventd with aws=True"
 
 
@@ -71,15 +75,32 @@ def _private_config(file: Path, base: Path, directory: Path, real: list[str], aw
         document.get("daemon", {}).pop(key, None)
     for section in ("api", "aws"):
         document.pop(section, None)
-    config = read_config(document, Converter(base))
+    if original.sources:
+        document.setdefault("daemon", {})["webhooks"] = "127.0.0.1:0"
+    notes = _replace_missing_secrets(document.get("sources", {}), Converter(base))
+    config = replace(read_config(document, Converter(base)), notes=notes)
     for name in files.keys() & functions:
         arn, triggers = original.targets[name].arn, getattr(original.targets[name], "triggers", [])
         path = directory / files[name]
         config.targets[name] = _RecordedFunction(path=path, arn=arn, triggers=triggers)
     if not aws:
         is_ignored = original.daemon.http is not None
-        return replace(config, notes=(_IGNORING_HTTP,) if is_ignored else ())
+        return replace(config, notes=(*notes, _IGNORING_HTTP) if is_ignored else notes)
     return replace(config, recorder=lambda arn: FileTarget(path=directory / file_for_arn(arn)))
+
+
+def _replace_missing_secrets(sources: dict[str, Any], converter: Converter) -> tuple[str, ...]:
+    """Tests seldom have production's secrets."""
+    notes = []
+    for name, table in sources.items():
+        for key in table.keys() & {"secret", "previous_secret"}:
+            try:
+                converter.convert(table[key], Secret, f"sources.{name}.{key}")
+            except ConfigError as error:
+                has_user = table["verify"] == "basic" and "username" not in table
+                table[key] = "testing:" * has_user + _STAND_IN_SECRET
+                notes.append(f"{error}; using {table[key]}")
+    return tuple(notes)
 
 
 def _stop_with_parent() -> None:
@@ -102,7 +123,7 @@ def main() -> None:
             template=Path(template) if template else None,
             parameters=orjson.loads(parameters),
             on_outputs=lambda found: (directory / "outputs.json").write_bytes(orjson.dumps(found)),
-            on_listening=lambda ports: (directory / "address").write_text(ports.get("http", "")),
+            on_listening=lambda ports: (directory / "ports.json").write_bytes(orjson.dumps(ports)),
             load=lambda path: _private_config(path, base, directory, real, bool(aws)),
         )
     )

@@ -34,7 +34,7 @@ async def status(call: Call, given: Targets) -> answers.Status:
 
 
 async def routes(call: Call, _: Arguments) -> answers.Routes:
-    """List the buses, rules, targets, queues and the file's schedules, and how they are joined."""
+    """List sources, buses, rules, targets, queues and the file's schedules, with their links."""
     depths = await call.services.status.queues(list(call.services.catalog.queues.values()))
     found = call.services.overview.routes()
     for queue in found["queues"]:

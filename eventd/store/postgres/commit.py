@@ -51,7 +51,8 @@ class Commit:
         self.findings = findings
         self.steps: list[Document] = []
         self.header: Document = {}
-        self.keys: dict[str, tuple[str, int]] = {}  # By digest: an event's id, and its time.
+        # By digest: an event's id, when its window starts, and when it came.
+        self.keys: dict[str, tuple[str, int, int]] = {}
         self.backlogs: dict[str, int] = {}  # Of targets with a limit, these steps included.
         self.added_bytes = 0  # Towards max_storage.
         # By step: its batch, numbered from the commit's position, and the fresh work in that.

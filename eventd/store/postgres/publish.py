@@ -103,7 +103,7 @@ async def _read_backlogs(commit: Commit, publication: Publication, limits: Limit
         rows = await commit.read(sql, msgspec.json.encode(names), is_shared=False)
         commit.backlogs |= dict.fromkeys(names, 0) | dict(map(tuple, rows))
     # A repeat is no refusal, but the commit would not try the key of an event that it leaves out.
-    if limited and (keys := [key_digest(e.dedup_key) for e in publication.events if e.dedup_key]):
+    if limited and (keys := {key_digest(e.dedup_key) for e in publication.events if e.dedup_key}):
         rows = await commit.read(
             "SELECT digest, event_id FROM unnest(texts($1)) AS digest, LATERAL (SELECT event_id "
             "FROM dedup WHERE key = digest::uuid AND at_ms + 0 > $2 LIMIT 1) AS found",
@@ -128,7 +128,8 @@ def _screen(
 
     backlog = commit.backlogs.__getitem__
     published, keys = screening.screen(publication, first_id, backlog, limits.max_backlogs)
-    commit.keys |= {digests[key]: (event_id, now_ms) for key, event_id in keys.items()}
+    for key, event in keys.items():  # One that must last longer is stored as if it came later.
+        commit.keys[digests[key]] = event.id, now_ms + event.key_kept_ms, now_ms
     if published.delayed:
         later = [publication.events[offset] for offset in published.delayed]
         new = schedule_rows.delayed(later, secrets.randbits(80))

@@ -63,9 +63,8 @@ def _screen(transaction: Transaction, publication: Publication, room: Room) -> P
     published, keys = screening.screen(publication, first_id, counts.backlog, limits)
     if keys:
         expires_ms = now_ms + room.dedup_basis_ms(counts)
-        transaction.executemany(
-            "REPLACE INTO dedup VALUES (?, ?, ?)", [(*pair, expires_ms) for pair in keys.items()]
-        )
+        rows = [(key, event.id, expires_ms + event.key_kept_ms) for key, event in keys.items()]
+        transaction.executemany("REPLACE INTO dedup VALUES (?, ?, ?)", rows)
     if published.delayed:
         delayed = [publication.events[offset] for offset in published.delayed]
         room.count_written(schedules.delay(transaction, delayed))

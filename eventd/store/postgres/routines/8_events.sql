@@ -57,12 +57,13 @@ CREATE FUNCTION add_keys(keys jsonb, window_ms bigint, OUT known jsonb, OUT adde
 LANGUAGE plpgsql AS $$
 DECLARE
     stored uuid[];
+    now_ms bigint := (SELECT max((value->3)::bigint) FROM jsonb_array_elements(keys));
 BEGIN
     WITH added AS (
         INSERT INTO dedup AS d
         SELECT (value->>0)::uuid, value->>1, (value->2)::bigint FROM jsonb_array_elements(keys)
         ON CONFLICT (key) DO UPDATE SET event_id = excluded.event_id, at_ms = excluded.at_ms
-        WHERE d.at_ms <= excluded.at_ms - window_ms
+        WHERE d.at_ms <= least(excluded.at_ms, now_ms) - window_ms
         RETURNING key, xmax = 0 AS is_new
     )
     SELECT array_agg(key), key_bytes() * count(*) FILTER (WHERE is_new) INTO stored, added_bytes FROM added;
