@@ -47,23 +47,23 @@ def _digest(secret, body):
     return hmac.digest(secret.encode(), body, hashlib.sha256)
 
 
-def github(body, id="1", secret=SECRET, age_s=0):
+def github(body, key="1", secret=SECRET, age_s=0):
     return {
         "X-Hub-Signature-256": "sha256=" + _digest(secret, body).hex(),
         "X-GitHub-Event": "push",
-        "X-GitHub-Delivery": id,
+        "X-GitHub-Delivery": key,
     }
 
 
-def shopify(body, id="1", secret=SECRET, age_s=0):
+def shopify(body, key="1", secret=SECRET, age_s=0):
     return {
         "X-Shopify-Hmac-Sha256": base64.b64encode(_digest(secret, body)).decode(),
         "X-Shopify-Topic": "orders/create",
-        "X-Shopify-Webhook-Id": id,
+        "X-Shopify-Webhook-Id": key,
     }
 
 
-def stripe(body, id="1", secret=SECRET, age_s=0):
+def stripe(body, key="1", secret=SECRET, age_s=0):
     from stripe import WebhookSignature
 
     at = int(time.time() - age_s)
@@ -72,7 +72,7 @@ def stripe(body, id="1", secret=SECRET, age_s=0):
     }
 
 
-def slack(body, id="1", secret=SECRET, age_s=0):
+def slack(body, key="1", secret=SECRET, age_s=0):
     from slack_sdk.signature import SignatureVerifier
 
     at = str(int(time.time() - age_s))
@@ -80,21 +80,21 @@ def slack(body, id="1", secret=SECRET, age_s=0):
     return {"X-Slack-Signature": signature, "X-Slack-Request-Timestamp": at}
 
 
-def standard(body, id="1", secret=SECRET, age_s=0, brand="webhook"):
+def standard(body, key="1", secret=SECRET, age_s=0, brand="webhook"):
     from standardwebhooks import Webhook
 
     at = int(time.time() - age_s)
-    signature = Webhook(secret).sign(id, datetime.fromtimestamp(at, UTC), body.decode())
-    return {f"{brand}-id": id, f"{brand}-timestamp": str(at), f"{brand}-signature": signature}
+    signature = Webhook(secret).sign(key, datetime.fromtimestamp(at, UTC), body.decode())
+    return {f"{brand}-id": key, f"{brand}-timestamp": str(at), f"{brand}-signature": signature}
 
 
-def svix(body, id="1", secret=SECRET, age_s=0):
-    return standard(body, id, secret, age_s, "svix")
+def svix(body, key="1", secret=SECRET, age_s=0):
+    return standard(body, key, secret, age_s, "svix")
 
 
-def gitlab_token(body, id="1", secret=SECRET, age_s=0):
-    return {"X-Gitlab-Token": secret, "X-Gitlab-Event": "Push Hook", "Idempotency-Key": id}
+def gitlab_token(body, key="1", secret=SECRET, age_s=0):
+    return {"X-Gitlab-Token": secret, "X-Gitlab-Event": "Push Hook", "Idempotency-Key": key}
 
 
-def gitlab_signed(body, id="1", secret=SECRET, age_s=0):
-    return standard(body, id, secret, age_s) | {"X-Gitlab-Event": "Push Hook"}
+def gitlab_signed(body, key="1", secret=SECRET, age_s=0):
+    return standard(body, key, secret, age_s) | {"X-Gitlab-Event": "Push Hook"}

@@ -4,6 +4,7 @@ import base64
 import hmac
 import json
 import time
+import tomllib
 import uuid
 from urllib.parse import urlencode
 
@@ -11,6 +12,8 @@ import pytest
 from cloudevents.core.bindings import http as binding
 from cloudevents.core.v1.event import CloudEvent
 
+from eventd.config.load import read_config
+from eventd.config.values import Converter
 from eventd.core import cloudevents
 from tests.support.daemon import Daemon, event, routed_to
 from tests.webhooks import senders
@@ -77,9 +80,15 @@ def delivered(new_lines):
 
 
 def fresh():
-    id = str(uuid.uuid4())
-    body = {"id": id, "event_id": id, "type": "outer", "event": {"type": "inner"}, "text": "naïve"}
-    return json.dumps(body, ensure_ascii=False, indent=2).encode(), id
+    key = str(uuid.uuid4())
+    body = {
+        "id": key,
+        "event_id": key,
+        "type": "outer",
+        "event": {"type": "inner"},
+        "text": "naïve",
+    }
+    return json.dumps(body, ensure_ascii=False, indent=2).encode(), key
 
 
 def cloud_event(**attributes):
@@ -91,9 +100,9 @@ def cloud_event(**attributes):
 def test_a_signed_request_is_one_event_however_often_it_comes(
     daemon, delivered, name, sign, detail_type
 ):
-    body, id = fresh()
+    body, key = fresh()
     for secret in (SECRET, SECRET, OLD_SECRET):
-        assert post(daemon, name, body, sign(body, id, secret)).status == 200
+        assert post(daemon, name, body, sign(body, key, secret)).status == 200
     [found] = delivered()
     assert (found["source"], found["detail-type"]) == (name, detail_type)
     assert found["detail"] == json.loads(body)
@@ -102,13 +111,13 @@ def test_a_signed_request_is_one_event_however_often_it_comes(
 
 @pytest.mark.parametrize(("name", "sign", "_"), SENDERS)
 def test_forgeries_get_401_and_do_not_use_up_the_id(daemon, delivered, name, sign, _):
-    body, id = fresh()
-    assert post(daemon, name, body, sign(body, id, WRONG_SECRET)).status == 401
+    body, key = fresh()
+    assert post(daemon, name, body, sign(body, key, WRONG_SECRET)).status == 401
     assert post(daemon, name, b"not even JSON").status == 401
     if sign is not senders.gitlab_token:
-        assert post(daemon, name, body + b" ", sign(body, id)).status == 401
+        assert post(daemon, name, body + b" ", sign(body, key)).status == 401
     assert delivered() == []
-    assert post(daemon, name, body, sign(body, id)).status == 200
+    assert post(daemon, name, body, sign(body, key)).status == 200
     assert len(delivered()) == 1
 
 
@@ -121,17 +130,17 @@ def test_forgeries_get_401_and_do_not_use_up_the_id(daemon, delivered, name, sig
     ],
 )
 def test_signed_times_are_held_to_real_time(daemon, name, sign, future):
-    body, id = fresh()
-    stale = post(daemon, name, body, sign(body, id, age_s=400))
+    body, key = fresh()
+    stale = post(daemon, name, body, sign(body, key, age_s=400))
     assert stale.status == 401
     assert stale.json["message"].startswith("the signature is right, but ")
-    assert post(daemon, name, body, sign(body, id, age_s=-900)).status == future
-    assert post(daemon, name, body, sign(body, id, age_s=100)).status == 200
+    assert post(daemon, name, body, sign(body, key, age_s=-900)).status == future
+    assert post(daemon, name, body, sign(body, key, age_s=100)).status == 200
 
 
 def test_a_replay_cannot_choose_another_id(daemon, delivered):
-    body, id = fresh()
-    headers = senders.svix(body, id)
+    body, key = fresh()
+    headers = senders.svix(body, key)
     post(daemon, "standard-webhooks", body, headers)
     assert post(daemon, "standard-webhooks", body, headers | {"webhook-id": "2"}).json["duplicate"]
     assert post(daemon, "standard-webhooks", body, headers | {"svix-id": "2"}).status == 401
@@ -253,23 +262,18 @@ def test_a_split_body_has_one_id_or_one_for_each_element(daemon, delivered):
 
 
 def test_nobody_else_can_use_up_a_sources_id(daemon, delivered):
-    body, id = fresh()
-    stored = daemon_key("github", id)
-    daemon.put(*(event(dedup_key=key) for key in (id, stored, stored[1:], f"github {id}")))
-    post(daemon, "shopify", body, senders.shopify(body, id))
-    assert "duplicate" not in post(daemon, "github", body, senders.github(body, id)).json
+    body, key = fresh()
+    stored = daemon_key("github", key)
+    daemon.put(*(event(dedup_key=key) for key in (key, stored, stored[1:], f"github {key}")))
+    post(daemon, "shopify", body, senders.shopify(body, key))
+    assert "duplicate" not in post(daemon, "github", body, senders.github(body, key)).json
     assert daemon.send(event(dedup_key=stored))[0]["duplicate"]
     assert len(delivered()) == 6
 
 
-def daemon_key(name, id):
-    import tomllib
-
-    from eventd.config.load import read_config
-    from eventd.config.values import Converter
-
+def daemon_key(name, key):
     reader = read_config(tomllib.loads(CONFIG), Converter()).sources[name].reader
-    return reader.read({"X-GitHub-Delivery": id}.get, list, b"{}", None).keys[0]
+    return reader.read({"X-GitHub-Delivery": key}.get, list, b"{}", None).keys[0]
 
 
 @pytest.mark.parametrize("encode", [binding.to_binary_event, binding.to_structured_event])
