@@ -90,6 +90,7 @@ class OverviewService:
             lambda name: catalog.settings_for(name).summary,
             catalog.queues.values(),
             with_sources(catalog),
+            {name: source.summary for name, source in catalog.config.sources.items()},
         )
 
     def graph(self) -> Graph:
