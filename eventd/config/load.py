@@ -26,7 +26,7 @@ from eventd.config.targets import (
 )
 from eventd.config.values import ConfigError, Converter, Settings, check_name, suggestion
 from eventd.core.model import DEFAULT_BUS
-from eventd.core.patterns import PatternError, parse_pattern, pattern_warnings
+from eventd.core.patterns import Pattern, PatternError, parse_pattern, pattern_warnings
 from eventd.core.resources import Bus, Queue, Resource, Rule, Schedule
 
 MAX_FILE_BYTES = 256 * 1024**2
@@ -72,6 +72,8 @@ class Config:
     is_absent: bool = False  # Unlike an empty file, no file at all deletes nothing.
     recorder: Callable[[str], Target] | None = None  # In tests, serves the ARNs that nothing does.
     notes: tuple[str, ...] = ()  # Warnings from whoever altered it.
+    # While these are held, neither the index nor a reload parses the rules' patterns again.
+    parsed: list[Pattern] = field(default_factory=list, compare=False, repr=False)
 
     def resources(self) -> list[Resource]:
         """Those that the catalog holds, which is all but the schedules."""
@@ -153,7 +155,9 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
         _check_bus(source.settings.bus, f"sources.{name}.bus", bus_names)
     bus_targets = {name for name, target in targets.items() if isinstance(target, BusTarget)}
     known = ScheduleReader(daemon, bus_names, targets, bus_targets)
+    parsed: list[Pattern] = []
     return Config(
+        parsed=parsed,
         daemon=daemon,
         api=_read_api(file.api, converter),
         aws=None if file.aws is None else converter.convert(file.aws, AwsSettings, "aws"),
@@ -161,7 +165,7 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
         sources=sources,
         queues=read_queues(file.queues),
         targets=targets,
-        rules={name: _read_rule(name, table, known) for name, table in file.rules.items()},
+        rules={name: _read_rule(name, table, known, parsed) for name, table in file.rules.items()},
         schedules={
             name: known.read(
                 converter.convert(table, dict, f"schedules.{name}") | {"name": name},
@@ -217,12 +221,12 @@ def _check_bus(name: str, key: str, buses: Any) -> None:
         raise ConfigError(f"{key}: there is no bus {name!r}{hint}")
 
 
-def _read_rule(name: str, table: object, known: ScheduleReader) -> Rule:
+def _read_rule(name: str, table: object, known: ScheduleReader, parsed: list[Pattern]) -> Rule:
     key = f"rules.{name}"
     given = Converter().convert(table, _RuleSettings, key)
     _check_bus(given.bus, f"{key}.bus", known.buses)
     try:
-        parse_pattern(given.pattern)
+        parsed.append(parse_pattern(given.pattern))
     except PatternError as error:
         raise ConfigError(f"{key}.pattern: {error}") from None
     pattern = given.pattern
