@@ -15,6 +15,7 @@ from tests.durability.harness.launcher import Launcher
 from tests.durability.harness.pipe_traffic import MOVED_TWICE
 from tests.durability.harness.queue_sabotage import QUEUE_SABOTAGE
 from tests.durability.harness.trial import FAULTS, Trial
+from tests.durability.harness.webhook_traffic import WEBHOOK_SABOTAGE
 from tests.durability.model.machine import explore
 
 MODEL_STEPS = 60
@@ -45,6 +46,8 @@ def judge(trial):
     show({"events through three pipes": trial.pipes.arrived})
     breaches = ("messages lost", *QUEUE_SABOTAGE, MOVED_TWICE)
     show({name: len(verdict.queue_breaches.get(name, ())) for name in breaches})
+    show(trial.traffic.webhooks.figures())
+    show({name: len(verdict.webhook_breaches.get(name, ())) for name in WEBHOOK_SABOTAGE})
     return verdict.is_clean
 
 
@@ -87,6 +90,16 @@ def broken_queues(launcher, count, seed):
     return all(caught)
 
 
+def broken_sources(launcher, count, seed):
+    """The same for webhooks."""
+    caught = []
+    for breach in WEBHOOK_SABOTAGE:
+        with Trial(launcher, seed, sabotage=breach) as trial:
+            caught.append(trial.webhook_breaches_within(count, breach))
+            show({f"{breach}: kills": trial.counts["kills"], "  requests": len(caught[-1])})
+    return all(caught)
+
+
 def faults(launcher, count, seed):
     with Trial(launcher, seed, faulty=True) as trial:
         for fault in itertools.islice(itertools.cycle(FAULTS), count):
@@ -106,6 +119,7 @@ TRIALS = {
     power_cuts: 200,
     unsynced_cuts: 20,
     broken_queues: 100,
+    broken_sources: 100,
     faults: 80,
     model_runs: 400,
 }

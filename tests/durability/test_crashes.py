@@ -4,6 +4,7 @@ import pytest
 
 from tests.durability.harness.queue_sabotage import QUEUE_SABOTAGE
 from tests.durability.harness.trial import FAULTS, Trial
+from tests.durability.harness.webhook_traffic import WEBHOOK_SABOTAGE
 
 
 def test_kills_under_mixed_load_lose_nothing(launcher):
@@ -11,7 +12,8 @@ def test_kills_under_mixed_load_lose_nothing(launcher):
         # On a busy machine it may take longer for each of the ways in to have had a turn.
         while (
             trial.counts["kills"] < 10
-            or len(trial.traffic.acknowledged) < 4
+            or len(trial.traffic.acknowledged) < 5
+            or not trial.traffic.webhooks.repeats_sent
             or not trial.pipes.owed
             or not trial.queues.has_used_every_way
             or not trial.queues.ledger.figures()["deletes acknowledged"]
@@ -26,6 +28,13 @@ def test_kills_under_mixed_load_lose_nothing(launcher):
 def test_a_build_whose_queues_break_a_promise_is_caught(launcher, breach):
     with Trial(launcher, seed=5, sabotage=breach) as trial:
         assert trial.breaches_within(kills=100, name=breach)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("breach", WEBHOOK_SABOTAGE)
+def test_a_build_whose_sources_break_a_promise_is_caught(launcher, breach):
+    with Trial(launcher, seed=6, sabotage=breach) as trial:
+        assert trial.webhook_breaches_within(kills=100, name=breach)
 
 
 @pytest.mark.usefixtures("shim")

@@ -6,6 +6,7 @@ import sqlite3
 
 from eventd.store.sqlite import schema
 from tests.durability.harness.queue_sabotage import QUEUE_SABOTAGE
+from tests.durability.harness.webhook_traffic import WEBHOOK_SABOTAGE
 from tests.support import forker
 
 
@@ -31,7 +32,7 @@ def become_daemon(disk, sabotage, **request):
     if disk:
         ctypes.CDLL(None).faulty_disk_attach(*map(os.fsencode, disk))
     if sabotage:
-        (SABOTAGE | QUEUE_SABOTAGE)[sabotage]()
+        (SABOTAGE | QUEUE_SABOTAGE | WEBHOOK_SABOTAGE)[sabotage]()
     forker.become_daemon(**request)
 
 

@@ -17,10 +17,12 @@ class Verdict:
     changed_ids: list
     out_of_order: list
     queue_breaches: dict = field(default_factory=dict)
+    webhook_breaches: dict = field(default_factory=dict)
 
     @property
     def is_clean(self):
-        return not (self.lost or self.changed_ids or self.out_of_order or self.queue_breaches)
+        breaches = self.queue_breaches or self.webhook_breaches
+        return not (self.lost or self.changed_ids or self.out_of_order or breaches)
 
 
 class Ledger:
@@ -53,6 +55,9 @@ class Ledger:
     def dead_lettered(self, target, event):
         self._ids[event["detail"]["n"]].add(event["id"])
         self._dead.add((event["detail"]["n"], target))
+
+    def ids_received(self, number, target):
+        return self._ids[number] if (number, target) in self._received else set()
 
     def verdict(self):
         owed = [(number, target) for number, targets in self._owed.items() for target in targets]

@@ -8,11 +8,12 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from random import Random
 
 from eventd.client.control import CommandFailed
 from eventd.core.units import format_time
-from tests.durability.harness import pipe_traffic
+from tests.durability.harness import pipe_traffic, webhook_traffic
 from tests.durability.harness.queue_traffic import QUEUES, STANDARD
 from tests.support.daemon import event
 
@@ -34,6 +35,8 @@ def configuration(webhook):
         [daemon]
         history = "1s"
         dedup_window = "1h"
+        {webhook_traffic.LISTENER}
+        {webhook_traffic.CONFIGURATION}
         [buses.side]
         [targets.file]
         type = "file"
@@ -71,6 +74,7 @@ def configuration(webhook):
 class Traffic:
     def __init__(self, daemon, ledger, queues, pipes, seed):
         self.acknowledged = Counter()  # By the way in.
+        self.webhooks = webhook_traffic.WebhookTraffic(ledger)
         self._daemon = daemon
         self._ledger = ledger
         self._queues = queues
@@ -86,6 +90,7 @@ class Traffic:
         self._stop.clear()
         senders = (self._stream, self._send_with_keys, self._put_events, self._operate)
         senders += (self._send_messages, self._consume, self._consume, self._consume)
+        senders += (self._send_webhooks,)
         with ThreadPoolExecutor(len(senders)) as pool:
             running = [pool.submit(self._repeat, s, Random(self._seeds.random())) for s in senders]
             try:
@@ -160,6 +165,14 @@ class Traffic:
                     self._promised("PutEvents", detail, entry["EventId"])
         else:
             assert response.status >= 500 or b"StorageFull" in body, body
+
+    def _send_webhooks(self, random):
+        def new_details(count):
+            details = [self._detail(random) for _ in range(count)]
+            self._queues.ledger.sending(details)
+            return details
+
+        self.webhooks.send(self._daemon, random, new_details, partial(self._promised, "webhooks"))
 
     def _operate(self, random):
         """Adds one-time schedules, and now and then redrives the newest dead letters."""

@@ -109,7 +109,10 @@ class Trial:
         for target, name in FILES.items():
             self._collect_file(target, daemon.directory / name)
         breaches = self.queues.ledger.breaches() | self.pipes.breaches()
-        return replace(self._ledger.verdict(), queue_breaches=breaches)
+        of_webhooks = self.traffic.webhooks.breaches()
+        return replace(
+            self._ledger.verdict(), queue_breaches=breaches, webhook_breaches=of_webhooks
+        )
 
     def losses_within(self, cuts, *, in_queues=False):
         """Cuts the power until the ledger shows a loss, for a build that should have some."""
@@ -133,6 +136,16 @@ class Trial:
         while not found and self.counts["kills"] < kills:
             self.kill()
             found = self.queues.ledger.breaches(is_drained=False).get(name, [])
+        return found
+
+    def webhook_breaches_within(self, kills, name):
+        """Likewise for webhooks, whose breaches show only once all has been delivered."""
+        found = []
+        while not found and self.counts["kills"] < kills:
+            for _ in range(5):
+                self.kill()
+            found = self.verdict().webhook_breaches.get(name, [])
+            self._daemon.kill()
         return found
 
     @contextmanager
