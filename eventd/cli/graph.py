@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 import typer
 
 from eventd.cli.offline import Parameters, Template, read_whole, routes_of
 from eventd.cli.options import Json, OfflineConfig, Socket, control
 from eventd.cli.output import emit, say
+from eventd.core.graph import Links, Node, links_of
 from eventd.core.terminal import escape_controls
 from eventd.core.units import format_duration
 
@@ -32,16 +33,6 @@ _MERMAID_SHAPES = {
 }
 
 app = typer.Typer()
-
-
-class _Node(NamedTuple):
-    kind: str
-    name: str
-    note: str = ""
-    bus: str = ""  # Rules on different buses may share a name.
-
-
-Links = dict[_Node, list[_Node]]
 
 
 @app.command()
@@ -69,48 +60,19 @@ def graph(
     if as_json:
         emit(routes)
         return
-    links = _links(routes)
+    links = _with_depths(links_of(routes), routes)
     ids = {node: f"{node.kind}{number}" for number, node in enumerate(links, start=1)}
     for line in (_dot if language == "dot" else _mermaid)(links, ids):
         say(line)
 
 
-def _links(routes: dict[str, Any]) -> Links:
-    links: Links = {_Node("bus", name): [] for name in routes["buses"]}
-
-    def bus(name: str) -> _Node:
-        links.setdefault(_Node("bus", name), [])
-        return _Node("bus", name)
-
-    queues = {each["name"]: _Node("queue", each["name"], _depth(each)) for each in routes["queues"]}
-
-    def queue(name: str) -> _Node:
-        links.setdefault(node := queues.get(name, _Node("queue", name, "missing")), [])
-        return node
-
-    targets = {name: _Node("target", name, x["type"]) for name, x in routes["targets"].items()}
-    for rule in routes["rules"]:
-        node = _Node("rule", rule["name"], "" if rule["enabled"] else "disabled", rule["bus"])
-        links[bus(rule["bus"])].append(node)
-        links[node] = [targets[name] for name in rule["targets"]]
-    for schedule in routes["schedules"]:
-        ends = [targets[name] for name in schedule["targets"]]
-        node = _Node("schedule", schedule["name"], schedule["expression"])
-        links[node] = [bus(schedule["bus"])] if schedule["bus"] else ends
-    for name, summary in routes["targets"].items():
-        links[targets[name]] = [bus(summary["bus"])] if "bus" in summary else []
-        if "queue" in summary:
-            links[targets[name]] = [queue(summary["queue"])]
-    for each in routes["queues"]:
-        dead_letters = each["dead_letter_queue"]
-        links[queues[each["name"]]] = [queue(dead_letters)] if dead_letters else []
-    for pipe in routes.get("pipes", ()):  # An older daemon has none.
-        node = _Node("pipe", pipe["name"], "" if pipe["enabled"] else "stopped")
-        links[queue(pipe["source"])].append(node)
-        links[node] = [targets[name] for name in (pipe["enrichment"], pipe["target"]) if name]
-    for source in routes.get("sources", ()):
-        links[_Node("source", source["name"], source["verify"])] = [bus(source["bus"])]
-    return links
+def _with_depths(links: Links, routes: dict[str, Any]) -> Links:
+    queues = {
+        Node("queue", x["name"]): Node("queue", x["name"], _depth(x)) for x in routes["queues"]
+    }
+    return {
+        queues.get(node, node): [queues.get(x, x) for x in ends] for node, ends in links.items()
+    }
 
 
 def _depth(queue: dict[str, Any]) -> str:
@@ -121,11 +83,11 @@ def _depth(queue: dict[str, Any]) -> str:
     return f"{queue['visible']:,} visible, {queue['in_flight']:,} in flight{oldest}"
 
 
-def _label_lines(node: _Node) -> list[str]:
+def _label_lines(node: Node) -> list[str]:
     return [escape_controls(text) for text in (node.name, node.note) if text]
 
 
-def _dot(links: Links, ids: dict[_Node, str]) -> Iterator[str]:
+def _dot(links: Links, ids: dict[Node, str]) -> Iterator[str]:
     yield from ("digraph eventd {", "  rankdir=LR;")
     for node, name in ids.items():
         label = "\\n".join(re.sub(r'["\\]', r"\\\g<0>", line) for line in _label_lines(node))
@@ -134,7 +96,7 @@ def _dot(links: Links, ids: dict[_Node, str]) -> Iterator[str]:
     yield "}"
 
 
-def _mermaid(links: Links, ids: dict[_Node, str]) -> Iterator[str]:
+def _mermaid(links: Links, ids: dict[Node, str]) -> Iterator[str]:
     yield "flowchart LR"
     for node, name in ids.items():
         lines = (re.sub(r'["#&<>`*%]', lambda c: f"#{ord(c[0])};", x) for x in _label_lines(node))

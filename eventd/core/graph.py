@@ -47,6 +47,8 @@ def links_of(routes: dict[str, Any]) -> Links:
         node = Node("pipe", pipe["name"], "" if pipe["enabled"] else "stopped")
         links[queue(pipe["source"])].append(node)
         links[node] = [targets[name] for name in (pipe["enrichment"], pipe["target"]) if name]
+    for source in routes.get("sources", ()):
+        links[Node("source", source["name"], source["verify"])] = [bus(source["bus"])]
     return links
 
 
