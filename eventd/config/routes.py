@@ -67,7 +67,7 @@ def read_routes(
                 input_template=given.input_template,
             )
         )
-    return tuple(_told_apart(routes))
+    return tuple(_told_apart(routes) if len(routes) > 1 else routes)
 
 
 def route_warnings(routes: Sequence[Route]) -> list[str]:

@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -16,7 +17,7 @@ from eventd.core.units import parse_duration_ms, parse_size, parse_time_ms, shor
 
 T = TypeVar("T")
 MAX_SECRET_BYTES = 64 * 1024
-_NAME = re.compile(r"[\w.-]{1,256}")
+is_name = re.compile(r"[\w.-]{1,256}").fullmatch
 _TYPE_WORDS = {
     "str": "text in quotes",
     "int": "a whole number",
@@ -79,7 +80,7 @@ def parse_address(text: str) -> Address:
 
 
 def check_name(key: str, name: str) -> None:
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         raise ConfigError(
             f"{key}: {shorten(name)!r} is not a name; use 1 to 256 letters, digits, '.', '-' or '_'"
         )
@@ -87,7 +88,7 @@ def check_name(key: str, name: str) -> None:
 
 def read_name(key: str, name: str) -> str:
     """A Mac may write an accent apart from its letter. Joined again, they are a letter."""
-    if not _NAME.fullmatch(name):
+    if not is_name(name):
         name = unicodedata.normalize("NFC", name)
         check_name(key, name)
     return name
@@ -114,6 +115,10 @@ class Converter:
             return msgspec.convert(table, kind, dec_hook=self._decode)
         except msgspec.ValidationError as error:
             raise ConfigError(describe_invalid(error, kind, key)) from None
+
+    def decoder(self, kind: type[T]) -> Callable[[bytes], T]:
+        """Straight from JSON. Its errors are msgspec's own."""
+        return msgspec.json.Decoder(kind, dec_hook=self._decode).decode
 
     def _decode(self, kind: type, value: object) -> object:
         if kind is Secret:

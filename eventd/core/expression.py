@@ -22,6 +22,7 @@ _UNITS_MS = {"second": 1000, "minute": 60_000, "hour": 3_600_000, "day": 86_400_
 _FORMS = "cron(0 9 * * ? *), rate(5 minutes) or at(2030-01-31T09:00:00)"
 _ANY_HOUR = "? in the hour field is read as every hour, which AWS does not document; write *"
 _CALL = re.compile(r"(cron|rate|at)\((.*)\)")
+_ODD_CHARACTER = re.compile(r"[^ -~]")
 _LOCAL_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d")
 
 
@@ -88,7 +89,7 @@ def _check_characters(text: str) -> None:
         raise ExpressionError(
             f"the expression has {len(text):,} characters; the limit is {MAX_EXPRESSION_CHARS}"
         )
-    if odd := re.search(r"[^ -~]", text):
+    if odd := _ODD_CHARACTER.search(text):
         raise ExpressionError(
             f"character {odd.start() + 1} of the expression is {odd[0]!a}; "
             "use only ASCII letters, digits, punctuation and spaces"
@@ -158,7 +159,7 @@ def _parse_at(body: str, zone: Zone) -> At:
             "give whole seconds, and set the timezone in place of Z or an offset"
         )
     try:
-        reading = datetime.fromisoformat(body).replace(tzinfo=UTC)
+        reading = datetime.fromisoformat(body + "Z")
     except ValueError as error:
         raise ExpressionError(f"at: {body} does not exist: {error}") from None
     if reading.year < FIRST_YEAR:

@@ -84,7 +84,7 @@ class ScheduleEdit(Struct, frozen=True, kw_only=True):
 
     now_ms: int
     save: Sequence[Schedule] = ()
-    timings: dict[ScheduleKey, Timing] = {}  # For new ones that are copies: how far they had got.
+    timings: dict[ScheduleKey, Timing] = {}  # For new ones, if known: a copy's is its original's.
     delete: Sequence[ScheduleKey] = ()
     must_exist: bool | None = None  # Whether those saved must all be there already, or all new.
     needs_room: bool = False  # Refuse it past max_storage, and not only on a full disk.

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from eventd.api.rest.schedule_import import PAGE_LINES
 from eventd.client.control import CommandFailed
 from eventd.core.units import format_time, parse_time_ms, time_or_none
 from tests.support.daemon import event, eventually, routed_to
@@ -205,6 +206,22 @@ def test_an_import_reports_bad_lines_and_takes_the_rest(start_manual):
     assert listed(daemon) == ["exact", "gap", "never", "owned"]
     daemon.wait()
     assert b'"detail":{"price":1.10}' in (daemon.directory / "out.jsonl").read_bytes()
+
+
+def test_the_last_line_for_a_name_wins_on_whichever_page_it_falls(start_manual):
+    daemon = start_manual(BASE)
+    due_ms, count = this_second(daemon) + HOUR_MS, 2 * PAGE_LINES + 77
+    lines = [schedule(f"s{n}", at(due_ms + 1000 * n)) for n in range(count)]
+    bad = [0, PAGE_LINES - 1, PAGE_LINES, count - 1]
+    for index in bad:
+        lines[index]["window"] = "soon"
+    lines[2]["name"], lines[PAGE_LINES + 2]["name"] = "s1", "s3"
+    notes = add(daemon, *lines)
+    assert [note["index"] for note in notes] == bad
+    assert all(note["refused"].startswith("window: ") for note in notes)
+    wanted = {x["name"]: due_ms + 1000 * n for n, x in enumerate(lines) if n not in bad}
+    rows = daemon.control.stream("schedule/list")
+    assert {row["name"]: parse_time_ms(row["next"]) for row in rows} == wanted
 
 
 def test_a_crowded_second_is_paged_listed_and_fired_once_each(start_manual):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw
 
 from eventd.config.routes import entry_of
-from eventd.config.schedules import ScheduleReader
+from eventd.config.schedules import ScheduleReader, ScheduleSettings
 from eventd.config.targets import BusTarget
 from eventd.config.values import ConfigError, Converter, Time
 from eventd.core.envelope import on_one_line
@@ -33,7 +33,13 @@ class _Listed(msgspec.Struct, frozen=True):
     aws: dict[str, Any] | None = None
 
 
+class _PlainLine(ScheduleSettings, frozen=True, kw_only=True):
+    # Left raw, so that its numbers keep their spelling.
+    event: Raw = None  # type: ignore[assignment]
+
+
 _LISTED_KEYS = frozenset(_Listed.__struct_fields__)
+_decode_plain = Converter().decoder(_PlainLine)
 
 
 def describe(row: StoredSchedule) -> dict[str, Any]:
@@ -47,6 +53,14 @@ class LineReader:
         self._services = services
         targets = services.catalog.routed_targets  # In a cluster, this node's file may be behind.
         self._reader = ScheduleReader(config.daemon, services.catalog.buses, targets, to_buses)
+
+    def read_line(self, line: bytes, now_ms: int) -> tuple[Schedule, Timing | None]:
+        """As `read`, but quicker for a line that has only the configuration's keys."""
+        try:
+            given = _decode_plain(line)
+        except (ValueError, RecursionError):  # The long way words the fault, if there is one.
+            return self.read(table_of(line), now_ms)
+        return self._reader.check(given, "", "api"), None
 
     def read(self, table: dict[str, Any], now_ms: int) -> tuple[Schedule, Timing | None]:
         """The schedule, and how far it has got if it is a copy. Raises ConfigError."""

@@ -8,15 +8,16 @@ from msgspec import Meta
 
 from eventd.api.rest.call import Arguments, Call, Name
 from eventd.api.rest.paging import Cursor, Number, Paged, cursor_at, page_of, place_of
-from eventd.api.rest.schedule_lines import LineReader, describe, is_same, table_of
+from eventd.api.rest.schedule_import import import_lines
+from eventd.api.rest.schedule_lines import LineReader, describe, table_of
 from eventd.api.rest.sources import check_schedule
 from eventd.client import answers
 from eventd.config.schedules import warnings_for
 from eventd.config.values import ConfigError, read_name
 from eventd.core.errors import ReadOnly
-from eventd.core.resources import INTERNAL_GROUPS, RULES_GROUP, Schedule
+from eventd.core.resources import INTERNAL_GROUPS, RULES_GROUP
 from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing
-from eventd.service.schedules import PAGE_ROWS, SchedulePlace
+from eventd.service.schedules import SchedulePlace
 
 DueBefore = Annotated[
     str, Meta(description="An RFC 3339 time, or a duration from now.", examples=["2h"])
@@ -79,34 +80,7 @@ async def change(call: Call, given: ByName) -> answers.Schedule:
 
 async def import_many(call: Call, _: Arguments) -> answers.Imported:
     """Add or replace many schedules. Those that are refused are in `notes`, and the rest go in."""
-    services, reader, saved = call.services, LineReader(call.services), 0
-    notes: list[answers.Note] = []
-    from_file = {schedule.key: schedule for schedule in services.catalog.config.schedules.values()}
-    for start in range(0, len(call.documents), PAGE_ROWS):
-        page: list[Schedule] = []
-        timings: dict[tuple[str, str], Timing] = {}
-        now_ms = services.clock.now_ms()
-        for index, line in enumerate(call.documents[start : start + PAGE_ROWS], start):
-            try:
-                schedule, timing = reader.read(table_of(line), now_ms)
-                if from_file and schedule.key in from_file:
-                    if is_same(schedule, from_file[schedule.key]):
-                        saved += 1
-                        continue
-                    await services.schedules.check_editable(schedule.group, schedule.name)
-                check_schedule(call, schedule)
-            except (ConfigError, ReadOnly) as error:
-                notes.append({"index": index, "refused": str(error)})
-                continue
-            page.append(schedule)
-            timings.pop((schedule.group, schedule.name), None)  # Of an earlier line for it.
-            if timing is not None:
-                timings[schedule.group, schedule.name] = timing
-            for warning in warnings_for(schedule, now_ms):
-                notes.append({"index": index, "warning": warning})
-        await services.schedules.save(page, timings)
-        saved += len(page)
-    return {"saved": saved, "notes": notes} if notes else {"saved": saved}
+    return await import_lines(call)
 
 
 async def list_schedules(call: Call, given: Listing) -> answers.Page[answers.Schedule]:

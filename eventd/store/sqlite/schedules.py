@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -20,6 +21,10 @@ _COLUMNS = "id, document, occurrence_ms, due_ms, version"
 _BY_NAME = "WHERE group_name = ? AND name = ?"
 _IN_LIST = "WHERE id IN (SELECT value FROM json_each(?))"
 _END_OF_TIME_MS = 2**62
+_ROWS_AT_ONCE = 50
+_NEW_ROW = "(NULL, ?, ?, ?, ?, ?, ?, 0)"
+_INSERT_ONE = f"INSERT OR FAIL INTO schedule VALUES {_NEW_ROW}"  # Which needs no statement journal.
+_INSERT_MANY = _INSERT_ONE + f", {_NEW_ROW}" * (_ROWS_AT_ONCE - 1)
 
 
 def edit(transaction: Transaction, change: ScheduleEdit) -> tuple[int, int]:
@@ -147,8 +152,12 @@ async def delayed_with_id(database: Database, event_id: str, limit: int) -> list
 def _insert(transaction: Transaction, new: Sequence[tuple[Schedule, Timing]]) -> int:
     if not new:
         return 0
-    rows = [(s.group, s.name, s.owner == "file", *timing, encode(s)) for s, timing in new]
-    transaction.executemany("INSERT INTO schedule VALUES (NULL, ?, ?, ?, ?, ?, ?, 0)", rows)
+    rows = [(s.group, s.name, int(s.owner == "file"), *timing, encode(s)) for s, timing in new]
+    # One statement for many rows takes half the time, but each size of statement is compiled anew.
+    whole = len(rows) - len(rows) % _ROWS_AT_ONCE
+    for start in range(0, whole, _ROWS_AT_ONCE):
+        transaction.execute(_INSERT_MANY, list(chain(*rows[start : start + _ROWS_AT_ONCE])))
+    transaction.executemany(_INSERT_ONE, rows[whole:])
     # AUTOINCREMENT numbers them one after another.
     first_id = transaction.execute("SELECT last_insert_rowid()").fetchone()[0] - len(new) + 1
     due = [(number, timing.due_ms) for number, (_, timing) in enumerate(new, start=first_id)]
