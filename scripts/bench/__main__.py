@@ -16,7 +16,7 @@ from scripts.bench import against, options, report, revision
 from scripts.bench.harness import Run, Unavailable, WrongResult
 
 BENCHMARKS = [
-    *("matching", "awkward", "rules"),
+    *("matching", "awkward", "rules", "starting", "importing"),
     *("ingest", "ack", "arrival", "delivery", "putevents", "backlog", "wide", "idle"),
     *("schedules", "timers", "scan", "linear", "unkind", "cluster", "search", "attempt_log"),
     *("queues", "deep_queues", "functions"),

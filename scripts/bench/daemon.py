@@ -72,6 +72,8 @@ class CpuMeter:
 
 
 class Daemon(support.Daemon):
+    eventd = support.EVENTD  # The command, from the same code as the daemon.
+
     def __init__(self, config="", *flags, **options):
         super().__init__(config, *flags, **options)
         self.control = ControlClient(self.socket, timeout_s=1800)

@@ -73,10 +73,10 @@ class Tree:
 class _TreeDaemon(Daemon):
     def __init__(self, tree, config, *flags):
         super().__init__(config, *flags, env=tree.environment)
-        self._tree = tree
+        self.eventd = tree.command("eventd")
         if tree.has_first_protocol:
             self.control = FirstControl(self.control.endpoint.control_socket)
 
     @property
     def command(self):
-        return self._tree.command("eventd") + super().command[len(EVENTD) :]
+        return self.eventd + super().command[len(EVENTD) :]

@@ -2,10 +2,15 @@
 
 The N that are held are due from 7 to 23 hours ahead, so none fires in a run. On top of them come
 a few thousand that fire on the real clock, and then up to a million due in one second.
+
+The N are imported in the order that they are due, which keeps the rate flat however many they are.
+In a random order, each would come to cost a page of the index; `importing` measures that order.
 """
 
 import itertools
 import random
+import shutil
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -15,13 +20,14 @@ import orjson
 from eventd.core.units import format_time
 from scripts.bench import daily
 from scripts.bench.daemon import Daemon, idle_cpu_ms, rule, toml
-from scripts.bench.harness import SEED, Row, Sample, Turn, compare, expect, latency
-from scripts.bench.importing import import_schedules, line, timing
+from scripts.bench.harness import SEED, Row, Sample, Turn, Unavailable, compare, expect, latency
+from scripts.bench.importing import HOUR_S, held, import_schedules, line, timing
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import encode, file_targets
 
-HOUR_S = 3600
 LARGEST_BURST = 1_000_000
+BYTES_EACH = 260  # A little more than a schedule takes on disk.
+PARTS = 20  # Of the import, each timed by itself.
 SPREAD_RATE = 200
 PROBE_RATE = 200
 LATENESS = f"Due to HTTP arrival, {SPREAD_RATE} fires/s, median"
@@ -30,20 +36,21 @@ _PROBE = [encode({"source": "probe", "detail-type": "Probe", "detail": {}})]
 
 def measure(run):
     count, now_s = run.schedules, time.time()
-    held = f"{count:,} schedules"
+    many = f"{count:,} schedules"
     with Receiver() as receiver:
         config = _config(receiver)
         with Daemon(config) as full, Daemon(config) as empty:
-            rate = import_schedules(full, _held(range(count), random.Random(SEED), now_s), count)
-            notes = {"bytes each on disk": full.status()["storage"]["used_bytes"] / count}
-            yield Row(f"Import {held}", "a second", Sample(rate, notes=notes))
+            yield Row(f"Import {many}", "a second", _fill(full, count, now_s))
 
             ours, theirs = run.interleave(lambda: _restart(full), lambda: _restart(empty))
-            yield compare(f"Start with {held}", "s", ours, "empty", theirs)
+            yield compare(f"Start with {many}", "s", ours, "empty", theirs)
+
+            ours, theirs = run.interleave(lambda: _look(full), lambda: _look(empty))
+            yield compare(f"Status and overview with {many}", "ms", ours, "empty", theirs)
 
             time.sleep(run.size(1, 0))
             used, spared = map(Sample, idle_cpu_ms([full, empty], run.size(10, 0.1)))
-            yield Row(f"CPU at rest, {held}", "ms/s", used, baseline_name="empty", baseline=spared)
+            yield Row(f"CPU at rest, {many}", "ms/s", used, baseline_name="empty", baseline=spared)
             notes = {"MB at rest": full.memory_mb(), "MB when empty": empty.memory_mb()}
 
             late = _lateness(full, receiver, run.size(2_000, 20))
@@ -51,7 +58,7 @@ def measure(run):
 
             yield from _burst(full, min(count, LARGEST_BURST), now_s + 6 * HOUR_S, run.size(8, 1))
             peak = Sample(full.peak_memory_mb(), notes=notes)
-            yield Row(f"Peak memory in all that, {held}", "MB", peak)
+            yield Row(f"Peak memory in all that, {many}", "MB", peak)
 
 
 def turns(run, new_daemon):
@@ -60,7 +67,7 @@ def turns(run, new_daemon):
     with Receiver() as receiver, new_daemon(_config(receiver)) as daemon:
 
         def import_more():
-            lines = list(_held(itertools.islice(numbers, size), chance, now_s))
+            lines = [held(n, chance.random(), now_s) for n in itertools.islice(numbers, size)]
             with daemon.cpu_meter() as cpu:
                 rate = import_schedules(daemon, iter(lines), size)
             return Sample(rate, notes=cpu.each("a schedule", size))
@@ -78,6 +85,7 @@ def turns(run, new_daemon):
 
 def _config(receiver):
     return toml(
+        daemon={"max_storage": "1000GB"},
         targets=file_targets(1) | {"hook": receiver.target("hook")},
         rules={
             "burst": rule({"source": ["burst"]}, "file-0"),
@@ -86,9 +94,24 @@ def _config(receiver):
     )
 
 
-def _held(numbers, chance, now_s):
-    for number in numbers:
-        yield line("held", number, **timing(number, now_s + chance.uniform(7, 23) * HOUR_S))
+def _fill(daemon, count, now_s):
+    if shutil.disk_usage(daemon.directory).free < count * BYTES_EACH:
+        raise Unavailable(f"it needs {count * BYTES_EACH / 1e9:.1f} GB free under TMPDIR")
+    edges = sorted({count * part // PARTS for part in range(PARTS + 1)})
+    started_s, rates = time.perf_counter(), []
+    for start, end in itertools.pairwise(edges):
+        lines = (held(number, number / count, now_s) for number in range(start, end))
+        before_s = daemon.cpu_s()
+        rates.append(import_schedules(daemon, lines, end - start))
+        if count > LARGEST_BURST:
+            cpu_us = (daemon.cpu_s() - before_s) * 1e6 / (end - start)
+            costs = f"{cpu_us:.1f} µs of CPU each, {daemon.memory_mb():.0f} MB"
+            print(f"{end:,} held: {rates[-1]:,.0f} a second, {costs}", file=sys.stderr)
+    rate = count / (time.perf_counter() - started_s)
+    used_bytes = daemon.status()["storage"]["used_bytes"]
+    notes = {"a second at first": rates[0], "a second at last": rates[-1]}
+    notes |= {"MB on disk": used_bytes / 1e6, "bytes each": used_bytes / count}
+    return Sample(rate, notes=notes | {"MB of memory at most": daemon.peak_memory_mb()})
 
 
 def _restart(daemon):
@@ -97,6 +120,13 @@ def _restart(daemon):
     started_s = time.perf_counter()
     daemon.start().publish(_PROBE)
     return Sample(time.perf_counter() - started_s, notes={"s of daemon CPU": daemon.cpu_s()})
+
+
+def _look(daemon):
+    started_s = time.perf_counter()
+    for operation in "status", "overview":
+        daemon.control.call(operation)
+    return Sample((time.perf_counter() - started_s) * 1000)
 
 
 def _import_spread(daemon, receiver, count, lead_ms):
