@@ -24,7 +24,7 @@ class Recent(Arguments, frozen=True, kw_only=True):
 
 
 class Part(Recent, frozen=True, kw_only=True):
-    text: Annotated[str, Meta(max_length=1024, description="Part of a name, in any case.")] = ""
+    text: Annotated[str, Meta(max_length=512, description="Part of a name, in any case.")] = ""
     problems: Annotated[bool, Meta(description="Only what is in trouble.")] = False
     limit: Annotated[int, Meta(ge=1, le=100, description="Of each kind of node.")] = 20
 
