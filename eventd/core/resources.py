@@ -56,6 +56,26 @@ class Rule(Resource, frozen=True, kw_only=True):
         return rule_key(self.bus, self.name)
 
 
+class Endpoint(Rule, frozen=True, kw_only=True):
+    """A rule, and the signed HTTP target of the same name to which it leads.
+
+    One that is not `enabled` has been deleted. It keeps its name until its events have gone.
+    """
+
+    url: str = ""
+    secret: str = ""
+    old_secrets: tuple[tuple[str, int], ...] = ()  # Newest first, each with when it stops signing.
+    settings: dict[str, Any] = {}  # Delivery keys, as they were given.
+    created_ms: int = 0
+
+    @property
+    def key(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.name!r})"
+
+
 class Connection(Resource, frozen=True, kw_only=True):
     arn: str
     auth_type: Literal["BASIC", "API_KEY", "OAUTH_CLIENT_CREDENTIALS"]

@@ -23,6 +23,7 @@ AFTER_ALL_NAMES = "\U0010ffff"
 KINDS: dict[type[Resource], str] = {
     resources.Bus: "bus",
     resources.Rule: "rule",
+    resources.Endpoint: "endpoint",
     resources.Connection: "connection",
     resources.Destination: "destination",
     resources.Archive: "archive",

@@ -33,6 +33,7 @@ class TargetRecord(Struct, frozen=True, omit_defaults=True):
     """What must outlive a target's actor, besides the deliveries."""
 
     paused_ms: int | None = None
+    disabled_reason: str | None = None  # Set, the pause is eventd's own doing.
     pauses: Pauses = ()
     catch_up_rate: float | None = None
     down_since_ms: int | None = None
@@ -41,6 +42,8 @@ class TargetRecord(Struct, frozen=True, omit_defaults=True):
     error_since_ms: int | None = None
     refusals: int = 0
     is_failing_announced: bool = False
+    first_failure_ms: int | None = None
+    last_failure_ms: int | None = None
     order_path: str | None = None  # What the rows' order keys were made from.
 
 
@@ -141,6 +144,8 @@ class Health(NamedTuple):
     error_since_ms: int | None = None
     refusals: int = 0
     is_failing_announced: bool = False
+    first_failure_ms: int | None = None
+    last_failure_ms: int | None = None
 
 
 class Results(Struct, kw_only=True):
@@ -151,6 +156,7 @@ class Results(Struct, kw_only=True):
     messages: list[NewMessage] = []  # What the deliveries and letters become in queues.
     retries: list[Retry] = []
     dropped: list[Delivery] = []
+    dropped_reason: str = DROPPED_REASON
     keyed: list[Delivery] = []  # Each becomes a row under its `order_key`.
     letters: list[LetterResult] = []
     health: Health | None = None
@@ -158,7 +164,10 @@ class Results(Struct, kw_only=True):
 
 
 class Pause(Struct, frozen=True):
+    """It changes nothing if the target is paused already."""
+
     now_ms: int
+    disabled_reason: str | None = None
 
 
 class Resume(Struct, frozen=True):
@@ -169,7 +178,9 @@ class Resume(Struct, frozen=True):
         pauses = record.pauses
         if record.paused_ms is not None:
             pauses = with_pause(pauses, record.paused_ms, self.now_ms)
-        return replace(record, paused_ms=None, pauses=pauses, catch_up_rate=self.rate)
+        return replace(
+            record, paused_ms=None, disabled_reason=None, pauses=pauses, catch_up_rate=self.rate
+        )
 
 
 class CaughtUp(Struct, frozen=True):
@@ -222,6 +233,13 @@ class TargetStatus(Struct, frozen=True):
     oldest_ms: int | None = None  # The earliest start of an age in the backlog.
     has_letters_to_take: bool = False  # The name is a dead-letter queue's ARN.
     shards: Sequence[int] = (0,)  # Those that have the backlog, if there is one.
+
+
+class Weight(NamedTuple):
+    """The bytes of a target's events. Each counts as the mean of those kept in its batch."""
+
+    backlog_bytes: int
+    dead_bytes: int
 
 
 class LetterCursor(NamedTuple):

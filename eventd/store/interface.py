@@ -110,6 +110,9 @@ class Store(Protocol):
     ) -> dict[str, deliveries.TargetStatus]:
         """Those of the named targets, or of all, that the store knows anything about."""
 
+    async def weigh(self, target: str) -> deliveries.Weight:
+        """It reads each of the target's rows."""
+
     # Dead letters
 
     def add_dead(
@@ -139,7 +142,10 @@ class Store(Protocol):
         Returns how many were still there, as does `purge`.
         """
 
-    def purge(self, letters: Sequence[DeadLetter], now_ms: int) -> Awaitable[int]: ...
+    def purge(
+        self, letters: Sequence[DeadLetter], now_ms: int, reason: str | None = None
+    ) -> Awaitable[int]:
+        """With a reason it is eventd's own doing, and counts as `dropped`."""
 
     # The catalog and schedules
 

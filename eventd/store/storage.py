@@ -73,6 +73,7 @@ class Usage(Struct, frozen=True, kw_only=True):
     skipped: int
     manual_clock_ms: int | None
     used_bytes: int
+    reserved_bytes: int
     max_bytes: int
     disk_free_bytes: int | None  # A cluster cannot tell.
     history_bytes: int

@@ -20,7 +20,7 @@ from eventd.store.postgres.schema import STRIDE
 from eventd.store.sqlite.batches import decode_items
 
 Row = tuple[Any, ...]
-_OF_THE_TARGET = ("paused_ms", "pauses", "catch_up_rate")  # The rest of a record is its shard's.
+_OF_THE_TARGET = ("paused_ms", "disabled_reason", "pauses", "catch_up_rate")  # The rest: its shard.
 
 
 class Copy(NamedTuple):

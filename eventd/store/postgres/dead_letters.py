@@ -41,9 +41,10 @@ def redrive(
     return _moving(moves, now_ms) | {"notices": [news], "totals": {"added": 1}}
 
 
-def purge(found: Sequence[DeadLetter], now_ms: int) -> Document:
-    end = {"state": "dropped", "note": f" ({letters.PURGED_NOTE})"}
-    return _moving([{"number": letter.number} | end for letter in found], now_ms)
+def purge(found: Sequence[DeadLetter], now_ms: int, reason: str | None) -> Document:
+    end = {"state": "dropped", "note": f" ({reason or letters.PURGED_NOTE})"}
+    moves = [{"number": letter.number} | end for letter in found]
+    return _moving(moves, now_ms) | {"dropped_each": int(reason is not None)}
 
 
 def offers(results: Sequence[LetterResult], now_ms: int, note_length: int | None) -> Document:

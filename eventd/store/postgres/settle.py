@@ -9,7 +9,7 @@ import msgspec
 from eventd.core.batch import SLOT_BITS, id_hash
 from eventd.core.envelope import event_time_ms
 from eventd.core.model import Delivery, Failure, Retry
-from eventd.store.deliveries import DROPPED_REASON, Lease, Results
+from eventd.store.deliveries import Lease, Results
 from eventd.store.postgres.commit import Commit, Document
 from eventd.store.postgres.journal import LetterNews
 
@@ -34,7 +34,7 @@ def document_for(
             delivered, [_delivered(d) for d in delivered if d.has_own_row]
         )
     if dropped:
-        how = {"state": "dropped", "error": DROPPED_REASON}
+        how = {"state": "dropped", "error": results.dropped_reason}
         document["dropped"] = _groups(
             dropped, [_ended(d, attempts=d.attempts, **how) for d in dropped]
         )

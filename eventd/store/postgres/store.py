@@ -181,6 +181,9 @@ class PostgresStore:
             return await self._lookups.describe(names)
         return await targets.describe(self._database, names, with_ages)
 
+    async def weigh(self, target: str) -> deliveries.Weight:
+        return await targets.weigh(self._database, target)
+
     def add_dead(self, lease: Lease, failures: Sequence[Failure], now_ms: int) -> Awaitable[int]:
         async def build(commit: Commit) -> Step[int]:
             error_length = self._room.error_length
@@ -209,8 +212,10 @@ class PostgresStore:
             dead_letters.redrive(letters, targets, now_ms, self._sharder, spreads)
         )
 
-    def purge(self, letters: Sequence[DeadLetter], now_ms: int) -> Awaitable[int]:
-        return self._writer.write_step(dead_letters.purge(letters, now_ms))
+    def purge(
+        self, letters: Sequence[DeadLetter], now_ms: int, reason: str | None = None
+    ) -> Awaitable[int]:
+        return self._writer.write_step(dead_letters.purge(letters, now_ms, reason))
 
     async def changes_since(self, version: int | None) -> catalog.Snapshot | catalog.Changes | None:
         return await resources.changes_since(self._database, version)
@@ -267,6 +272,7 @@ class PostgresStore:
             skipped=room.totals["skipped"],
             manual_clock_ms=manual_clock_ms,
             used_bytes=room.used_bytes,
+            reserved_bytes=room.totals["reserved_bytes"],
             max_bytes=room.limits.max_bytes,
             disk_free_bytes=None,
             history_bytes=room.totals["history_bytes"],

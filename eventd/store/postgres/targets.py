@@ -95,6 +95,16 @@ async def describe(
     return statuses
 
 
+async def weigh(database: Database, name: str) -> deliveries.Weight:
+    mean = "(SELECT bytes / kept FROM batch WHERE batch.pos = t.pos)"
+    sums = [
+        f"(SELECT coalesce(sum({count} * {mean}), 0)::bigint FROM {table} t WHERE target = $1)"
+        for count, table in (("cardinality(items)::bigint", "pending"), (1, "retry"), (1, "dead"))
+    ]
+    ((fresh, rows, dead),) = await database.read(f"SELECT {', '.join(sums)}", name, is_backlog=True)
+    return deliveries.Weight(fresh + rows, dead)
+
+
 def update(writer: Writer, name: str, change: TargetChange) -> asyncio.Future[None]:
     document: Document = {"target": name, "most": CHUNK_ROWS} | msgspec.structs.asdict(change)
     if isinstance(change, deliveries.Rekey):

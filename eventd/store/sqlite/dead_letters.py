@@ -8,7 +8,7 @@ from eventd.core.dead_letters import DeadLetter, DeadLetterFilter, ReasonCount
 from eventd.core.model import Failure
 from eventd.store.batches import BatchCache
 from eventd.store.deliveries import LetterCursor, LetterResult, Letters, PageLimit, Work
-from eventd.store.letters import listed, to_offer
+from eventd.store.letters import PURGED_NOTE, listed, to_offer
 from eventd.store.notices import LettersAdded, WorkAdded
 from eventd.store.sqlite import settle
 from eventd.store.sqlite.database import Database, Transaction
@@ -75,6 +75,16 @@ def discard(transaction: Transaction, number: int, state: str, note: str, now_ms
     )
     mark_for_pruning(transaction, [batch])
     return True
+
+
+def purge(
+    transaction: Transaction, letters: Sequence[DeadLetter], now_ms: int, reason: str | None
+) -> int:
+    note = reason or PURGED_NOTE
+    gone = [x for x in letters if discard(transaction, x.number, "dropped", note, now_ms)]
+    for letter in gone if reason else ():
+        transaction.counts.totals(letter.target).dropped += 1
+    return len(gone)
 
 
 def record_offers(

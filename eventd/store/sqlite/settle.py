@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from eventd.core.model import Delivery, Position, Retry
-from eventd.store.deliveries import DROPPED_REASON, Results
+from eventd.store.deliveries import Results
 from eventd.store.sqlite.batches import decode_items, encode
 from eventd.store.sqlite.database import Transaction
 from eventd.store.sqlite.schema import LANE
@@ -36,9 +36,10 @@ def settle(
     totals.delivered += remove(transaction, target, results.delivered, now_ms)
     if dropped := results.dropped:
         totals.dropped += remove(transaction, target, dropped, now_ms)
+        reason = results.dropped_reason
         record_outcomes(
             transaction,
-            [(d.batch, d.item, "dropped", d.attempts, DROPPED_REASON, now_ms) for d in dropped],
+            [(d.batch, d.item, "dropped", d.attempts, reason, now_ms) for d in dropped],
         )
     if results.retries:
         deliveries = [retry.delivery for retry in results.retries]

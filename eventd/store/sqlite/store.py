@@ -16,7 +16,6 @@ from eventd.store import catalog, deliveries, events, notices, storage
 from eventd.store.arrivals import Arrivals
 from eventd.store.deliveries import Lease, LetterCursor, PageLimit, Taken, TargetStatus, Work
 from eventd.store.events import Admission
-from eventd.store.letters import PURGED_NOTE
 from eventd.store.pages import PageReader
 from eventd.store.sqlite import (
     archives,
@@ -37,7 +36,7 @@ from eventd.store.sqlite.prune import Pruner
 from eventd.store.sqlite.queues import SqliteQueues
 from eventd.store.sqlite.room import Room
 from eventd.store.sqlite.space import Space
-from eventd.store.sqlite.targets import Targets
+from eventd.store.sqlite.targets import Targets, weigh
 
 
 class SqliteStore:
@@ -173,6 +172,9 @@ class SqliteStore:
             await slices.pause()
         return found
 
+    async def weigh(self, target: str) -> deliveries.Weight:
+        return weigh(self._database, target)
+
     def add_dead(self, lease: Lease, failures: Sequence[Failure], now_ms: int) -> Awaitable[int]:
         def step(transaction: Transaction) -> int:
             error_length = self._room.error_length
@@ -198,14 +200,10 @@ class SqliteStore:
 
         return self._database.write(step)
 
-    def purge(self, letters: Sequence[DeadLetter], now_ms: int) -> Awaitable[int]:
-        def step(transaction: Transaction) -> int:
-            return sum(
-                dead_letters.discard(transaction, letter.number, "dropped", PURGED_NOTE, now_ms)
-                for letter in letters
-            )
-
-        return self._database.write(step)
+    def purge(
+        self, letters: Sequence[DeadLetter], now_ms: int, reason: str | None = None
+    ) -> Awaitable[int]:
+        return self._database.write(lambda t: dead_letters.purge(t, letters, now_ms, reason))
 
     async def changes_since(self, version: int | None) -> catalog.Snapshot | None:
         if version == self._database.counts.counters.catalog_version:
@@ -264,6 +262,7 @@ class SqliteStore:
             skipped=counters.skipped,
             manual_clock_ms=counters.manual_clock_ms,
             used_bytes=self._space.used_bytes,
+            reserved_bytes=self._database.counts.reserved_bytes,
             max_bytes=int(self._space.max_bytes),
             disk_free_bytes=self._space.disk_free_bytes,
             history_bytes=counters.history_bytes,

@@ -28,6 +28,7 @@ from eventd.store.deliveries import (
     TargetChange,
     TargetRecord,
     Unrouted,
+    Weight,
 )
 from eventd.store.notices import Notice, TargetChanged
 from eventd.store.sqlite import settle
@@ -108,9 +109,9 @@ class Targets:
     def update(self, name: str, change: TargetChange) -> asyncio.Future[None]:
         record = self.record(name)
         match change:
-            case Pause(now_ms):
+            case Pause(now_ms, reason):
                 if record.paused_ms is None:
-                    self.change(name, paused_ms=now_ms)
+                    self.change(name, paused_ms=now_ms, disabled_reason=reason)
             case Resume(now_ms):
                 self._set(name, change.applied_to(record))
                 self._tell(TargetChanged(name, self.record(name), try_now=True))
@@ -193,6 +194,17 @@ class Targets:
 
         write(first)
         return finished
+
+
+def weigh(database: Database, target: str) -> Weight:
+    mean = "(SELECT bytes / kept FROM batch WHERE first_seq = batch)"
+    ((fresh, rows, dead),) = database.read(
+        f"SELECT (SELECT total(count * {mean}) FROM pending WHERE target = ?1), "
+        f"(SELECT total({mean}) FROM retry INDEXED BY retry_by_age WHERE target = ?1), "
+        f"(SELECT total({mean}) FROM dead WHERE target = ?1)",
+        (target,),
+    )
+    return Weight(int(fresh + rows), int(dead))
 
 
 def _lost(lease: Lease) -> LeaseLost:

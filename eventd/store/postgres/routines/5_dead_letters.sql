@@ -55,7 +55,9 @@ BEGIN
         CONTINUE WHEN NOT FOUND;
         moved := moved + 1;
         added_bytes := added_bytes - letter_bytes(letter.reason);
-        counts := counts || change(letter.target, 0, dead => -1);
+        counts := counts || change(
+            letter.target, 0, dead => -1, dropped => coalesce((step->>'dropped_each')::bigint, 0)
+        );
         IF move.target IS NOT NULL THEN
             INSERT INTO retry VALUES (
                 letter.pos, letter.item, move.target, move.shard, move.own_policy, 0, now_ms, NULL,

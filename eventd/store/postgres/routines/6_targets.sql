@@ -139,7 +139,11 @@ DECLARE
 BEGIN
     CASE step->>'change'
         WHEN 'Pause' THEN
-            after := jsonb_build_object('paused_ms', step->'now_ms') || before;
+            IF NOT before ? 'paused_ms' THEN
+                after := before || jsonb_strip_nulls(jsonb_build_object(
+                    'paused_ms', step->'now_ms', 'disabled_reason', step->'disabled_reason'
+                ));
+            END IF;
         WHEN 'Resume' THEN
             IF before <> step->'before' THEN
                 done := stale();
@@ -156,7 +160,7 @@ BEGIN
                 after := before - 'catch_up_rate';
             END IF;
         WHEN 'Removed' THEN
-            after := before - 'paused_ms' - 'catch_up_rate';
+            after := before - 'paused_ms' - 'disabled_reason' - 'catch_up_rate';
             UPDATE shard
             SET record = jsonb_strip_nulls(jsonb_build_object('order_path', record->'order_path'))
             WHERE target = wanted;
