@@ -15,6 +15,21 @@ from eventd.store import notices
 from eventd.store.deliveries import Lease, Shard
 from eventd.store.events import Admission, Progress
 
+# To any actor
+
+
+class Wakeup(Struct, frozen=True):
+    """Nothing but a reason to look around."""
+
+
+class TimerFired(Struct, frozen=True):
+    pass
+
+
+class ClockWentBack(Struct, frozen=True):
+    """Sent to all who have a timer, which is now later than they meant it to be."""
+
+
 # To ingest
 
 
@@ -79,6 +94,10 @@ class TargetsEdited(Struct, frozen=True):
     """Any target's settings may have changed."""
 
 
+class EndpointEdited(Struct, frozen=True):
+    name: str
+
+
 class ActorEnded(Struct, frozen=True):
     shard: Shard
     has_retired: bool
@@ -91,6 +110,10 @@ class StopDelivering(Struct, frozen=True):
 ToSupervisor = (
     TargetsEdited
     | ActorEnded
+    | EndpointEdited
+    | Wakeup
+    | TimerFired
+    | ClockWentBack
     | StopDelivering
     | notices.WorkAdded
     | notices.LettersAdded
@@ -143,10 +166,6 @@ class AdvanceClock(Struct, frozen=True):
     answer: Future[None]
 
 
-class Wakeup(Struct, frozen=True):
-    """Nothing but a reason to look around."""
-
-
 class PageFired(Struct, frozen=True):
     stored: Future[int]
 
@@ -162,14 +181,6 @@ ToTick = (
     | notices.Rebalanced
     | notices.Missed
 )
-
-
-class TimerFired(Struct, frozen=True):
-    pass
-
-
-class ClockWentBack(Struct, frozen=True):
-    """Sent to all who have a timer, which is now later than they meant it to be."""
 
 
 # To the jobs

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from eventd.config.endpoints import target_of
 from eventd.config.load import Config
 from eventd.config.shared_file import in_force, shared_target
 from eventd.config.targets import (
@@ -35,6 +36,7 @@ from eventd.core.resources import (
     Bus,
     Connection,
     Destination,
+    Endpoint,
     Pipe,
     Queue,
     Resource,
@@ -62,6 +64,7 @@ class Catalog:
         self.revision = 0  # Raised by every change, for those who keep what they have read here.
         self.buses = {DEFAULT_BUS: Bus(name=DEFAULT_BUS)}
         self.rules: dict[str, Rule] = {}  # By `rule_key`.
+        self.endpoints: dict[str, Endpoint] = {}
         self.connections: dict[str, Connection] = {}
         self.destinations: dict[str, Destination] = {}
         self.archives: dict[str, Archive] = {}
@@ -72,6 +75,7 @@ class Catalog:
         self.tables: dict[type[Resource], dict[str, Any]] = {
             Bus: self.buses,
             Rule: self.rules,
+            Endpoint: self.endpoints,
             Connection: self.connections,
             Destination: self.destinations,
             Archive: self.archives,
@@ -116,6 +120,13 @@ class Catalog:
             self.tables[type(resource)][resource.key] = resource
         if self.shared is not shared:
             self.configure(self._own_config)
+
+    def all_rules(self) -> list[Rule]:
+        """With those of endpoints, which the AWS API does not see."""
+        return [*self.rules.values(), *(x for x in self.endpoints.values() if x.enabled)]
+
+    def summary_of(self, name: str) -> dict[str, str]:
+        return {"type": "endpoint"} if name in self.endpoints else self.settings_for(name).summary
 
     def is_routed_to(self, arn: str) -> bool:
         return arn in self._arn_routes
@@ -205,6 +216,8 @@ class Catalog:
         return claimed
 
     def settings_for(self, name: str) -> Target:
+        if (endpoint := self.endpoints.get(name)) is not None:
+            return target_of(endpoint, self.config.api)
         if name in self.config.targets:
             return self.config.targets[name]
         if name.startswith(TO_BUS):
@@ -232,7 +245,7 @@ class Catalog:
         return outside
 
     def is_held(self, name: str) -> bool:
-        return self.settings_for(name).holds_backlog
+        return name not in self.endpoints and self.settings_for(name).holds_backlog
 
     def _outside(self, arn: str) -> Target:
         if self.config.recorder is not None:

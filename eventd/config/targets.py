@@ -28,6 +28,8 @@ MAX_BATCH_BYTES = 64 * 1024 * 1024
 BY_MESSAGE_GROUP = "MessageGroupId"  # An `order_path` that each route fills in for itself.
 
 Concurrency = Annotated[int, Meta(ge=1, le=1024)]
+Format = Literal["plain", "cloudevents", "cloudevents-binary"]
+FailureStatus = Annotated[int, Meta(ge=1, le=599)]  # Of an HTTP answer, or of a command's exit.
 
 
 @contextmanager
@@ -73,6 +75,9 @@ class Target(Settings, frozen=True, kw_only=True):
     order_by: str | None = None
     max_backlog: Annotated[int, Meta(ge=1)] | None = None
     when_full: Literal["refuse", "drop-oldest"] = "refuse"
+    max_dead_letters: Annotated[int, Meta(ge=1)] | None = None
+    disable_on: tuple[FailureStatus, ...] = ()
+    disable_after_ms: Duration | None = field(default=None, name="disable_after")
     arn: str | None = None
     shards: Annotated[int, Meta(ge=1, le=MAX_SHARDS)] = 1
 
@@ -80,6 +85,8 @@ class Target(Settings, frozen=True, kw_only=True):
         for name in ("timeout", "max_age", "backoff_first", "backoff_max"):
             if getattr(self, f"{name}_ms") <= 0:
                 raise ValueError(f"{name} must be at least 1ms")
+        if self.disable_after_ms is not None and self.disable_after_ms <= 0:
+            raise ValueError("disable_after must be at least 1ms")
         if self.order_by is not None:
             with _checking("order_by"):
                 JsonPath(self.order_by)
@@ -139,6 +146,7 @@ class HttpTarget(Target, frozen=True, kw_only=True):
     headers: dict[str, Secret] = field(default_factory=dict)  # In place, it may be a JSON path.
     ca_file: Path | None = None
     signing_secret: Secret | None = None  # Several, during a rotation, are separated by spaces.
+    format: Format = "plain"
     webhook_id: Literal["event", "event-and-rule"] = "event"
     batch_size: Annotated[int, Meta(ge=1, le=10_000)] | None = None  # Set, a body is a JSON array.
     batch_bytes: Size = Size(1024 * 1024)
@@ -156,6 +164,10 @@ class HttpTarget(Target, frozen=True, kw_only=True):
                 http.check_ca_file(self.ca_file)
         if not 1 <= self.batch_bytes <= MAX_BATCH_BYTES:
             raise ValueError("batch_bytes: must be from 1B to 64MiB")
+        if self.format == "cloudevents-binary" and self.batch_size is not None:
+            raise ValueError('format: binary mode has no batches; use "cloudevents"')
+        if any(status < 300 for status in self.disable_on):
+            raise ValueError("disable_on: takes the statuses of failures, from 300 to 599")
         self._check_headers()
 
     def _check_headers(self) -> None:
@@ -168,6 +180,8 @@ class HttpTarget(Target, frozen=True, kw_only=True):
             with _checking(f"headers.{shorten(name)}"):
                 if name.lower() in http.OWN_HEADERS:
                     raise ValueError("eventd decides this header; remove it")
+                if self.format != "plain" and re.match("content-type$|ce-", name.lower()):
+                    raise ValueError("the CloudEvents format decides this header; remove it")
                 if name.lower() in seen:
                     raise ValueError("is given twice; header names ignore case")
                 if not http.is_header_value(value.value):
@@ -179,6 +193,14 @@ class HttpTarget(Target, frozen=True, kw_only=True):
                 if path and self.batch_size is not None:
                     raise ValueError("a JSON path needs one event a request; remove batch_size")
             seen.add(name.lower())
+
+
+class EndpointTarget(HttpTarget, frozen=True, kw_only=True):
+    """An endpoint's target. A customer chose its URL, so only public addresses are open to it."""
+
+    old_secrets: tuple[tuple[Secret, int], ...] = ()  # Each with when it stops signing.
+    allow_networks: tuple[str, ...] = ()
+    deny_networks: tuple[str, ...] = ()
 
 
 class ExecTarget(Target, frozen=True, kw_only=True):
@@ -416,6 +438,12 @@ class MissingTarget(Target, frozen=True, kw_only=True):
     @property
     def holds_backlog(self) -> bool:
         return self.holds
+
+
+class DeletedEndpointTarget(MissingTarget, frozen=True, kw_only=True):
+    """It drops everything, since nobody is left to redrive a dead letter to."""
+
+    reason: str = "the endpoint was deleted"
 
 
 INSIDE = (BusTarget, ArchiveTarget, QueueTarget, QueueCallTarget)

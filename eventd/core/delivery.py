@@ -25,6 +25,9 @@ are about*.
 Final answers, such as 404, hold nothing back. But five in a row make the target *failing* until the
 next success, which is announced at most once in half an hour.
 
+A target is *disabled* by a status in `disable_on`, or by a failure that ends `disable_after` of
+nothing else. A success, a resume, or a silence as long as `disable_after` starts that count again.
+
 Say 100 bad events come, and then a good one. The fifth takes the target down. A second later a
 probe carries the newest, which passes, so the target is up. The other 95 are sifted: each fails
 once, uncounted. From then on the 100 are retried with backoff, and new events go straight out.
@@ -48,6 +51,7 @@ SIFTING_PATIENCE = 128  # The most that one stray success lets through to a targ
 PATIENCE_LASTS_MS = 30 * 60_000  # Longer than the default wait between a bad event's retries.
 LONGEST_PROBE_PAUSE_MS = 60_000
 LONGEST_ARRIVAL_PAUSE_MS = 10_000
+OUTAGE_PER_PAUSE = 10  # With `eases_off`, a probe waits up to a tenth of the outage so far.
 FAILURES_TO_PACE = 50  # Retries that do not count must still not hammer a target that is down.
 LONGEST_RETRY_PACE_MS = 1_000
 _FULL_WINDOW = 1024  # The highest `concurrency`.
@@ -63,6 +67,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     backoff_first_ms: int
     backoff_max_ms: int
     has_jitter: bool = True
+    eases_off: bool = False
+    disable_on: tuple[int, ...] = ()
+    disable_after_ms: int | None = None
     is_paused: bool = False
     pauses: Pauses = ()
 
@@ -104,6 +111,8 @@ class TargetState(Struct, frozen=True, kw_only=True):
     # A success resets the rest.
     refusals: int = 0  # Final answers, counted up to REFUSALS_TO_FAIL.
     is_failing_announced: bool = False
+    first_failure_ms: int | None = None  # Of those that count towards `disable_after`.
+    last_failure_ms: int | None = None
     failures: int = 0
     counted: int = 0
     counted_events: int = 0  # The same without retries.
@@ -152,6 +161,13 @@ class Inconclusive(Struct, frozen=True):
     is_own_event: bool = False
 
 
+class Rejected(Struct, frozen=True):
+    """An answer whose status is in `disable_on`."""
+
+    error: str
+    was_probe: bool = False
+
+
 class Arrived(Struct, frozen=True):
     pass
 
@@ -168,7 +184,9 @@ class TryNow(Struct, frozen=True):
     """The target was resumed or edited, or its letters were redriven."""
 
 
-Input = Succeeded | Failed | Inconclusive | Arrived | ProbeStarted | NothingToProbe | TryNow
+Input = (
+    Succeeded | Failed | Inconclusive | Rejected | Arrived | ProbeStarted | NothingToProbe | TryNow
+)
 
 
 class WentDown(Struct, frozen=True):
@@ -196,7 +214,13 @@ class MakeRetriesDue(Struct, frozen=True):
     pass
 
 
-Action = WentDown | AnnounceDown | BeganFailing | AnnounceFailing | Recovered | MakeRetriesDue
+class Disable(Struct, frozen=True):
+    reason: str
+
+
+Action = (
+    WentDown | AnnounceDown | BeganFailing | AnnounceFailing | Recovered | MakeRetriesDue | Disable
+)
 _Step = tuple[TargetState, list[Action]]
 
 
@@ -215,14 +239,19 @@ def step(state: TargetState, message: Input, policy: Policy, now_ms: int, jitter
         case Succeeded():
             return _after_success(state, message, policy, now_ms)
         case Failed():
-            return _after_failure(state, message, policy, now_ms, jitter)
+            failed = _after_failure(state, message, policy, now_ms, jitter)
+            return _towards_disabling(failed, policy, now_ms)
+        case Rejected(error, was_probe):
+            state, _ = step(state, Inconclusive(was_probe=was_probe), policy, now_ms, jitter)
+            return _with_error(state, error, now_ms), [Disable(error)]
         case Inconclusive(error, was_probe):
             if was_probe:  # No timer has moved, so the next goes at once.
                 arrivals = state.has_arrivals or state.probe is not Probe.OLDEST
                 state = replace(state, probe=None, has_arrivals=arrivals)
             state = _with_timer_running(state, policy, now_ms)
             if error:
-                return _after_refusal(_with_error(state, error, now_ms), message, now_ms)
+                refused = _after_refusal(_with_error(state, error, now_ms), message, now_ms)
+                return _towards_disabling(refused, policy, now_ms)
         case Arrived() if not state.has_arrivals:
             state = replace(state, has_arrivals=True)
         case ProbeStarted(probe):
@@ -268,6 +297,8 @@ def decide(
     if outcome.verdict is Verdict.POSTPONED:
         return Retry(delivery, delivery.attempts, delivery.last_error, now_ms, was_attempted=False)
     attempts = delivery.attempts + 1
+    if outcome.status in policy.disable_on:  # It waits with the rest, whatever its retries.
+        return Retry(delivery, attempts, outcome.error, now_ms)
     if outcome.verdict is Verdict.REFUSED:
         return Failure(delivery, attempts, outcome.code, outcome.error)
     if was_probe and delivery.attempts:
@@ -386,6 +417,22 @@ def _after_refusal(state: TargetState, refusal: Inconclusive, now_ms: int) -> _S
     return state, [*actions, AnnounceFailing()]
 
 
+def _towards_disabling(failed: _Step, policy: Policy, now_ms: int) -> _Step:
+    state, actions = failed
+    if (limit_ms := policy.disable_after_ms) is None or policy.is_paused:
+        return failed
+    first_ms, silence_ms = state.first_failure_ms, now_ms - (state.last_failure_ms or 0)
+    resumed_ms = policy.pauses[-1][1] if policy.pauses else 0
+    was_silent = silence_ms > max(limit_ms, 2 * policy.backoff_max_ms)  # No backoff is a silence.
+    if first_ms is None or first_ms < resumed_ms or was_silent:
+        first_ms = now_ms
+    state = replace(state, first_failure_ms=first_ms, last_failure_ms=now_ms)
+    if now_ms < (ends_ms := first_ms + limit_ms):
+        return replace(state, next_timed_probe_ms=min(state.next_timed_probe_ms, ends_ms)), actions
+    reason = f"nothing but failures for {format_duration(limit_ms)}; last error: {state.last_error}"
+    return state, [*actions, Disable(reason)]
+
+
 def _with_error(state: TargetState, error: str, now_ms: int) -> TargetState:
     if error == state.last_error and state.error_since_ms is not None:
         return state
@@ -432,8 +479,9 @@ def _with_longer_pause(
     """A probe that carried a bad event showed little, so the next comes sooner."""
     is_hurried = was_bad or probe is Probe.ARRIVAL
     probes = 1 + (state.arrival_probes if probe is Probe.ARRIVAL else state.timed_probes)
-    longest_ms = LONGEST_ARRIVAL_PAUSE_MS if is_hurried else LONGEST_PROBE_PAUSE_MS
-    longest_ms = min(policy.backoff_max_ms, longest_ms)
+    longest_ms = _longest_pause_ms(state, policy, now_ms)
+    if is_hurried:
+        longest_ms = min(longest_ms, LONGEST_ARRIVAL_PAUSE_MS)
     at_ms = now_ms + backoff_ms(probes, policy.backoff_first_ms, longest_ms, 1 - jitter / 2)
     if probe is Probe.ARRIVAL:
         return replace(state, arrival_probes=probes, next_arrival_probe_ms=at_ms)
@@ -443,9 +491,14 @@ def _with_longer_pause(
     )
 
 
+def _longest_pause_ms(state: TargetState, policy: Policy, now_ms: int) -> int:
+    outage_ms = now_ms - (state.failing_since_ms or now_ms) if policy.eases_off else 0
+    return min(policy.backoff_max_ms, max(LONGEST_PROBE_PAUSE_MS, outage_ms // OUTAGE_PER_PAUSE))
+
+
 def _with_timer_running(state: TargetState, policy: Policy, now_ms: int) -> TargetState:
     """An empty probe stops the timer, but the attempt that just ended may have left a retry."""
-    latest_ms = now_ms + min(policy.backoff_max_ms, LONGEST_PROBE_PAUSE_MS)
+    latest_ms = now_ms + _longest_pause_ms(state, policy, now_ms)
     if state.next_timed_probe_ms <= latest_ms:
         return state
     return replace(state, next_timed_probe_ms=latest_ms)

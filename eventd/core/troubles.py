@@ -73,6 +73,9 @@ def _of_target(name: str, facts: Facts, show_time: ShowTime) -> Trouble:
         words.append(error)
     elif state == "paused":
         words.append(f"paused since {show_time(facts['paused_since'])}")
+    elif state == "disabled":
+        reason = shorten(facts["disabled_reason"], 200)
+        words.append(f"disabled since {show_time(facts['paused_since'])} by {reason}")
     elif state != "ok":
         began = show_time(facts["failing_since"])
         since = show_time(facts.get("last_error_since") or facts["failing_since"])
@@ -107,7 +110,7 @@ def _grouped(troubled: dict[str, Facts]) -> Iterator[Trouble]:
     groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for name, facts in troubled.items():
         state, error = facts["state"], facts["last_error"]
-        is_plain = state in ("ok", "paused") or not error
+        is_plain = state in ("ok", "paused", "disabled") or not error
         groups[state, state if is_plain else f"{state} ({shorten(error, 200)})"].append(name)
     ranked = sorted(groups.items(), key=lambda group: -len(group[1]))
     shown, rest = ranked[:MAX_GROUPS], ranked[MAX_GROUPS:]

@@ -27,6 +27,7 @@ from eventd.runtime.budgets import LOADED_BYTES, RENDERED_BYTES, Budget, Budgets
 from eventd.runtime.clock import Clock, ManualClock
 from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
+from eventd.service.endpoints import EndpointService
 from eventd.service.functions import FunctionService
 from eventd.service.history import HistoryService
 from eventd.service.logins import LoginService
@@ -77,6 +78,7 @@ class Engine:
             resources=resources,
             schedules=schedules,
             targets=TargetService(context),
+            endpoints=EndpointService(context, resources, tasks),
             dead_letters=DeadLetterService(context),
             replays=ReplayService(context, tasks),
             history=history,
@@ -136,6 +138,7 @@ async def run_engine(
                 state_dir=directory,
                 in_cluster=store.cluster is not None,
                 functions=functions,
+                clock=clock,
             )
             engine = Engine(context, tasks, open_sink, functions, directory)
             services = engine.services
@@ -159,6 +162,7 @@ async def run_engine(
             tasks.start_soon(services.pipes.run, descriptors)
             tasks.start_soon(publish_announcements, context)
             tasks.start_soon(services.resources.follow)
+            tasks.start_soon(services.endpoints.run)
             if store.cluster is None:
                 services.replays.resume(stored.resources)
             else:

@@ -179,7 +179,7 @@ class ReplayJob:
     def _direct_routes(self) -> tuple[Route, ...] | None:
         """A target that no rule sends to gets every event, as there is no rule to choose them."""
         catalog, target = self._context.catalog, self.replay.target
-        routes = (route for rule in catalog.rules.values() for route in rule.routes)
+        routes = (route for rule in catalog.all_rules() for route in rule.routes)
         if target is None or any(catalog.target_for(route.target) == target for route in routes):
             return None
         return (Route(target=target, rule=f"replay:{self.replay.name}"),)

@@ -83,11 +83,11 @@ class OverviewService:
         catalog = self._catalog
         return describe_routes(
             catalog.buses,
-            catalog.rules.values(),
+            catalog.all_rules(),
             catalog.config.schedules.values(),
             catalog.config.targets,
             catalog.target_for,
-            lambda name: catalog.settings_for(name).summary,
+            catalog.summary_of,
             catalog.queues.values(),
             with_sources(catalog),
             {name: source.summary for name, source in catalog.config.sources.items()},

@@ -21,6 +21,7 @@ from eventd.core.resources import (
     Schedule,
     ScheduleGroup,
     SharedFile,
+    rule_key,
 )
 
 
@@ -32,12 +33,16 @@ def compare_config(catalog: Catalog, config: Config) -> tuple[list[Resource], li
         old = catalog.namesake(new)
         if old is not None and old.owner != "file":
             raise Conflict(f"{describe(old)} was made through the API; use another name")
+    rules = [rule.name for rule in config.rules.values()]
+    for table, names in (("targets", config.targets), ("rules", rules)):
+        for name in catalog.endpoints.keys() & names:
+            raise Conflict(f"{table}.{name}: an endpoint has this name; delete it, or use another")
     keys = {(type(resource), resource.key) for resource in wanted}
     tables = [table for kind, table in catalog.tables.items() if kind is not SharedFile]
     existing: list[Resource] = [resource for table in tables for resource in table.values()]
     gone = [r for r in existing if r.owner == "file" and (type(r), r.key) not in keys]
     buses = {b.name for b in catalog.buses.values() if b.owner != "file"} | config.buses.keys()
-    for rule in catalog.rules.values():
+    for rule in catalog.all_rules():
         if rule.owner != "file" and rule.bus not in buses:
             raise Conflict(f"buses.{rule.bus} must stay: {describe(rule)}, from the API, is on it")
     return changed, gone
@@ -60,9 +65,18 @@ def check_change(catalog: Catalog, save: Sequence[Resource], delete: Sequence[Re
         if always_exists(resource):
             raise Conflict(f"{describe(resource)} always exists")
         if isinstance(resource, Bus):
-            for rule in catalog.rules.values():
+            for rule in catalog.all_rules():
                 if rule.bus == resource.name and rule not in delete:
                     raise Conflict(f"{describe(resource)} still has {describe(rule)}")
+
+
+def check_endpoint_name(catalog: Catalog, name: str) -> None:
+    """An endpoint is a target and a rule, so the file may have neither of that name."""
+    rules = (catalog.rules.get(rule_key(bus, name)) for bus in catalog.buses)
+    if name in catalog.config.targets or name in catalog.routed_targets:
+        raise Conflict(f"the configuration file has a target {name}; use another name")
+    if any(rule and rule.owner == "file" for rule in rules):
+        raise Conflict(f"the configuration file has a rule {name}; use another name")
 
 
 def always_exists(resource: Resource) -> bool:

@@ -11,7 +11,13 @@ import msgspec
 import structlog
 
 from eventd.actors.context import Context
-from eventd.actors.messages import ApplyChanges, StageChanges, TargetsEdited, Wakeup
+from eventd.actors.messages import (
+    ApplyChanges,
+    EndpointEdited,
+    StageChanges,
+    TargetsEdited,
+    Wakeup,
+)
 from eventd.config import shared_file
 from eventd.config.catalog import Catalog
 from eventd.config.load import Config
@@ -24,6 +30,7 @@ from eventd.core.resources import (
     Bus,
     Connection,
     Destination,
+    Endpoint,
     Pipe,
     Queue,
     Resource,
@@ -53,6 +60,7 @@ from eventd.store.storage import Limits, Spread, WholeArchive
 
 T = TypeVar("T")
 TURN_PAUSE_S = 0.02
+FEW_ENDPOINTS = 1_000  # Past so many edits at once, the supervisor looks at every target instead.
 
 log = structlog.get_logger()
 
@@ -88,7 +96,7 @@ class ResourceService:
             ]
         saved = [resource for resource in found if self._catalog.namesake(resource) != resource]
         deleted = [tables[kind][key] for kind, key in gone if key in tables[kind]]
-        await self._context.matcher.ask(partial(StageChanges, saved, deleted))
+        await self._stage(saved, deleted)
         await self._take_effect(saved, deleted, snapshot.version)
 
     async def follow(self) -> None:
@@ -136,6 +144,12 @@ class ResourceService:
         for resource in delete:
             if isinstance(resource, Archive):
                 await self._empty(resource)
+
+    async def raise_if_stale(self) -> None:
+        """Within `edit`, have the operation run again if another node has changed the catalog."""
+        await self.refresh()
+        if self._version != self._read_version:
+            raise CatalogChanged(self._version)
 
     def warn_if_unserved(self, arn: str) -> None:
         settings = self._catalog.settings_for(self._catalog.target_for(arn))
@@ -254,7 +268,7 @@ class ResourceService:
         self, save: Sequence[Resource], delete: Sequence[Resource], version: int
     ) -> None:
         context, catalog = self._context, self._catalog
-        rules = [r for r in (*save, *delete) if isinstance(r, Rule)]
+        rules = [r for r in (*save, *delete) if type(r) is Rule]
         timed = [rule for rule in save if isinstance(rule, Rule) and rule.schedule]
         untimed = {rule.key for rule in rules} - {rule.key for rule in timed}
         removed_routes = {
@@ -264,7 +278,7 @@ class ResourceService:
             if rule in delete or (route.id, route.arn) not in {(r.id, r.arn) for r in rule.routes}
         }
         async with self._changing:
-            await context.matcher.ask(partial(StageChanges, save, delete))
+            await self._stage(save, delete)
             timings = ScheduleEdit(
                 now_ms=context.clock.now_ms(),
                 save=[resource_checks.timing_of(rule) for rule in timed],
@@ -279,6 +293,16 @@ class ResourceService:
             if name.startswith("arn:") and not catalog.is_routed_to(name):
                 updates.append(context.store.update_target(name, Unrouted()))
         await asyncio.gather(*updates)
+
+    async def _stage(self, saved: Sequence[Resource], deleted: Sequence[Resource]) -> None:
+        """An endpoint keeps its key on another bus, so it must be taken off the one it was on."""
+        before = self._catalog.endpoints
+        moved = [
+            before[new.key]
+            for new in saved
+            if isinstance(new, Endpoint) and before.get(new.key, new).bus != new.bus
+        ]
+        await self._context.matcher.ask(partial(StageChanges, saved, [*deleted, *moved]))
 
     async def _take_effect(
         self,
@@ -299,6 +323,11 @@ class ResourceService:
             context.supervisor.merge(TargetsEdited())
             context.retention.merge(Wakeup())
             context.queue_retention.merge(TargetsEdited())
+        elif len(endpoints := [x for x in saved if isinstance(x, Endpoint)]) > FEW_ENDPOINTS:
+            context.supervisor.merge(TargetsEdited())
+        else:
+            for endpoint in endpoints:
+                context.supervisor.merge(edited := EndpointEdited(endpoint.name), key=edited)
         if is_reload or not kinds.isdisjoint({Connection, Destination, Queue, Bus}):
             context.pipes.merge(TargetsEdited())
         elif Pipe in kinds:
@@ -310,9 +339,7 @@ class ResourceService:
     async def _empty_namesake(self, archive: Archive) -> None:
         """Its events are an earlier archive's, unless another node has just made this one."""
         if (await self._context.store.extent(EventQuery(archive=archive.name))).events:
-            await self.refresh()
-            if self._version != self._read_version:
-                raise CatalogChanged(self._version)
+            await self.raise_if_stale()
             await self._empty(archive)
 
     async def _empty(self, archive: Archive) -> None:

@@ -8,6 +8,7 @@ from eventd.runtime.envelopes import Envelopes
 from eventd.runtime.stats import Stats
 from eventd.service.cluster import ClusterService
 from eventd.service.dead_letters import DeadLetterService
+from eventd.service.endpoints import EndpointService
 from eventd.service.functions import FunctionService
 from eventd.service.history import HistoryService
 from eventd.service.logins import LoginService
@@ -38,6 +39,7 @@ class Services:
     resources: ResourceService
     schedules: ScheduleService
     targets: TargetService
+    endpoints: EndpointService
     dead_letters: DeadLetterService
     replays: ReplayService
     history: HistoryService

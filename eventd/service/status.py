@@ -1,5 +1,6 @@
 """How the daemon and its targets are doing."""
 
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from eventd.store.deliveries import TargetCounts, TargetRecord, TargetStatus
 
 _UNUSED = TargetStatus(TargetCounts(), TargetRecord())
 _AS_ASKED = ("ok", "stopped")
+LISTED_ENDPOINTS = 1_000  # With more, a listing that names none has only those in trouble.
 
 
 class TargetFilter(NamedTuple):
@@ -88,6 +90,7 @@ class StatusService:
             "unmatched": usage.unmatched,
             "refused": live.refused,
             "rules": len(context.catalog.rules),
+            "endpoints": len(context.catalog.endpoints),
             "targets": targets,
             "queues": await self.queues(list(context.catalog.queues.values())),
             "dead_letter_queues": sorted(
@@ -121,6 +124,13 @@ class StatusService:
             },
         } | await self._cluster.describe()
 
+    async def of_targets(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+        stored, live = await self._context.store.targets(names, with_ages=True), self._context.stats
+        return {
+            name: self._target(name, stored.get(name, _UNUSED), live.targets.get((name, 0)))
+            for name in names
+        }
+
     async def queues(self, queues: list[Queue]) -> dict[str, dict[str, Any]]:
         found, now_ms = await self._queues.counts(queues), self._context.clock.now_ms()
         return {
@@ -147,17 +157,24 @@ class StatusService:
         names = None if wanted.name is None else [wanted.name]
         stored = await self._context.store.targets(names, with_ages=True)
         slices, targets = Slices(), {}
-        for name in names or self._listed(stored, live):
+        endpoints = self._context.catalog.endpoints
+        is_crowded = names is None and wanted.glob is None and len(endpoints) > LISTED_ENDPOINTS
+        for name in names or self._listed(stored, live, is_crowded):
             if wanted.glob is None or fnmatchcase(name, wanted.glob):
                 facts = self._target(name, stored.get(name, _UNUSED), live.get(name))
-                if wanted.takes(name, facts):
+                is_well = facts["state"] == "ok" and not facts["dead"]
+                if wanted.takes(name, facts) and not (is_crowded and is_well and name in endpoints):
                     targets[name] = facts
             await slices.pause()
         return targets
 
-    def _listed(self, stored: dict[str, TargetStatus], live: dict[str, LiveTarget]) -> list[str]:
+    def _listed(
+        self, stored: dict[str, TargetStatus], live: dict[str, LiveTarget], is_crowded: bool
+    ) -> list[str]:
         catalog = self._context.catalog
         configured = dict.fromkeys([*catalog.config.targets, *catalog.routed_targets])
+        endpoints = catalog.endpoints.keys()
+        configured |= dict.fromkeys(sorted(endpoints & stored if is_crowded else endpoints))
         others = [
             name
             for name, each in stored.items()
@@ -175,15 +192,18 @@ class StatusService:
     def _target(self, name: str, status: TargetStatus, live: LiveTarget | None) -> dict[str, Any]:
         """A running actor knows more of the target's failures than it has stored."""
         counts, record = status.counts, status.record
-        settings, now_ms = self._context.catalog.settings_for(name), self._context.clock.now_ms()
+        catalog, now_ms = self._context.catalog, self._context.clock.now_ms()
+        is_endpoint = name in catalog.endpoints and catalog.endpoints[name].enabled
+        settings = None if is_endpoint else catalog.settings_for(name)  # Theirs are slow to make.
         last_error, error_ms = (live or record).last_error, (live or record).error_since_ms
         failing_ms = live.failing_since_ms if live else record.failing_since_ms
         is_down = live.is_down if live else record.down_since_ms is not None
-        is_elsewhere = settings.holds_backlog and self._cluster.is_served_elsewhere(name)
-        if isinstance(settings, MissingTarget) and not is_elsewhere:
+        if isinstance(settings, MissingTarget) and not (
+            settings.holds and self._cluster.is_served_elsewhere(name)
+        ):
             word, last_error, error_ms = "missing", settings.reason, None
         elif record.paused_ms is not None:
-            word = "paused"
+            word = "paused" if record.disabled_reason is None else "disabled"
         else:
             word = "down" if is_down else "ok" if failing_ms is None else "failing"
         next_ms = live.next_try_ms if live and counts.backlog else None
@@ -200,6 +220,7 @@ class StatusService:
             "breaker": "open" if is_down else "closed",
             "failing_since": time_or_none(failing_ms or record.down_since_ms),
             "paused_since": time_or_none(record.paused_ms),
+            "disabled_reason": record.disabled_reason,
             "catch_up_rate": record.catch_up_rate,
             "next_try": time_or_none(None if next_ms is None else max(next_ms, now_ms)),
             "oldest_age_s": _age_s(status.oldest_ms, now_ms),

@@ -25,6 +25,8 @@ class TargetService:
         routed = (route.target for rule in catalog.rules.values() for route in rule.routes)
         if name in catalog.config.targets or name in catalog.routed_targets:
             return name
+        if name in catalog.endpoints:
+            return name
         if await self._context.store.targets([name]):
             return name
         stages = (x for pipe in catalog.pipes.values() for x in (pipe.target, pipe.enrichment) if x)
@@ -61,6 +63,8 @@ class TargetService:
     def _hold_up(self, name: str, record: TargetRecord) -> str | None:
         if self._context.catalog.is_held(name) and self._context.catalog.shared is None:
             return "there is no configuration file"
+        if record.disabled_reason is not None:
+            return f"the target is disabled: {record.disabled_reason}"
         if record.paused_ms is not None:
             return "the target is paused"
         if record.down_since_ms is not None:

@@ -11,6 +11,7 @@ from eventd.config.targets import (
     HttpTarget,
     Target,
 )
+from eventd.runtime.clock import Clock
 from eventd.targets.aws import AwsSink
 from eventd.targets.destination import DestinationSink
 from eventd.targets.exec import ExecSink
@@ -27,11 +28,12 @@ def open_sink(
     state_dir: Path,
     in_cluster: bool = False,
     functions: FunctionHost | None = None,
+    clock: Clock | None = None,
 ) -> Sink:
     """Does no I/O. `state_dir` is the daemon's data directory."""
     match target:
         case HttpTarget():
-            return HttpSink(name, target)
+            return HttpSink(name, target, clock)
         case ExecTarget():
             return ExecSink(name, target)
         case FunctionTarget() if functions is not None:

@@ -6,12 +6,17 @@ import hmac
 import time
 from collections.abc import Sequence
 
+import orjson
 from multidict import CIMultiDict
 
 from eventd.config.http import header_path, parse_signing_keys, parse_url
-from eventd.config.targets import HttpTarget
+from eventd.config.targets import EndpointTarget, HttpTarget
+from eventd.core import cloudevents
+from eventd.core.arn import split_arn
 from eventd.core.jsonpath import JsonPath
 from eventd.core.model import Delivery, Outcome
+from eventd.runtime.clock import Clock
+from eventd.targets.address_guard import PublicGuard
 from eventd.targets.failures import Redactor, Unsendable, secret_values
 from eventd.targets.http_answers import Answer, judge_answer, judge_error, with_whole_body
 from eventd.targets.http_client import MAX_ANSWER_BYTES, NETWORK_ERRORS, HttpClient
@@ -28,8 +33,10 @@ _DEFAULT_HEADERS = {
 
 
 class HttpSink(Sink):
-    def __init__(self, name: str, target: HttpTarget) -> None:
+    def __init__(self, name: str, target: HttpTarget, clock: Clock | None = None) -> None:
+        """`clock` says when an endpoint's old secrets have run out."""
         self._target = target
+        self._now_ms = (clock or Clock()).now_ms
         url = parse_url(target.url.value)
         self._url = url.with_user(None)
         headers = CIMultiDict(_DEFAULT_HEADERS)
@@ -47,7 +54,17 @@ class HttpSink(Sink):
         signing_secret = target.signing_secret.value if target.signing_secret else ""
         keys = parse_signing_keys(signing_secret) if signing_secret else []
         self._signers = [hmac.new(key, digestmod="sha256") for key in keys]
-        self._client = HttpClient(name, target.timeout_ms, headers=headers, ca_file=target.ca_file)
+        self._old_signers: list[tuple[hmac.HMAC, int]] = []
+        guard = None
+        if isinstance(target, EndpointTarget):
+            guard = PublicGuard(target.allow_networks, target.deny_networks)
+            for secret, until_ms in target.old_secrets:
+                (key,) = parse_signing_keys(secret.value)
+                self._old_signers.append((hmac.new(key, digestmod="sha256"), until_ms))
+                secrets.append(secret.value.removeprefix("whsec_"))
+        self._client = HttpClient(
+            name, target.timeout_ms, headers=headers, ca_file=target.ca_file, guard=guard
+        )
         self.descriptors = sockets_for(url)
         self._redactor = Redactor([*secrets, signing_secret.replace("whsec_", "")])
         if target.batch_size is not None:
@@ -55,7 +72,9 @@ class HttpSink(Sink):
             self.batch_bytes = max(1, target.batch_bytes - target.batch_size - 1)  # Punctuation.
 
     def body_bytes(self, delivery: Delivery) -> int:
-        return len(delivery.payload if self._target.batch_size is None else as_json(delivery))
+        if self._target.batch_size is None:
+            return len(delivery.payload)
+        return len(as_json(delivery) if self._target.format == "plain" else _structured(delivery))
 
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:
         outcome, _ = await self._request(deliveries, MAX_ANSWER_BYTES)
@@ -78,14 +97,22 @@ class HttpSink(Sink):
             if target.webhook_id == "event-and-rule":
                 headers["webhook-id"] = _id_with_rule(delivery)
             try:
+                if target.format == "cloudevents":
+                    body, headers["Content-Type"] = _structured(delivery), cloudevents.STRUCTURED
+                elif target.format == "cloudevents-binary":
+                    attributes, body = cloudevents.as_binary(*_event_and_data(delivery))
+                    headers |= {name: header_value(name, x) for name, x in attributes.items()}
                 for header, path in self._paths.items():
                     if (text := path.select_text(delivery.event)) is not None:
                         headers[header] = header_value(header, text)
             except Unsendable as error:
                 return error.outcome, None
-        else:
+        elif target.format == "plain":
             body = as_json_array(deliveries)
             headers = id_headers(_batch_id(deliveries, body))
+        else:
+            body = b"[%b]" % b",".join(map(_structured, deliveries))
+            headers = id_headers(_batch_id(deliveries, body)) | {"Content-Type": cloudevents.BATCH}
         if self._signers:
             self._sign(headers, body)
         try:
@@ -101,12 +128,26 @@ class HttpSink(Sink):
         headers["webhook-timestamp"] = timestamp = str(int(time.time()))
         start = f"{headers['webhook-id']}.{timestamp}.".encode()
         signatures = []
-        for keyed in self._signers:
+        old = [keyed for keyed, until_ms in self._old_signers if self._now_ms() < until_ms]
+        for keyed in self._signers + old:
             signer = keyed.copy()
             signer.update(start)
             signer.update(body)
             signatures.append("v1," + base64.b64encode(signer.digest()).decode())
         headers["webhook-signature"] = " ".join(signatures)
+
+
+def _event_and_data(delivery: Delivery) -> tuple[bytes, bytes | None]:
+    """What a transform made stands in for the detail. A pipe's message has no envelope."""
+    event, arn = delivery.event, delivery.route.rule_arn
+    if split_arn(arn).service == "pipes":
+        fields = {"id": delivery.id, "source": arn, "detail-type": "Pipe Message", "detail": {}}
+        return orjson.dumps(fields), as_json(delivery)
+    return event, None if delivery.payload == event else as_json(delivery)
+
+
+def _structured(delivery: Delivery) -> bytes:
+    return cloudevents.as_structured(*_event_and_data(delivery))
 
 
 def _id_with_rule(delivery: Delivery) -> str:

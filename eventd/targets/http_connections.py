@@ -43,7 +43,7 @@ def open_socket(guard: AddressGuard | None, address: aiohttp.AddrInfoType) -> so
     """Every connection starts here, even to an IP literal, which skips the resolver."""
     family, kind, protocol, _, (host, *_) = address
     if guard is not None and not guard.permits(str(host)):
-        raise AddressRefused
+        raise AddressRefused(guard.refusal)
     request = dialling.get()
     waiting = [earlier for earlier in request.sockets if earlier.fileno() >= 0]
     if len(waiting) >= RACING_SOCKETS:

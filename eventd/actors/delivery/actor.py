@@ -15,6 +15,7 @@ from anyio.abc import TaskGroup
 from eventd.actors.context import Context, Timer
 from eventd.actors.delivery import messages
 from eventd.actors.delivery.attempts import Attempts
+from eventd.actors.delivery.bounds import Bounds, FreeRoom
 from eventd.actors.delivery.chores import Chores
 from eventd.actors.delivery.dispatch import Dispatcher
 from eventd.actors.delivery.health import TargetHealth
@@ -22,10 +23,11 @@ from eventd.actors.delivery.internal import sink_for
 from eventd.actors.delivery.messages import Settled, ToDelivery
 from eventd.actors.delivery.prepare import Preparer
 from eventd.actors.delivery.rate_limit import RateLimit
+from eventd.actors.delivery.residents import Memory, Residents
 from eventd.actors.delivery.result_buffer import ResultBuffer
 from eventd.actors.delivery.work_buffer import Line, WorkBuffer
 from eventd.actors.messages import ClockWentBack, TimerFired, Wakeup
-from eventd.config.targets import INSIDE, MissingTarget, Target
+from eventd.config.targets import INSIDE, EndpointTarget, MissingTarget, Target
 from eventd.core import delivery as policy
 from eventd.core.delivery import Permit
 from eventd.core.errors import WriteRefused
@@ -56,6 +58,8 @@ class DeliveryActor:
         open_sink: OpenSink,
         budgets: Budgets,
         turns: Turns,
+        residents: Residents,
+        room: FreeRoom,
     ) -> None:
         self._context = context
         self._inbox = inbox
@@ -67,11 +71,16 @@ class DeliveryActor:
         self._rendered = Account(budgets.rendered, self._wake)
         self._descriptors = Account(budgets.descriptors, self._wake)
         self._timer = Timer(context, inbox)
+        self._due_ms: int | None = None
         self._rate = RateLimit(context.idle, self._wake)
         self._work = work = WorkBuffer(context.store, lease, self._loaded)
         self._results = results = ResultBuffer(context, lease, inbox)
         self._health = health = TargetHealth(context, lease, settings, results)
         self._chores = Chores(settings, health, work, results)
+        self._bounds = Bounds(context, name, settings, health, work, results, room)
+        self._residents = residents if isinstance(settings, EndpointTarget) else None
+        if (memory := residents.recall(name)) is not None:
+            health.state, self._bounds.tallies = memory.state, memory.tallies
         self._attempts = Attempts(
             name,
             lambda: sink_for(context, lease, settings, open_sink),
@@ -141,7 +150,7 @@ class DeliveryActor:
             permit = await self._take_turn(workers, now_ms)
             turns.spend(1 + attempts.in_flight - in_flight, perf_counter() - started_s)
             is_busy = self._end_turn(permit, now_ms)
-            if not is_busy and self._may_retire(permit):
+            if self._must_make_way(is_busy) or (not is_busy and self._may_retire(permit)):
                 return
             # Word of more fresh work is no news to an actor that has not got through the last.
             state = health.state
@@ -149,6 +158,7 @@ class DeliveryActor:
                 not self._work.has_fresh
                 or not (state.has_arrivals or health.policy.is_paused)
                 or self._chores.watch_arrivals
+                or self._bounds.watch_arrivals
             )
             await self._receive(busy=is_busy, wants_hints=wants_hints)
 
@@ -166,12 +176,14 @@ class DeliveryActor:
                     self._dispatcher.record(attempt, outcomes, now_ms)
                 case messages.WorkReady(backlog):
                     self._work.has_fresh = True
-                    self._chores.note_arrivals(backlog)
+                    self._chores.note_arrivals()
+                    self._bounds.note_arrivals(backlog)
                     self._health.step(_ARRIVED, now_ms)
                 case Settled():
                     self._after_settling(message, now_ms)
                 case messages.RowsAdded(were_redriven):
                     self._chores.note_rows(were_redriven=were_redriven)
+                    self._bounds.note_rows()
                     self._has_redriven |= were_redriven
                 case messages.LettersWaiting(queue_arn):
                     self._work.queue_arns[queue_arn] = None
@@ -196,6 +208,7 @@ class DeliveryActor:
         self._work.release(settled.deliveries)
         self._work.note_retries(settled.retries)
         self._chores.note_settled(settled)
+        self._bounds.note_settled(settled)
         self._worked_s = monotonic()
         if settled.were_keyed:
             self._work.look_again()
@@ -234,7 +247,8 @@ class DeliveryActor:
         if not self._results.is_full:
             if not chores.are_done or chores.blocks_sending:
                 await chores.assign_order_keys(dispatcher.claim, with_fresh=False)
-            await chores.drop_excess(dispatcher.claim, self._attempts.deliveries_in_flight)
+            if await self._bounds.enforce(dispatcher.claim, self._attempts.deliveries_in_flight):
+                self._wake()
             if permit.expires:
                 await chores.expire_waiting(dispatcher.claim, now_ms)
         if is_paused:
@@ -293,6 +307,7 @@ class DeliveryActor:
     def _set_timer(self, permit: Permit, now_ms: int) -> int | None:
         """One timer, for the first thing that time alone will bring. Returns the next try's."""
         if self._health.policy.is_paused:
+            self._due_ms = None
             self._timer.set(None)
             return None
         tries = [permit.changes_ms, self._dispatcher.next_row_ms(permit)]
@@ -302,8 +317,28 @@ class DeliveryActor:
         if not permit.holds:  # A lane that is due but must wait may hide another's time.
             times += self._work.due_ms.values()
         # What is due already is waiting for something that will wake the actor.
-        self._timer.set(min([ms for ms in times if ms and ms > now_ms], default=None))
+        self._due_ms = min([ms for ms in times if ms and ms > now_ms], default=None)
+        self._timer.set(self._due_ms)
         return min([ms for ms in tries if ms is not None], default=None)
+
+    def _must_make_way(self, is_busy: bool) -> bool:
+        """An idle endpoint's actor may have to end early, leaving a note of when it is next due."""
+        if (residents := self._residents) is None:
+            return False
+        if is_busy or self._inbox.has_calls or len(self._inbox):
+            residents.note_busy(self._name)
+            return False
+        if not residents.note_idle(self._name, self._wake) or self._rate.is_spent:
+            return False
+        health = self._health
+        health.save()
+        if not self._results.is_empty:
+            self._results.write(is_urgent=True)
+            return False
+        if self._due_ms is not None or health.policy.is_paused or health.state.last_error:
+            memory = Memory(health.state, self._bounds.tallies)
+            residents.remember(self._name, memory, self._due_ms)
+        return True
 
     def _may_retire(self, permit: Permit) -> bool:
         work = self._work
@@ -365,4 +400,6 @@ class DeliveryActor:
         self._timer.set(None)
         for account in (self._loaded, self._rendered, self._descriptors):
             account.close()
+        if self._residents is not None:
+            self._residents.note_busy(self._name)
         self._context.stats.targets.pop(self._shard, None)

@@ -1,4 +1,4 @@
-"""What is done to a backlog without sending it: order keys, max_backlog and max_age."""
+"""What is done to a backlog without sending it: order keys and max_age."""
 
 import hashlib
 
@@ -11,7 +11,7 @@ from eventd.core.delivery import expire
 from eventd.core.jsonpath import JsonPath
 from eventd.core.retry import expired_through_ms, expires_ms
 from eventd.runtime.budgets import Claim
-from eventd.store.deliveries import Excess, Oldest, Unkeyed, Want, Work
+from eventd.store.deliveries import Oldest, Unkeyed, Want, Work
 from eventd.targets.parameters import message_group
 
 PAGE_BYTES = 1024**2
@@ -26,14 +26,12 @@ class Chores:
         self.is_ordered = settings.order_path is not None
         self._order_by = JsonPath(settings.order_by) if settings.order_by else None
         self._is_fifo = settings.order_path == BY_MESSAGE_GROUP
-        self._max_backlog = settings.max_backlog if settings.when_full == "drop-oldest" else None
         self._health = health
         self._work = work
         self._results = results
         self._has_unkeyed_rows = True
         self._is_keying = False
         self._may_be_out_of_order = self.is_ordered  # An unkeyed row may be older than a due one.
-        self._may_have_excess = self._max_backlog is not None
         self._oldest_ms: int | None = 0  # No age in the backlog began sooner.
 
     @property
@@ -46,28 +44,25 @@ class Chores:
 
     @property
     def watch_arrivals(self) -> bool:
-        return self._max_backlog is not None or self._oldest_ms is None
+        return self._oldest_ms is None
 
     @property
     def next_expiry_ms(self) -> int | None:
         policy, oldest_ms = self._health.policy, self._oldest_ms
         return oldest_ms and expires_ms(oldest_ms, policy.max_age_ms, policy.pauses)
 
-    def note_arrivals(self, backlog: int) -> None:
-        self._may_have_excess |= self._max_backlog is not None and backlog > self._max_backlog
+    def note_arrivals(self) -> None:
         self._oldest_ms = self._oldest_ms or 0
 
     def note_rows(self, *, were_redriven: bool) -> None:
         self._has_unkeyed_rows = True
         self._may_be_out_of_order |= were_redriven and self.is_ordered
-        self._may_have_excess = self._max_backlog is not None
 
     def note_settled(self, settled: Settled) -> None:
         if settled.were_keyed:
             self._is_keying = False
         if settled.were_keyed or settled.retries:  # They were out when the oldest was looked for.
             self._oldest_ms = 0
-            self._may_have_excess = self._max_backlog is not None
 
     async def assign_order_keys(self, claim: Claim, *, with_fresh: bool) -> None:
         """Fresh deliveries get keys only when wanted, since they take less room as they are."""
@@ -92,17 +87,6 @@ class Chores:
                 self._results.keyed(work.deliveries)
         if self.are_done:
             self._may_be_out_of_order = False
-
-    async def drop_excess(self, claim: Claim, in_flight: int) -> None:
-        """Those in flight cannot be dropped, so counting them would drop newer ones instead."""
-        if self._may_have_excess and self._max_backlog is not None:
-            self._work.unload()
-            unsettled = self._results.unsettled
-            keep = self._max_backlog + unsettled + in_flight
-            if (work := await self._take(Excess(keep), claim)) is not None:
-                self._may_have_excess = bool(work.deliveries or unsettled)
-                if work.deliveries:
-                    self._results.dropped(work.deliveries)
 
     async def expire_waiting(self, claim: Claim, now_ms: int) -> None:
         if (expiry_ms := self.next_expiry_ms) is None or expiry_ms > now_ms:

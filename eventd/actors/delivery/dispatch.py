@@ -217,7 +217,9 @@ class Dispatcher:
                 self._results.retry(decision, is_logged=is_logged)
             if outcome.verdict is Verdict.POSTPONED:
                 self._hold_back(outcome, now_ms)
-            elif isinstance(report, policy.Failed):
+            elif outcome.status in self._health.policy.disable_on:
+                report = policy.Rejected(outcome.error, attempt.is_probe)
+            elif isinstance(report, policy.Failed | policy.Rejected):
                 continue
             elif outcome.verdict is Verdict.REFUSED:
                 report = policy.Inconclusive(outcome.error, attempt.is_probe, is_own_event(d.event))

@@ -7,11 +7,14 @@ from msgspec.structs import replace
 
 from eventd.actors.context import Context
 from eventd.actors.delivery.result_buffer import ResultBuffer
-from eventd.config.targets import Target
+from eventd.config.targets import EndpointTarget, Target
 from eventd.core import delivery
 from eventd.core.delivery import Action, Input, Policy, TargetState
 from eventd.core.units import format_duration, format_time
-from eventd.store.deliveries import Health, Lease, TargetRecord
+from eventd.store.deliveries import Health, Lease, Pause, TargetRecord
+
+FIRST_WINDOW = 2  # An endpoint's attempts at once, until some succeed: thousands may hang together.
+SAVES_PER_SPELL = 16  # How often the last failure's time is stored, within `disable_after`.
 
 log = structlog.get_logger()
 
@@ -20,7 +23,7 @@ class TargetHealth:
     def __init__(
         self, context: Context, lease: Lease, settings: Target, results: ResultBuffer
     ) -> None:
-        record = lease.record
+        record, is_endpoint = lease.record, isinstance(settings, EndpointTarget)
         self.policy = Policy(
             concurrency=settings.concurrency,
             max_retries=settings.max_retries,
@@ -28,6 +31,9 @@ class TargetHealth:
             backoff_first_ms=settings.backoff_first_ms,
             backoff_max_ms=settings.backoff_max_ms,
             has_jitter=settings.has_jitter,
+            eases_off=is_endpoint,
+            disable_on=settings.disable_on,
+            disable_after_ms=settings.disable_after_ms,
         )
         self.follow(record)
         self.state = TargetState(
@@ -36,7 +42,11 @@ class TargetHealth:
             failing_since_ms=record.failing_since_ms,
             refusals=record.refusals,
             is_failing_announced=record.is_failing_announced,
+            first_failure_ms=record.first_failure_ms,
+            last_failure_ms=record.last_failure_ms,
         )
+        if is_endpoint:
+            self.state = replace(self.state, window=FIRST_WINDOW)
         if record.down_since_ms is not None:  # As far as we know. The oldest is sent at once.
             self.state = replace(
                 self.state,
@@ -62,6 +72,9 @@ class TargetHealth:
         if actions or (self.state.last_error is None and self._saved.last_error is not None):
             self.actions += [(action, self.state) for action in actions]
             self.save()
+        elif (last_ms := self.state.last_failure_ms) and (spell_ms := self.policy.disable_after_ms):
+            if last_ms - (self._saved.last_failure_ms or 0) > spell_ms // SAVES_PER_SPELL:
+                self.save()
 
     def save(self) -> None:
         state = self.state
@@ -72,6 +85,8 @@ class TargetHealth:
             state.error_since_ms,
             state.refusals,
             state.is_failing_announced,
+            state.first_failure_ms,
+            state.last_failure_ms,
         )
         if health != self._saved:
             self._saved = health
@@ -103,4 +118,17 @@ class TargetHealth:
                     log.info("target recovered", **facts, waiting=waiting)
                     if announce:
                         context.announce("Target Recovered", **facts)
+        reasons = [action.reason for action, _ in actions if isinstance(action, delivery.Disable)]
+        if reasons and (status is None or status.record.paused_ms is None):
+            await self._disable(reasons[0], waiting)
         return any(isinstance(action, delivery.MakeRetriesDue) for action, _ in actions)
+
+    async def _disable(self, reason: str, waiting: int) -> None:
+        """Of several shards that try at once, the one whose pause was stored announces it."""
+        context, target, now_ms = self._context, self._target, self._context.clock.now_ms()
+        await context.store.update_target(target, Pause(now_ms, reason))
+        if status := (await context.store.targets([target])).get(target):
+            self.follow(record := status.record)
+            if (record.paused_ms, record.disabled_reason) == (now_ms, reason):
+                log.error("target disabled", target=target, reason=reason, waiting=waiting)
+                context.announce("Target Disabled", target=target, reason=reason)

@@ -52,6 +52,8 @@ class Settled(Struct, frozen=True):
     deliveries: list[Delivery]
     retries: Sequence[Retry] = ()
     were_keyed: bool = False
+    dropped: int = 0
+    are_dead: bool = False
 
 
 class Updated(Struct, frozen=True):

@@ -9,7 +9,7 @@ from eventd.actors.delivery.health import TargetHealth
 from eventd.actors.delivery.messages import Attempt
 from eventd.actors.delivery.result_buffer import ResultBuffer
 from eventd.config.catalog import Catalog
-from eventd.config.targets import MissingTarget, Target
+from eventd.config.targets import DeletedEndpointTarget, MissingTarget, Target
 from eventd.core.delivery import Inconclusive, expire
 from eventd.core.envelope import is_own_event
 from eventd.core.model import Delivery, Failure, Outcome, Route, Verdict
@@ -35,6 +35,7 @@ class Preparer:
     ) -> None:
         self._name = name
         self._missing = settings.reason if isinstance(settings, MissingTarget) else None
+        self._drops = isinstance(settings, DeletedEndpointTarget)
         self._governing = settings.governing
         self._catalog = catalog
         self._health = health
@@ -123,7 +124,10 @@ class Preparer:
                 self._results.offered(d, _SAME_TARGET)
             return d.failed_at != self._name
         if self._missing is not None:
-            self._results.dead(Failure(d, d.attempts, "NO_RESOURCE", self._missing))
+            if self._drops:
+                self._results.dropped([d], self._missing)
+            else:
+                self._results.dead(Failure(d, d.attempts, "NO_RESOURCE", self._missing))
             return False
         if current := self._catalog.current_route(stored, redriven=d.was_redriven):
             if current.target != stored.target:

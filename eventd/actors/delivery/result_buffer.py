@@ -9,7 +9,7 @@ from eventd.actors.messages import AddDead
 from eventd.core.model import AttemptRecord, Delivery, Failure, Outcome, Retry, Verdict
 from eventd.core.units import format_time
 from eventd.runtime.mailbox import Mailbox
-from eventd.store.deliveries import Health, Lease, LetterResult, Results
+from eventd.store.deliveries import DROPPED_REASON, Health, Lease, LetterResult, Results
 
 MAX_UNSETTLED = 16_384
 
@@ -26,6 +26,7 @@ class ResultBuffer:
         self._deliveries: list[Delivery] = []  # All that `_results` is about.
         self._failures: list[Failure] = []
         self._writes = 0
+        self._dropping = 0
 
     @property
     def is_full(self) -> bool:
@@ -35,6 +36,10 @@ class ResultBuffer:
     @property
     def is_empty(self) -> bool:
         return not (self.unsettled or self._writes or self._results)
+
+    @property
+    def is_dropping(self) -> bool:
+        return bool(self._dropping)
 
     def attempted(self, attempt: Attempt, outcomes: Sequence[Outcome]) -> None:
         """For the attempt log. A failure's entry must not lag behind its dead letter."""
@@ -72,12 +77,20 @@ class ResultBuffer:
                 next_try=format_time(retry.due_ms),
             )
 
-    def dropped(self, deliveries: Sequence[Delivery]) -> None:
-        self._add(deliveries).dropped += deliveries
+    def dropped(self, deliveries: Sequence[Delivery], reason: str = DROPPED_REASON) -> None:
+        if self._results and self._results.dropped and self._results.dropped_reason != reason:
+            self.write(is_urgent=True)
+        results = self._add(deliveries)
+        self._dropping += len(deliveries)
+        results.dropped += deliveries
+        results.dropped_reason = reason
+        self.log_dropped(deliveries, "max_backlog" if reason == DROPPED_REASON else reason)
+
+    def log_dropped(self, deliveries: Sequence[Delivery], reason: str) -> None:
         lines, target = self._context.stats.dropped_lines, self._lease.target
         if lines.has_room(len(deliveries), target):
             for d in deliveries:
-                lines.line(id=d.id, rule=d.route.rule, target=target, reason="max_backlog")
+                lines.line(id=d.id, rule=d.route.rule, target=target, reason=reason)
 
     def keyed(self, deliveries: Sequence[Delivery]) -> None:
         self._add(deliveries).keyed += deliveries
@@ -104,7 +117,7 @@ class ResultBuffer:
             self._writes += 1
             added = self._context.dlq.ask(partial(AddDead, self._lease, failures))
             dead = [failure.delivery for failure in failures]
-            self._inbox.call(added, lambda stored: Settled(stored, dead))
+            self._inbox.call(added, lambda stored: Settled(stored, dead, are_dead=True))
         if (results := self._results) is None:
             return
         results.is_urgent |= is_urgent or self.is_full
@@ -114,13 +127,16 @@ class ResultBuffer:
             self._writes += 1
             self._inbox.call(
                 self._context.store.settle(self._lease, results),
-                lambda stored: Settled(stored, deliveries, results.retries, bool(results.keyed)),
+                lambda stored: Settled(
+                    stored, deliveries, results.retries, bool(results.keyed), len(results.dropped)
+                ),
             )
 
     def note_settled(self, settled: Settled) -> None:
         """Raises LeaseLost."""
         settled.stored.result()
         self._writes -= 1
+        self._dropping -= settled.dropped
         self.unsettled -= len(settled.deliveries)
 
     def _add(self, deliveries: Sequence[Delivery], *, is_urgent: bool = True) -> Results:

@@ -8,6 +8,7 @@ from anyio.abc import TaskGroup
 
 from eventd.actors.context import Context
 from eventd.actors.delivery.actor import DeliveryActor, OpenSink
+from eventd.actors.delivery.bounds import FreeRoom
 from eventd.actors.delivery.messages import (
     LettersWaiting,
     RecordChanged,
@@ -16,7 +17,17 @@ from eventd.actors.delivery.messages import (
     ToDelivery,
     WorkReady,
 )
-from eventd.actors.messages import ActorEnded, StopDelivering, TargetsEdited, ToSupervisor
+from eventd.actors.delivery.residents import Residents
+from eventd.actors.messages import (
+    ActorEnded,
+    ClockWentBack,
+    EndpointEdited,
+    StopDelivering,
+    TargetsEdited,
+    TimerFired,
+    ToSupervisor,
+    Wakeup,
+)
 from eventd.config.targets import MAX_SHARDS, MissingTarget, Target
 from eventd.runtime.budgets import Budgets
 from eventd.runtime.mailbox import Mailbox
@@ -42,6 +53,8 @@ class DeliverySupervisor:
         self._budgets = budgets
         self._open_sink = open_sink
         self._turns = Turns()
+        self._residents = Residents(context)
+        self._room = FreeRoom(context.store)
         self._running: dict[Shard, _Running] = {}
         self._cluster = context.store.cluster
         self._stopping: StopDelivering | None = None
@@ -54,6 +67,7 @@ class DeliverySupervisor:
             async with anyio.create_task_group() as self._tasks:
                 await self._look_at_all()
                 while self._stopping is None or self._running:
+                    self._let_endpoints_in()
                     for message in await inbox.receive():
                         await self._handle(message)
         inbox.close()
@@ -67,14 +81,22 @@ class DeliverySupervisor:
             case LettersAdded(queue_arn):
                 self._pass_on_letters(queue_arn)
             case TargetChanged(target, _, try_now):
+                if try_now:
+                    self._residents.recall(target)  # Its next probe must not wait.
                 for running in self._actors_of(target):
                     running.inbox.merge(RecordChanged(try_now), key=(RecordChanged, try_now))
             case ActorEnded(shard, has_retired):
                 self._after_end(shard, has_retired)
+            case EndpointEdited(name):
+                self._follow_edit((name, 0))
+            case TimerFired() | ClockWentBack():
+                self._residents.wake_those_due(all_of_them=isinstance(message, ClockWentBack))
             case TargetsEdited() | Rebalanced():
+                self._residents.forget_all()
                 await self._stop_those_changed()
                 await self._look_at_all()
             case Missed():
+                self._residents.forget_all()
                 for running in self._running.values():
                     running.inbox.merge(WorkReady(2**62))
                     for each in (RowsAdded(True), RecordChanged(True)):
@@ -113,23 +135,35 @@ class DeliverySupervisor:
             if status.counts.backlog:
                 for number in status.shards:
                     self._actor((name, number))
-            elif self._may_start((name, 0)) and _is_removed(catalog.settings_for(name)):
-                if _has_more_than_letters(status) and not catalog.is_routed_to(name):
+            elif name not in catalog.endpoints and self._may_start((name, 0)):
+                is_removed = _is_removed(catalog.settings_for(name))
+                if is_removed and _has_more_than_letters(status) and not catalog.is_routed_to(name):
                     self._context.store.update_target(name, Removed())
             await slices.pause()
 
     async def _stop_those_changed(self) -> None:
         slices = Slices()
         for shard, running in list(self._running.items()):
-            is_edited = self._context.catalog.settings_for(shard[0]) != running.settings
-            if (is_edited and not running.is_edited) or not self._is_placed_here(shard):
-                running.is_edited |= is_edited
-                running.inbox.merge(Stop(is_shutdown=self._stopping is not None))
+            self._stop_if_changed(shard, running)
             await slices.pause()
+
+    def _stop_if_changed(self, shard: Shard, running: _Running) -> None:
+        is_edited = self._context.catalog.settings_for(shard[0]) != running.settings
+        if (is_edited and not running.is_edited) or not self._is_placed_here(shard):
+            running.is_edited |= is_edited
+            running.inbox.merge(Stop(is_shutdown=self._stopping is not None))
+
+    def _follow_edit(self, shard: Shard) -> None:
+        had_work = self._residents.recall(shard[0]) is not None
+        if running := self._running.get(shard):
+            self._stop_if_changed(shard, running)
+        elif had_work or _is_removed(self._context.catalog.settings_for(shard[0])):
+            self._actor(shard, is_edited=True)
 
     def _after_end(self, shard: Shard, has_retired: bool) -> None:
         ended = self._running.pop(shard)
         ended.inbox.close()
+        self._residents.note_ended(shard[0])
         if len(ended.inbox) or not has_retired:  # Work may have come as it was retiring.
             self._actor(shard, is_edited=ended.is_edited)
             for queue_arn in ended.queue_arns:
@@ -149,13 +183,31 @@ class DeliverySupervisor:
         return [running for running in found if running is not None]
 
     def _actor(self, shard: Shard, *, is_edited: bool = False) -> _Running | None:
-        if self._stopping is None and self._may_start(shard):
-            settings = self._context.catalog.settings_for(shard[0])
-            if not settings.holds_backlog:
-                running = _Running(settings, Mailbox(ACTOR_NOTICES, self._context.idle))
-                self._running[shard] = running
-                self._tasks.start_soon(partial(self._serve, shard, running, is_edited=is_edited))
+        """An endpoint's waits its turn. It looks at everything then, so it misses no notice."""
+        if shard[0] not in self._context.catalog.endpoints:
+            self._start(shard, is_edited=is_edited)
+        elif self._may_start(shard):
+            self._residents.note_news(shard[0])
+            self._residents.line_up(shard[0], is_edited=is_edited)
         return self._running.get(shard)
+
+    def _let_endpoints_in(self) -> None:
+        while following := self._residents.next_in_line():
+            name, is_edited = following
+            if running := self._running.get((name, 0)):  # It is ending, and so will start again.
+                running.inbox.merge(Wakeup())
+            elif self._start((name, 0), is_edited=is_edited):
+                self._residents.note_started(name)
+
+    def _start(self, shard: Shard, *, is_edited: bool) -> bool:
+        if self._stopping is not None or not self._may_start(shard):
+            return False
+        if (settings := self._context.catalog.settings_for(shard[0])).holds_backlog:
+            return False
+        running = _Running(settings, Mailbox(ACTOR_NOTICES, self._context.idle))
+        self._running[shard] = running
+        self._tasks.start_soon(partial(self._serve, shard, running, is_edited=is_edited))
+        return True
 
     async def _serve(self, shard: Shard, running: _Running, *, is_edited: bool) -> None:
         context, name, has_retired = self._context, shard[0], False
@@ -182,9 +234,10 @@ class DeliverySupervisor:
             lease = lease._replace(record=Removed().applied_to(lease.record))
         if lease.record.order_path != settings.order_path:
             await context.store.update_target(lease.target, Rekey(settings.order_path, lease.shard))
-        actor = DeliveryActor(
-            context, running.inbox, lease, settings, self._open_sink, self._budgets, self._turns
-        )
+        if is_edited:
+            self._residents.recall(lease.target)
+        shared = (self._budgets, self._turns, self._residents, self._room)
+        actor = DeliveryActor(context, running.inbox, lease, settings, self._open_sink, *shared)
         try:
             return await actor.run(is_edited=is_edited or is_removed)
         except LeaseLost:
