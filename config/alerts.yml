@@ -37,8 +37,14 @@ groups:
         annotations:
           summary: "{{ $labels.target }} is failing; `eventd status` gives the cause"
 
+      - alert: EventdTargetDisabled
+        expr: eventd_target_disabled == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.target }} is disabled; mend it, then run `eventd target resume`"
+
       - alert: EventdBacklogOld
-        expr: eventd_oldest_age_seconds > 3600 unless eventd_target_paused == 1
+        expr: eventd_oldest_age_seconds > 3600 unless eventd_target_paused == 1 unless eventd_target_disabled == 1
         for: 5m
         labels: { severity: warning }
         annotations:

@@ -82,6 +82,8 @@ METHODS = {
     },
 }
 ATTRIBUTES = {
+    eventd.Client: {"endpoints"},
+    eventd.AsyncClient: {"endpoints"},
     eventd.Message: {"id", "queue", "body", "group", "attributes", "receives", "receipt"},
 }
 
@@ -131,6 +133,11 @@ COMMANDS = {
     "eventd dlq purge": f"{LETTERS} --dry-run --yes -y {CALL}",
     "eventd target pause": f"ARG {CALL}",
     "eventd target resume": f"ARG --rate= {CALL}",
+    "eventd endpoint put": (f"ARG ARG --bus= --header=... --set=... --secret-file= {CALL}"),
+    "eventd endpoint list": f"--prefix= --state= {CALL}",
+    "eventd endpoint show": f"ARG {CALL}",
+    "eventd endpoint rotate": f"ARG --overlap= --secret-file= {CALL}",
+    "eventd endpoint delete": f"ARG --yes -y {CALL}",
     "eventd queue list": CALL,
     "eventd queue send": f"ARG [ARG...] --file=... --group= --dedup-id= --delay= {CALL}",
     "eventd queue receive": f"ARG --limit= --wait= --visibility= --ack {CALL}",

@@ -28,7 +28,7 @@ _TARGET_COUNTERS = {
     "delivered": ("delivered", "Deliveries that succeeded."),
     "retried": ("retried", "Attempts that failed and will be made again."),
     "dead": ("dead_lettered", "Deliveries moved to the dead-letter queue."),
-    "dropped": ("dropped", "Deliveries dropped as the oldest past max_backlog."),
+    "dropped": ("dropped", "Deliveries and dead letters dropped as the oldest past a limit."),
 }
 _TARGET_GAUGES = {
     "backlog": ("backlog", "Deliveries waiting, in flight or to be retried."),
@@ -92,7 +92,7 @@ class _StatusCollector(Collector):
                 for target, facts in targets:
                     metric.add_metric([target], facts[key] or 0)
                 yield metric
-        for state in ("down", "failing", "paused"):
+        for state in ("down", "failing", "paused", "disabled"):
             gauge = GaugeMetricFamily(f"eventd_target_{state}", f"1 if {state}.", labels=["target"])
             for target, facts in targets:
                 gauge.add_metric([target], facts["state"] == state)

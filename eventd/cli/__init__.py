@@ -19,7 +19,7 @@ _COMMANDS = {
     "Look": {"status": "status", "search": "search", "deliveries": "search"}
     | {name: name for name in ("tail", "trace", "explain", "graph", "console")},
     "Operate": {"dlq": "dlq", "resend": "trace"}
-    | {name: name for name in ("target", "queue", "backup", "migrate")},
+    | {name: name for name in ("target", "endpoint", "queue", "backup", "migrate")},
     "Test": {"wait": "waiting", "clock": "waiting"},
 }
 _ONLY_LOCAL = ("run", "backup")

@@ -23,7 +23,7 @@ MAX_HIGHLIGHTED_CHARS = 20_000
 STATE_STYLES = {
     **dict.fromkeys(("ok", "delivered"), "green"),
     **dict.fromkeys(("failing", "paused", "retrying", "dropped"), "yellow"),
-    **dict.fromkeys(("down", "missing", "dead", "failed"), "red"),
+    **dict.fromkeys(("down", "disabled", "missing", "dead", "failed"), "red"),
 }
 
 Part = str | tuple[str, str]  # Text, or text and its style.

@@ -108,6 +108,8 @@ def _view(
         nodes = ", ".join(f"{node['host']} ({node['id'][:8]})" for node in now["nodes"])
         server = now["cluster"]["server"]
         parts.append(styled(f"{counted(len(now['nodes']), 'node')} on {server}: {nodes}"))
+    if endpoints := now.get("endpoints"):  # An older daemon has none.
+        parts.append(styled(f"{counted(endpoints, 'endpoint')}; see eventd endpoint list"))
     if now["clock"] == "manual":
         parts.append(styled(f"The clock is manual, and reads {now['time']}."))
     if due := now["schedules"]["next_due"]:
@@ -239,6 +241,10 @@ def _target_trouble(facts: dict[str, Any], now: Status) -> list[str]:
         words.append(error)
     elif facts["state"] == "paused":
         words.append(f"paused since {_clock_time(facts['paused_since'], now)}")
+    elif facts["state"] == "disabled":
+        since, reason = _clock_time(facts["paused_since"], now), facts["disabled_reason"]
+        remedy = "mend it, then `eventd target resume`"
+        words.append(f"disabled since {since} by {shorten(reason, 200)} ({remedy})")
     elif facts["state"] != "ok":
         began = _clock_time(facts["failing_since"], now)
         since = _clock_time(facts.get("last_error_since") or facts["failing_since"], now)

@@ -32,6 +32,6 @@ def grouped(troubled: dict[str, dict[str, Any]]) -> Iterator[tuple[str, str]]:
 
 def _cause(facts: dict[str, Any]) -> str:
     state: str = facts["state"]
-    if state in ("ok", "paused") or not facts["last_error"]:
+    if state in ("ok", "paused", "disabled") or not facts["last_error"]:
         return state
     return f"{state} ({shorten(facts['last_error'], 200)})"

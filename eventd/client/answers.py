@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 T = TypeVar("T")
 
 Event = dict[str, Any]
+TargetState = Literal["ok", "failing", "down", "paused", "disabled", "missing"]
 DeliveryState = Literal["pending", "retrying", "delivered", "dead", "dropped"]
 
 
@@ -132,7 +133,7 @@ class TailLine(TypedDict, total=False):
 
 
 class TargetStatus(TypedDict):
-    state: Literal["ok", "failing", "down", "paused", "missing"]
+    state: TargetState
     delivered: int
     backlog: int
     dead: int
@@ -144,6 +145,7 @@ class TargetStatus(TypedDict):
     breaker: Literal["open", "closed"]
     failing_since: str | None
     paused_since: str | None
+    disabled_reason: str | None
     catch_up_rate: float | None
     next_try: str | None
     oldest_age_s: float | None
@@ -153,6 +155,36 @@ class TargetStatus(TypedDict):
 
 class Target(TargetStatus):
     name: str
+
+
+class Endpoint(Target):
+    """`url` is shown without its user, its password and its query's values."""
+
+    url: str
+    pattern: dict[str, Any]
+    bus: str
+    created: str
+    overlap_until: str | None
+    header_names: list[str]
+    settings: dict[str, Any]
+
+
+class SavedEndpoint(Endpoint):
+    secret: NotRequired[str]
+    warnings: list[str]
+
+
+class Rotated(TypedDict):
+    secret: str
+    overlap_until: str | None
+
+
+class DeletedEndpoint(TypedDict):
+    """With how many waiting events and dead letters went with it."""
+
+    name: str
+    backlog: int
+    dead: int
 
 
 class QueueStatus(TypedDict):
@@ -236,6 +268,7 @@ class Status(TypedDict):
     unmatched: int
     refused: int
     rules: int
+    endpoints: int
     targets: dict[str, TargetStatus]
     queues: dict[str, QueueStatus]
     dead_letter_queues: list[str]

@@ -49,7 +49,7 @@ def schedule(
     table: dict[str, Any] = {"expression": expression}
     if at is not None:
         # An expression holds whole seconds, and a reminder must not be early.
-        due = format_time(parse_time_ms(_as_text(at)) + 999)
+        due = format_time(parse_time_ms(as_text(at)) + 999)
         table = {"expression": f"at({due[:-1]})", "timezone": "UTC"}
         table |= {"delete_after_completion": True} if is_new else {}
         settings.pop("timezone", None)  # `at` has its own.
@@ -86,8 +86,8 @@ def search(
 ) -> Listing[answers.Found]:
     """Past events, newest first, fetched as they are iterated. A duration is that long ago."""
     filters = {"text": text, "bus": bus, "target": target, "state": state}
-    filters["since"] = None if since is None else _as_text(since)
-    filters["until"] = None if until is None else _as_text(until)
+    filters["since"] = None if since is None else as_text(since)
+    filters["until"] = None if until is None else as_text(until)
     filters["pattern"] = encode(dict(pattern)).decode() if isinstance(pattern, Mapping) else pattern
     cursor, left = None, limit
     while left is None or left > 0:
@@ -110,7 +110,7 @@ def trace(event_id: str) -> Call[list[answers.Trace]]:
             return found
 
 
-def _as_text(moment: Moment) -> str:
+def as_text(moment: Moment) -> str:
     if isinstance(moment, timedelta):
         return f"{moment // timedelta(milliseconds=1)}ms"
     if isinstance(moment, datetime):

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from eventd.client import calls, queue_calls, running, wire
+from eventd.client import calls, endpoint_calls, queue_calls, running, wire
 from eventd.client.async_events import AsyncEvents
 from eventd.client.endpoint import Local, find_endpoint
 from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection, unanswered
@@ -68,6 +68,10 @@ class Client:
             self._connection = remote_events.RemoteEvents(endpoint, timeout)
         self._transport: Transport | None = None
         self._lock = threading.Lock()
+
+    @property
+    def endpoints(self) -> endpoint_calls.Endpoints:
+        return endpoint_calls.Endpoints(self)
 
     schedule = running.blocking(calls.schedule)
     cancel = running.blocking(calls.cancel)
@@ -146,6 +150,10 @@ class AsyncClient:
         self._timeout_s = timeout
         self._events = AsyncEvents(endpoint.events_socket) if isinstance(endpoint, Local) else None
         self._transport: AsyncTransport | None = None
+
+    @property
+    def endpoints(self) -> endpoint_calls.AsyncEndpoints:
+        return endpoint_calls.AsyncEndpoints(self)
 
     schedule = running.awaited(calls.schedule)
     cancel = running.awaited(calls.cancel)

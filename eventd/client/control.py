@@ -19,6 +19,7 @@ _LISTINGS = (
     "trace",
     "deliveries",
     "target/list",
+    "endpoint/list",
     "dlq/list",
     "queue/list",
     "queue/peek",

@@ -52,13 +52,14 @@ def test_no_request_gets_a_500_or_an_answer_that_the_document_does_not_describe(
             *("--header", f"Authorization: Bearer {SECRETS['admin']}", "--request-timeout", "60"),
             *("--phases", "examples,coverage,fuzzing" if examples else "examples,fuzzing"),
             *("--max-examples", examples or "6", "--suppress-health-check", "all"),
-            # These may rightly take long, or never end.
-            *("--exclude-operation-id-regex", "^(tail|wait|queue_receive)$"),
+            # These may rightly take long, or never end; and no random URL may become an endpoint.
+            *("--exclude-operation-id-regex", "^(tail|wait|queue_receive|endpoint_put)$"),
         ],
         cwd=tmp_path,
         capture_output=True,
         text=True,
         check=False,
     )
-    assert done.returncode == 0, done.stdout[-8000:] + done.stderr[-2000:]
+    report = "\n".join(line[:300] for line in done.stdout.splitlines())
+    assert done.returncode == 0, report[-12_000:] + done.stderr[-2000:]
     assert daemon.log("unexpected error in the API") == []

@@ -8,6 +8,8 @@ import pytest
 
 from eventd.store.sqlite.schema import MIGRATIONS
 from tests.aws.support import ROLE, Aws, events_arn, function
+from tests.endpoints.support import OPEN, is_signed
+from tests.formats.write import SECRETS
 from tests.support.daemon import event
 
 STORED = sorted(path.parent for path in Path(__file__).parent.glob("*/data"))
@@ -88,3 +90,17 @@ def test_a_queue_keeps_its_messages_and_keys_and_what_is_in_flight(daemon):
     messages = sqs.receive_message(**queue, **wanted)["Messages"]
     assert [each["Body"] for each in messages] == ["first", "naïve ✓"]
     assert messages[0]["MessageAttributes"]["raw"]["BinaryValue"] == b"\0\xff"
+
+
+@pytest.mark.parametrize("daemon", STORED[1:], ids=lambda path: path.name, indirect=True)
+def test_an_endpoint_keeps_its_secrets_its_state_and_its_events(daemon, webhook):
+    shown = daemon.control.call("endpoint/show", name="acme")
+    assert (shown["state"], shown["settings"]["timeout"]) == ("disabled", "3s")
+    daemon.control.call("endpoint/put", name="acme", url=webhook.url, pattern=shown["pattern"])
+    daemon.reload(daemon.config_path.read_text() + OPEN)
+    daemon.wait()
+    daemon.control.call("target/resume", name="acme")
+    daemon.wait()
+    (request,) = webhook.requests
+    assert request.json["id"] == "for-acme"
+    assert all(is_signed(request, secret) for secret in SECRETS)

@@ -12,8 +12,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tests.aws.support import BASIC, OFF, ROLE, Aws, events_arn, function
+from tests.endpoints.support import OPEN
 from tests.support.daemon import event
 from tests.support.moto_server import ENVIRONMENT
+from tests.support.webhook import Webhook
+
+SECRETS = ["whsec_" + letter * 32 for letter in "AB"]
 
 # Each command fails while the file `broken` exists, and appends its payload to a file otherwise.
 CONFIG = f"""
@@ -115,18 +119,28 @@ def fill_queues(daemon):
     sqs.receive_message(QueueUrl=url)
 
 
+def fill_endpoints(daemon, webhook):
+    """It is disabled, and the stored file leaves the guard closed, so opening it sends nothing."""
+    webhook.answer = 410
+    given = {"url": webhook.url, "pattern": {"source": ["acme"]}, "secret": SECRETS[0]}
+    daemon.control.call("endpoint/put", name="acme", timeout="3s", **given)
+    daemon.control.call("endpoint/rotate", name="acme", overlap="30d", secret=SECRETS[1])
+    daemon.put(event({}, "acme", id="for-acme"))
+
+
 def main(directory):
     os.environ.update(ENVIRONMENT)
-    with Aws(CONFIG, "--clock", "manual") as daemon:
+    with Aws(CONFIG + OPEN, "--clock", "manual") as daemon, Webhook() as webhook:
         (daemon.directory / "broken").touch()
         fill_through_the_sockets(daemon)
         fill_through_the_api(daemon)
         fill_queues(daemon)
+        fill_endpoints(daemon, webhook)
         daemon.wait()
         assert daemon.stop() == 0
         (directory / "data").mkdir(parents=True)
         shutil.copy(daemon.data_dir / "eventd.db", directory / "data")
-        shutil.copy(daemon.config_path, directory)
+        (directory / "eventd.toml").write_text(CONFIG)
 
 
 if __name__ == "__main__":
