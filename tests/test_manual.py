@@ -23,6 +23,7 @@ from tests.support.processes import spawned
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
+INDEX, TUTORIAL = ROOT / "docs/README.md", ROOT / "docs/tutorial.md"
 TOKEN = "a-secret-for-the-examples"
 RUNBOOK_ROUTE = f"""
 [api.tokens.admin]
@@ -58,6 +59,7 @@ def blocks(page, language):
 
 def pages_with(*languages):
     pages = [page for page in MANUAL if any(blocks(page, language) for language in languages)]
+    pages = [page for page in pages if page != TUTORIAL]
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
 
@@ -92,6 +94,19 @@ def test_the_readme_delivers_its_event(clone):
             daemon.terminate()
     assert json.loads(line)["id"] == event_id
     assert json.loads(line)["detail"]["state"] == "terminated"
+
+
+def test_the_tutorial_bills_both_orders_and_ships_each_once():
+    (config,), (code,) = blocks(TUTORIAL, "toml"), blocks(TUTORIAL, "python")
+    with Daemon(re.sub(r":401\d", ":0", config)) as daemon:
+        (daemon.directory / "app.py").write_text(code)
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        environment = os.environ | {"EVENTD_SOCKET": str(daemon.socket), "PATH": path}
+        script = "".join(blocks(TUTORIAL, "sh")).replace("127.0.0.1:4012", daemon.ready["webhooks"])
+        assert "KeyError: 'currency'" in shell(script, daemon.directory, environment)
+        for line in ("billed order 1 for 120 EUR", "billed order 2 for 80 EUR"):
+            eventually(lambda line=line: line in daemon.log_path.read_text())
+        assert daemon.status()["queues"]["to-ship"]["visible"] == 2
 
 
 @pages_with("sh", "python")
@@ -156,5 +171,6 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
-def test_the_readme_lists_every_page():
-    assert [page.name for page in MANUAL if f"(docs/{page.name})" not in README.read_text()] == []
+def test_the_index_lists_every_page():
+    listed = INDEX.read_text()
+    assert [page.name for page in MANUAL if f"({page.name})" not in listed] == [INDEX.name]
