@@ -1,20 +1,24 @@
-"""Write a small data directory in today's format: `python -m tests.formats.write DIRECTORY`.
+"""Write every kind of record in today's format: `python -m tests.formats.write DIRECTORY`.
 
-Run it once for each new format, and never again for that one: what it wrote stands for the data of
-everyone who runs that release.
+A directory named `postgres-N` gets a dump, and any other a data directory. Run it once for each
+new format, and never again for that one: what it wrote stands for the data of everyone who runs
+that release.
 """
 
 import json
 import os
 import shutil
+import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 from tests.aws.support import BASIC, OFF, ROLE, Aws, events_arn, function
 from tests.endpoints.support import OPEN
 from tests.support.daemon import event
 from tests.support.moto_server import ENVIRONMENT
+from tests.support.postgres import programs, shared_server
 from tests.support.webhook import Webhook
 
 SECRETS = ["whsec_" + letter * 32 for letter in "AB"]
@@ -53,6 +57,38 @@ targets = ["timed"]
 [schedules.from-file]
 expression = "rate(1 day)"
 event = {{ source = "timed", detail-type = "From File", detail = {{}} }}
+"""
+SINCE_FORMAT_2 = """
+[daemon]
+webhooks = "127.0.0.1:0"
+
+[sources.partner]
+verify = "none"
+dedup_key = "$.delivery"
+keep_headers = ["X-Shop"]
+
+[queues.orders]
+max_receives = 1
+dead_letter_queue = "orders-dead"
+
+[queues.replayed]
+
+[targets.to-orders]
+type = "queue"
+queue = "orders"
+
+[targets.replayed]
+type = "queue"
+queue = "replayed"
+
+[targets.purged]
+type = "exec"
+command = ["false"]
+max_retries = 0
+
+[rules.partner]
+pattern = '{"source": ["partner"]}'
+targets = ["to-orders", "purged"]
 """
 
 
@@ -128,19 +164,79 @@ def fill_endpoints(daemon, webhook):
     daemon.put(event({}, "acme", id="for-acme"))
 
 
+def post_webhook(daemon):
+    url = f"http://{daemon.ready['webhooks']}/in/partner"
+    with urlopen(Request(url, b'{"delivery": "d-1", "total": 1.10}', {"X-Shop": "north"})) as reply:
+        return json.load(reply)
+
+
+def fill_from_a_source(daemon):
+    """Its one event ends as a purged dead letter, and as a message in a dead-letter queue."""
+    post_webhook(daemon)
+    daemon.wait()
+    list(daemon.control.stream("dlq/purge", target="purged"))
+    sqs = daemon.client("sqs")
+    for _ in range(2):
+        sqs.receive_message(QueueUrl="orders", VisibilityTimeout=0)
+
+
+def fill_a_pipe(daemon):
+    """It is stopped, with a delayed message before it."""
+    sqs, arn = daemon.client("sqs"), "arn:aws:sqs:us-east-1:123456789012:"
+    for name in "pipe-in", "pipe-out":
+        sqs.create_queue(QueueName=name)
+    daemon.client("pipes").create_pipe(
+        Name="totals",
+        RoleArn=ROLE,
+        DesiredState="STOPPED",
+        Source=arn + "pipe-in",
+        Target=arn + "pipe-out",
+        TargetParameters={"InputTemplate": '{"sum": <$.body.total>}'},
+    )
+    sqs.send_message(QueueUrl="pipe-in", MessageBody='{"total": 7}', DelaySeconds=30)
+
+
+def stop_during_a_replay(daemon):
+    daemon.put(*[event({"n": n}, "past") for n in range(3)])
+    slowly = {"pattern": {"source": ["past"]}, "target": "replayed", "rate": 1}
+    daemon.control.call("replay/start", name="slow", since="1h", **slowly)
+    assert daemon.control.call("replay/show", name="slow")["state"] == "running"
+    assert daemon.stop() == 0
+
+
+def dump(url):
+    """Routines are not part of the format. Lines for psql alone would not suit every version."""
+    shared_server().sql("DELETE FROM eventd.node", database=url)  # It names this machine.
+    options = ["--schema=eventd", "--no-owner", "--no-privileges"]
+    text = subprocess.check_output([programs() / "pg_dump", *options, url], text=True)
+    dropped = ("--", "\\restrict", "\\unrestrict")
+    return "".join(
+        f"{line}\n" for line in text.split("\n") if line and not line.startswith(dropped)
+    )
+
+
 def main(directory):
     os.environ.update(ENVIRONMENT)
-    with Aws(CONFIG + OPEN, "--clock", "manual") as daemon, Webhook() as webhook:
+    url = shared_server().create_database() if directory.name.startswith("postgres-") else None
+    config, flags = CONFIG + SINCE_FORMAT_2, ["--store", url] if url else []
+    with Aws(config + OPEN, "--clock", "manual", *flags) as daemon, Webhook() as webhook:
         (daemon.directory / "broken").touch()
         fill_through_the_sockets(daemon)
         fill_through_the_api(daemon)
         fill_queues(daemon)
         fill_endpoints(daemon, webhook)
+        fill_from_a_source(daemon)
+        fill_a_pipe(daemon)
         daemon.wait()
         assert daemon.stop() == 0
-        (directory / "data").mkdir(parents=True)
-        shutil.copy(daemon.data_dir / "eventd.db", directory / "data")
-        (directory / "eventd.toml").write_text(CONFIG)
+        stop_during_a_replay(daemon.start())  # A node that starts folds the journal into counts.
+        directory.mkdir()
+        (directory / "eventd.toml").write_text(config)
+        if url:
+            (directory / "dump.sql").write_text(dump(url))
+        else:
+            (directory / "data").mkdir()
+            shutil.copy(daemon.data_dir / "eventd.db", directory / "data")
 
 
 if __name__ == "__main__":
