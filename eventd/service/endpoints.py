@@ -5,6 +5,7 @@ endpoint is stored as not `enabled`; its backlog and dead letters are dropped; a
 """
 
 import asyncio
+from functools import partial
 from ipaddress import ip_address
 from typing import Any, NamedTuple
 
@@ -14,14 +15,14 @@ from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
 from eventd.actors.context import Context
-from eventd.actors.messages import Wakeup
+from eventd.actors.messages import FindRoutes, Wakeup
 from eventd.config import endpoints
 from eventd.config.http import parse_url
 from eventd.config.targets import DeletedEndpointTarget
 from eventd.config.values import check_name
 from eventd.core.dead_letters import DeadLetterFilter
 from eventd.core.errors import Conflict, LimitExceeded, NotFound, TryLater
-from eventd.core.model import Route
+from eventd.core.model import Event, Route
 from eventd.core.regions import region_of
 from eventd.core.resources import Endpoint
 from eventd.core.units import shorten
@@ -109,6 +110,15 @@ class EndpointService:
             return []
         guard = PublicGuard(api.endpoint_networks, api.deny_networks)
         return [] if guard.permits(host) else [f"{host} will be refused: {guard.refusal}"]
+
+    async def to_explain(self, event: Event, only: str | None) -> list[Endpoint]:
+        """The one that is named, or else those that match: thousands of misses would bury them."""
+        if only is None:
+            (routes,) = await self._context.matcher.ask(partial(FindRoutes, [event]))
+            names = sorted({route.target for route in routes})
+        else:
+            names = [only]
+        return [each for each in map(self._catalog.endpoints.get, names) if each and each.enabled]
 
     async def run(self) -> None:
         """Finish the deletions that a stop cut short, here or on a node that has gone."""

@@ -214,6 +214,13 @@ def test_a_released_format_migrates_and_is_left_unchanged(stored, stopped, datab
     test_formats.test_backlog_dead_letters_and_history_are_whole(stopped.start())
 
 
+def test_endpoints_are_carried(stopped, database, webhook):
+    move(stopped.data_dir, database)
+    stopped.flags += ("--store", database)
+    check = test_formats.test_an_endpoint_keeps_its_secrets_its_state_and_its_events
+    check(stopped.start(), webhook)
+
+
 def test_every_table_and_column_is_one_that_migrate_knows(tmp_path):
     """On a failure, carry the new one in `eventd/store/migrate/`, and then list it here."""
     with closing(schema.open_for_writing(tmp_path / "eventd.db")) as connection:

@@ -96,14 +96,13 @@ async def explain_stored(call: Call, given: OfStored) -> answers.Explanation:
     originals = [copy for copy in routed if copy.origin not in _COPIES]
     found = (originals or routed[::-1] or copies)[0]
     at_ms = found.accepted_ms or call.services.clock.now_ms()
-    return await _explain(call, Explanation(found.body, found.bus, at_ms), given.rule)
+    return await _explain(call, Event(given.id, found.body, found.bus), at_ms, given.rule)
 
 
 async def explain_new(call: Call, given: OfRule) -> answers.Explanation:
     """Say which rules would match an event, and why the others would miss. It is not published."""
     event = read_event(call, call.documents[0])
-    explanation = Explanation(event.body, event.bus, call.services.clock.now_ms())
-    return await _explain(call, explanation, given.rule)
+    return await _explain(call, event, call.services.clock.now_ms(), given.rule)
 
 
 async def resend(call: Call, given: ToTarget) -> answers.Resent:
@@ -124,11 +123,10 @@ def read_event(call: Call, text: bytes) -> Event:
     return event
 
 
-async def _explain(call: Call, explanation: Explanation, only: str | None) -> answers.Explanation:
-    slices = Slices()
-    for rule in [
-        rule for rule in call.services.catalog.rules.values() if only in (None, rule.name)
-    ]:
+async def _explain(call: Call, event: Event, at_ms: int, only: str | None) -> answers.Explanation:
+    explanation, slices = Explanation(event.body, event.bus, at_ms), Slices()
+    rules = [rule for rule in call.services.catalog.rules.values() if only in (None, rule.name)]
+    for rule in [*rules, *await call.services.endpoints.to_explain(event, only)]:
         explanation.add(rule)
         await slices.pause()
     return cast(answers.Explanation, explanation.as_json(only))

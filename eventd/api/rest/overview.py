@@ -73,7 +73,7 @@ async def flow(call: Call, given: Part) -> answers.Flow:
 async def rule(call: Call, given: OfRule) -> answers.Rule:
     """Show a rule's pattern, and its targets with their input settings."""
     catalog = call.services.catalog
-    for found in catalog.rules.values():
+    for found in catalog.all_rules():
         if found.name == given.name and found.bus == given.bus:
             return {
                 "name": found.name,
