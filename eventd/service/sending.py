@@ -1,5 +1,6 @@
 """Sending to one target by hand: a past event again, or a test event."""
 
+from collections import Counter
 from functools import partial
 from time import perf_counter
 
@@ -10,7 +11,7 @@ from eventd.actors.context import Context
 from eventd.actors.delivery.actor import OpenSink
 from eventd.actors.delivery.attempts import CLOSE_TIMEOUT_S, try_sink
 from eventd.actors.messages import FindRoutes
-from eventd.config.targets import INSIDE, MissingTarget
+from eventd.config.targets import INSIDE, EndpointTarget, MissingTarget
 from eventd.core.envelope import OWN_SOURCE
 from eventd.core.errors import Conflict, LimitExceeded
 from eventd.core.model import AttemptRecord, Delivery, Event, Origin, Route
@@ -18,6 +19,7 @@ from eventd.service.history import HistoryService
 from eventd.store.events import Admission, EventTrace
 
 MAX_TESTS = 16
+MAX_TESTS_OF_ENDPOINT = 2  # Or one customer's impatience would use up everyone's.
 RESEND_RULE, TEST_RULE = "resend", "test"
 
 
@@ -26,7 +28,7 @@ class SendingService:
         self._context = context
         self._history = history
         self._open_sink = open_sink
-        self._tests = 0
+        self._tests = Counter[str]()
 
     async def resend(self, event_id: str, target: str) -> int:
         """Returns how many deliveries are on disk: one for each rule that leads to the target."""
@@ -40,6 +42,8 @@ class SendingService:
         copy = next((each for each in copies if self._routes_taken(each, target)), copies[0])
         event = Event(event_id, copy.body, copy.bus, origin=Origin.RESENT)
         routes = self._routes_taken(copy, target) or await self._routes_today(event, target)
+        if not routes and target in self._context.catalog.endpoints:  # It is another customer's.
+            raise Conflict(f"that event never went to {target}, and does not match its pattern")
         event.routes = tuple(routes or [Route(target=target, rule=RESEND_RULE, bus=copy.bus)])
         await self._context.ingest.publish([event], Admission.NEW)
         return len(event.routes)
@@ -52,7 +56,9 @@ class SendingService:
             raise Conflict(f"{target}: {settings.reason}")
         if isinstance(settings, INSIDE):
             raise Conflict(f"{target} is inside eventd, so there is no answer to show; use put")
-        if self._tests >= MAX_TESTS:
+        if isinstance(settings, EndpointTarget) and self._tests[target] >= MAX_TESTS_OF_ENDPOINT:
+            raise LimitExceeded(f"{self._tests[target]} tests of {target} are under way; wait")
+        if self._tests.total() >= MAX_TESTS:
             raise LimitExceeded(f"{MAX_TESTS} tests are under way, which is the limit")
         given = {"source": OWN_SOURCE, "detail-type": "Test Event", "detail": {"target": target}}
         event = self._context.envelopes.read(orjson.dumps(given))
@@ -62,13 +68,13 @@ class SendingService:
         )
         delivery = Delivery(0, 0, event.body, route, now_ms, now_ms, payload=event.body)
         sink, started_s = self._open_sink(target, settings), perf_counter()
-        self._tests += 1
+        self._tests[target] += 1
         try:
             with anyio.CancelScope(shield=not sink.may_be_cut_short):
                 (outcome,) = await try_sink(target, sink, [delivery])
             return event.id, AttemptRecord.of(outcome, now_ms, perf_counter() - started_s)
         finally:
-            self._tests -= 1
+            self._tests -= Counter([target])
             if not sink.must_stay_open:
                 with anyio.move_on_after(CLOSE_TIMEOUT_S, shield=True):
                     await sink.close()

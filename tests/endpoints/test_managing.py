@@ -95,6 +95,29 @@ def test_the_id_is_the_same_at_each_retry_redrive_and_resend(daemon, webhook, na
     assert [[attempt["status"] for attempt in each] for each in log] == [[200], [503, 404, 200]]
 
 
+def test_another_customers_event_is_not_resent(daemon, webhook, name):
+    (earlier,), (foreign,) = daemon.emit(name), daemon.emit("another-customer")
+    daemon.add(name, webhook)
+    with pytest.raises(CommandFailed, match="does not match its pattern"):
+        daemon.control.call("resend", id=foreign, target=name)
+    daemon.control.call("resend", id=earlier, target=name)
+    daemon.wait()
+    assert [each.json["id"] for each in webhook.requests] == [earlier]
+
+
+def test_one_that_hangs_cannot_use_up_the_tests(daemon, webhook, name):
+    webhook.answer = HANG
+    daemon.add(name, webhook, timeout="1s")
+
+    async def run():
+        async with AsyncClient(daemon.socket) as client:
+            tests = [client.endpoints.test(name) for _ in range(8)]
+            return await asyncio.gather(*tests, return_exceptions=True)
+
+    refused = [each for each in asyncio.run(run()) if isinstance(each, ApiError)]
+    assert f"2 tests of {name} are under way" in str(refused[0])
+
+
 def test_a_mended_url_gets_what_was_waiting(daemon, webhook, name):
     webhook.answer = lambda request: 200 if request.path == "/mended" else 503
     daemon.add(name, webhook)
@@ -234,7 +257,14 @@ def test_the_commands(daemon, webhook, cli, use):
 
     webhook.answer = 410
     (event_id,) = daemon.emit("acme")
-    assert "acme" in cli("explain", event_id).out
+    daemon.add("other", webhook)
+    (explained,) = cli("explain", event_id, "--json").json
+    assert [each["target"] for each in explained["matched"]] == ["acme"]
+    assert [each["rule"] for each in explained["missed"]] == ["alerts"]
+    (explained,) = cli("explain", event_id, "--rule", "other", "--json").json
+    assert [(each["rule"], each["path"]) for each in explained["missed"]] == [("other", "source")]
+    assert "other" in daemon.control.call("rule/show", bus="default", name="other")["pattern"]
+    assert event_id in cli("deliveries", "--target", "acme").out
     assert "acme" in cli("graph").out
     assert "disabled" in cli("endpoint", "list").out
     words = " ".join(cli("status").out.split())
