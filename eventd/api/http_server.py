@@ -13,6 +13,7 @@ import anyio
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from eventd.api.connections import Connections, End
 from eventd.config.values import Address
 from eventd.runtime.budgets import MAX_HTTP_CONNECTIONS, http_connections
 
@@ -69,6 +70,11 @@ async def serve_http(
             await server.shutdown(SHUTDOWN_S)
 
 
+def _host_of(transport: asyncio.BaseTransport) -> str:
+    """A peer that has already gone has no address."""
+    return str((transport.get_extra_info("peername") or ("",))[0])
+
+
 class _BeforeTls(asyncio.Protocol):
     """The loop's own TLS shows a connection only after its handshake, too late to count it."""
 
@@ -78,7 +84,8 @@ class _BeforeTls(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         try:
-            self._server.start_tls(transport.get_extra_info("socket").dup(), self._context)
+            plain = transport.get_extra_info("socket").dup()
+            self._server.start_tls(plain, _host_of(transport), self._context)
         finally:
             transport.close()  # Before it reads anything. The copy keeps the connection open.
 
@@ -99,7 +106,7 @@ class _Server(web.Server):
         self._to_cancel: dict[web.RequestHandler, asyncio.Task[Any]] = {}
         self._answer = handle
         self._note_refusal = note_refusal
-        self._open: dict[object, Callable[[], object]] = {}  # How to end each, longest idle first.
+        self._open = Connections()
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._limit = http_connections(descriptors)
         logger = logging.Logger("aiohttp.server", logging.WARNING)
@@ -116,7 +123,7 @@ class _Server(web.Server):
             max_field_size=MAX_LINE_BYTES,
         )
 
-    def start_tls(self, plain: socket.socket, context: ssl.SSLContext) -> None:
+    def start_tls(self, plain: socket.socket, host: str, context: ssl.SSLContext) -> None:
         loop, handler = asyncio.get_running_loop(), self()
         handshake = loop.create_task(
             loop.connect_accepted_socket(
@@ -126,29 +133,29 @@ class _Server(web.Server):
 
         def ended(_: object) -> None:
             if handshake.cancelled() or handshake.exception():
-                self._open.pop(handler, None)
+                self._open.remove(handler)
                 plain.close()
 
         handshake.add_done_callback(ended)
-        self._count_in(handler, handshake.cancel)
+        self._count_in(handler, host, handshake.cancel)
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        self._count_in(handler, transport.abort)
+        self._count_in(handler, _host_of(transport), transport.abort)
         loop = asyncio.get_running_loop()
         self._silent[handler] = loop.call_later(self._first_request_s, transport.abort)
 
-    def _count_in(self, handler: web.RequestHandler, end: Callable[[], object]) -> None:
-        self._open.pop(handler, None)
+    def _count_in(self, handler: web.RequestHandler, host: str, end: End) -> None:
+        self._open.remove(handler)
         if len(self._open) >= self._limit:  # Refusing the newcomer would let idlers shut all out.
             self._note_refusal("TooManyConnections")
-            self._open.pop(next(iter(self._open)))()
-        self._open[handler] = end
+            self._open.end_one()
+        self._open.add(handler, host, end)
 
     def connection_lost(
         self, handler: web.RequestHandler, exc: BaseException | None = None
     ) -> None:
-        self._open.pop(handler, None)
+        self._open.remove(handler)
         if timer := self._silent.pop(handler, None):
             timer.cancel()
         if task := self._to_cancel.pop(handler, None):
@@ -156,8 +163,7 @@ class _Server(web.Server):
         super().connection_lost(handler, exc)
 
     def _handle(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        if end := self._open.pop(handler := request.protocol, None):
-            self._open[handler] = end
+        self._open.note_use(handler := request.protocol)
         if timer := self._silent.pop(handler, None):
             timer.cancel()
         return (
