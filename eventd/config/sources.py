@@ -190,6 +190,8 @@ def _reader(
     for key in ("detail_type", "dedup_key", "split"):
         if given.format == "cloudevents" and getattr(given, key) is not None:
             raise ConfigError(f"{key}: CloudEvents bring their own")
+    if given.format == "cloudevents" and any(each.startswith("ce-") for each in credentials):
+        raise ConfigError("header: ce- headers are put in the event, and a credential never is")
     for header in given.keep_headers:
         _check_kept("keep_headers", header, credentials)
     try:

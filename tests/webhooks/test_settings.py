@@ -43,6 +43,7 @@ def read(text, **options):
         (source("a", keep_headers=["Authorization"]), "may hold a credential"),
         (source("a", keep_headers=["cookie"]), "may hold a credential"),
         (source("a", "bearer", header="X-Pin", keep_headers=["x-pin"]), "may hold a credential"),
+        (source("a", "bearer", header="Ce-Pin", format="cloudevents"), "a credential never is"),
         (source("a", detail_type="header:X-Gitlab-Token"), "may hold a credential"),
         ('[daemon]\nwebhooks = "4012"', "webhooks: '4012' is not HOST:PORT"),
         ('[daemon]\nwebhooks_tls_key = "key.pem"', "go together"),
