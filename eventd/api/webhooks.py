@@ -6,7 +6,6 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import cast
 
 import anyio.to_thread
 import msgspec
@@ -14,23 +13,26 @@ from aiohttp import web
 
 from eventd.api import tls
 from eventd.api.bodies import Bodies, BodyRefused
+from eventd.api.gathering import Gatherer
 from eventd.api.http_server import resolve, serve_http
+from eventd.api.short_answer import json_answer
 from eventd.config.daemon import DaemonSettings
 from eventd.config.http import is_header_value
 from eventd.config.sources import Source
 from eventd.config.values import Address
-from eventd.core.envelope import Envelope, too_large
+from eventd.core.envelope import too_large
 from eventd.core.model import Accepted, Event, Refused, Reply
 from eventd.core.units import shorten
 from eventd.core.webhooks.pace import Pace
 from eventd.core.webhooks.reading import BadBody, Reading
-from eventd.core.webhooks.verifying import Claim, NotVerified
+from eventd.core.webhooks.verifying import NotVerified
 from eventd.runtime.clock import Clock
 from eventd.service.services import Services
 
 PATH = "/in/"
 MAX_HELD_BYTES = 64 * 1024**2
 FREE_BYTES = 64 * 1024  # Of each body, so that large ones which never end shut no small one out.
+TURN_S = 2.0  # After this a large body gives way, so that forged ones cannot sit on the room.
 THREAD_BYTES = 256 * 1024  # A larger body is verified and read off the loop.
 FIRST_REQUEST_S = 10.0
 REFUSALS_PER_S = 1_000  # Past this they are answered late, which leaves the loop to others.
@@ -80,7 +82,8 @@ def _certificate(settings: DaemonSettings) -> tls.Certificate:
 class _Front:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._bodies = Bodies(MAX_HELD_BYTES, FREE_BYTES)
+        self._bodies = Bodies(MAX_HELD_BYTES, FREE_BYTES, TURN_S)
+        self._gatherer = Gatherer(services.publisher)
         self._paces: dict[str, Pace] = {}
         self._refusals = Pace(REFUSALS_PER_S)
 
@@ -89,7 +92,7 @@ class _Front:
         if (lines := self._services.stats.webhook_lines).has_room(1, error):
             lines.line(error=error, **facts)
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, sources = request.path, self._services.catalog.config.sources
         name = path[len(PATH) :]
         source = sources.get(name) if path.startswith(PATH) else None
@@ -114,11 +117,13 @@ class _Front:
         await self._slow_down(request)
         return _refusal(status, message, headers)
 
-    async def _receive(self, request: web.BaseRequest, name: str, source: Source) -> web.Response:
-        claim = None
+    async def _receive(
+        self, request: web.BaseRequest, name: str, source: Source
+    ) -> web.StreamResponse:
+        """This runs for every webhook, so it makes few calls."""
+        headers, verifier, read = request.headers, source.verifier, source.reader.read
         try:
-            if source.verifier is not None:
-                claim = source.verifier.read(request.headers.get)
+            claim = None if verifier is None else verifier.read(headers.get)
         except NotVerified:
             if source.reader.preset.is_slack and await self._is_probe(request, source):
                 await self._slow_down(request)
@@ -126,20 +131,28 @@ class _Front:
             raise
         body = await self._bodies.read(request, source.max_body_bytes)
         try:
-            if len(body) <= THREAD_BYTES:
-                _verify(source, claim, body)
-                self._keep_to_rate(name, source)
-                reading = _read(request, source, claim, body)
+            now_ms, is_small = _real_now_ms(), len(body) <= THREAD_BYTES
+            if verifier is not None and claim is not None:
+                if is_small:
+                    verifier.check(claim, body, now_ms)
+                else:
+                    await anyio.to_thread.run_sync(verifier.check, claim, body, now_ms)
+            if source.settings.rate is not None:
+                self._keep_to_rate(name, source.settings.rate)
+            given = headers.get, headers.items, body, claim.id if claim else None
+            reading = read(*given) if is_small else await anyio.to_thread.run_sync(read, *given)
+            events = self._complete(source, reading)
+            if len(events) == 1:
+                replies = [await self._gatherer.put(events[0])]
             else:
-                await anyio.to_thread.run_sync(_verify, source, claim, body)
-                self._keep_to_rate(name, source)
-                reading = await anyio.to_thread.run_sync(_read, request, source, claim, body)
-            replies = await self._publish(source, reading) if reading.envelopes else []
+                replies = await self._services.publisher.put_whole(events) if events else []
         finally:
             self._bodies.release(body)
+        if replies and type(replies[0]) is Refused:
+            raise _as_error(replies[0])
         counts = self._services.stats.sources[name]
-        counts.accepted_ms, counts.is_refusing = _real_now_ms(), False
-        if replies and all(reply.duplicate for reply in replies):
+        counts.accepted_ms, counts.is_refusing = now_ms, False
+        if replies and _is_repeat(replies[0]) and all(map(_is_repeat, replies)):
             counts.duplicates += 1
         else:
             counts.accepted += 1
@@ -148,7 +161,7 @@ class _Front:
         if source.reader.preset.is_slack:
             return web.Response()
         answer = {"results": replies} if reading.is_list else replies[0]
-        return web.Response(body=_encode(answer), headers=_JSON)
+        return json_answer(request, _encode(answer))
 
     async def _is_probe(self, request: web.BaseRequest, source: Source) -> bool:
         if not 0 < (request.content_length or 0) <= min(1024, source.max_body_bytes):
@@ -156,35 +169,29 @@ class _Front:
         self._bodies.release(body := await self._bodies.read(request, source.max_body_bytes))
         return source.reader.is_probe(body)
 
-    def _keep_to_rate(self, name: str, source: Source) -> None:
+    def _keep_to_rate(self, name: str, rate: float) -> None:
         """Only verified requests get here, so forged ones use none of the allowance."""
-        if (rate := source.settings.rate) is None:
-            return
         if (pace := self._paces.get(name)) is None or pace.rate != rate:
             pace = self._paces[name] = Pace(rate)
         if wait_s := pace.wait_s(now_s := time.monotonic()):
             raise _TryLater(f"requests come faster than its rate of {rate:g} a second", wait_s)
         pace.take(now_s)
 
-    async def _publish(self, source: Source, reading: Reading) -> list[Accepted]:
+    def _complete(self, source: Source, reading: Reading) -> list[Event]:
         services, settings = self._services, source.settings
         limit_bytes = services.catalog.config.daemon.max_event_bytes
         for envelope in reading.envelopes:
             if len(envelope.detail) > limit_bytes:  # A form, or bytes, grow as JSON.
                 raise _as_error(too_large(limit_bytes))
-        events = services.envelopes.complete(cast(list[Envelope | Refused], reading.envelopes))
-        for event, key in zip(events, reading.keys, strict=True):
+        events = []
+        for place, event in enumerate(services.envelopes.complete([*reading.envelopes])):
             if type(event) is Refused:
                 raise _as_error(event)
             event.bus = settings.bus
             if settings.dedup_window_ms:
-                event.dedup_key, event.key_kept_ms = key, settings.dedup_window_ms
-        publisher = services.publisher
-        put = publisher.put if len(events) == 1 else publisher.put_whole
-        replies: list[Reply] = await put(cast(list[Event], events))
-        if type(replies[0]) is Refused:
-            raise _as_error(replies[0])
-        return cast(list[Accepted], replies)
+                event.dedup_key, event.key_kept_ms = reading.keys[place], settings.dedup_window_ms
+            events.append(event)
+        return events
 
     def _count_refusal(self, name: str, status: int, message: str, peer: str | None) -> None:
         stats = self._services.stats
@@ -204,14 +211,8 @@ class _Front:
             await asyncio.sleep(min(wait_s, LONGEST_DELAY_S))
 
 
-def _verify(source: Source, claim: Claim | None, body: bytes) -> None:
-    if source.verifier is not None and claim is not None:
-        source.verifier.check(claim, body, _real_now_ms())
-
-
-def _read(request: web.BaseRequest, source: Source, claim: Claim | None, body: bytes) -> Reading:
-    headers = request.headers
-    return source.reader.read(headers.get, headers.items, body, claim.id if claim else None)
+def _is_repeat(reply: Reply) -> bool:
+    return type(reply) is Accepted and reply.duplicate
 
 
 def _as_error(refused: Refused) -> Exception:

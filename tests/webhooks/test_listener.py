@@ -2,14 +2,18 @@
 
 import http.client
 import json
+import signal
 import socket
 import ssl
 from contextlib import ExitStack, closing, suppress
+from functools import partial
+from select import select
 
 import pytest
 import trustme
 
 from eventd.api import webhooks
+from eventd.api.connections import Connections
 from eventd.client.control import CommandFailed
 from eventd.config.values import parse_address
 from eventd.runtime.log import LINES_PER_WINDOW
@@ -56,18 +60,21 @@ def test_a_forged_flood_stores_nothing_and_takes_nothing_from_others(start):
     assert len(lines) + sum(each["count"] for each in summaries) == count + 1
 
 
-def test_large_bodies_that_never_end_leave_room_for_small_ones(start):
+def test_large_bodies_that_never_end_give_way(start):
     daemon = start(LISTEN + 'max_event_size = "16MiB"\n' + GITHUB)
     large = json.dumps({"pad": "x" * 2**20}).encode()
-    assert push(daemon, "large", large).status == 200
     assert push(daemon, "forged", large, "wrong").status == 401
     with ExitStack() as stack:
-        for _ in range(webhooks.MAX_HELD_BYTES // 2**24):
-            slow = stack.enter_context(connect(daemon))
-            slow.sendall(f"{FORGED}Content-Length: {2**24}\r\n\r\n".encode() + bytes(2**24 - 1))
-        eventually(lambda: push(daemon, "large", large).status == 503)
+        count = webhooks.MAX_HELD_BYTES // 2**24
+        slow = [stack.enter_context(connect(daemon)) for _ in range(count)]
+        for each in slow:
+            each.sendall(f"{FORGED}Content-Length: {2**24}\r\n\r\n".encode() + bytes(2**24 - 1))
         assert push(daemon, "small", json.dumps({"pad": "x" * 60_000}).encode()).status == 200
-    eventually(lambda: push(daemon, "large", large).status == 200)
+
+        def answered():
+            return push(daemon, "large", large).status == 200 and select(slow, [], [], 0)[0]
+
+        assert eventually(answered)[0].recv(100).startswith(b"HTTP/1.1 503 ")
 
     with connect(daemon) as chunked:
         chunked.sendall(f"{FORGED}Transfer-Encoding: chunked\r\n\r\n1000001\r\n".encode())
@@ -78,6 +85,47 @@ def test_large_bodies_that_never_end_leave_room_for_small_ones(start):
             odd.sendall(f"{FORGED}{header}\r\n\r\n".encode())
             assert b" 400 " in odd.recv(100)
     assert "Traceback" not in daemon.log_path.read_text()
+
+
+def test_a_flood_of_connections_closes_only_those_of_its_own_address():
+    connections, ended = Connections(), []
+    for name in ("a1", "b1", "b2", "b3", "c1"):
+        connections.add(name, name[0], partial(ended.append, name))
+    connections.note_use("b1")
+    connections.remove("c1")
+    while connections:
+        connections.end_one()
+    assert ended == ["b2", "b3", "a1", "b1"]
+
+
+def test_requests_that_come_together_each_get_their_own_answer(start):
+    daemon = start(LISTEN + GITHUB + routed_to(out={"type": "file", "path": "out.jsonl"}))
+    with ExitStack() as stack:
+        address = daemon.ready["webhooks"]
+        clients = [http.client.HTTPConnection(address, timeout=60) for _ in range(24)]
+        ids = {}
+        for turn in range(2):  # The second finds the connections open.
+            daemon.process.send_signal(signal.SIGSTOP)
+            try:
+                for n, client in enumerate(clients):
+                    stack.callback(client.close)
+                    # Only the matcher finds the fault in 1e999. Pairs of requests share an id.
+                    body = b'{"n": 1e999}' if n % 5 == 0 else b'{"n": "%d %d"}' % (turn, n // 2)
+                    headers = senders.github(body, f"{turn} {n // 2}")
+                    client.request("POST", "/in/github", body, headers)
+            finally:
+                daemon.process.send_signal(signal.SIGCONT)
+            for n, client in enumerate(clients):
+                answer = client.getresponse()
+                found = json.load(answer)
+                assert (answer.status, answer.will_close) == (200 if n % 5 else 400, False)
+                assert answer.headers["Date"].endswith(" GMT")
+                if n % 5:
+                    assert ids.setdefault(f"{turn} {n // 2}", found["id"]) == found["id"]
+    daemon.wait()
+    assert sorted((x["detail"]["n"], x["id"]) for x in daemon.written()) == sorted(ids.items())
+    closing_too = senders.github(b"{}") | {"Connection": "close"}
+    assert post(daemon, "github", b"{}", closing_too).headers["Connection"] == "close"
 
 
 def test_tls_connections_count_before_their_handshake(start, tmp_path):

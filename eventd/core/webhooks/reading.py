@@ -4,10 +4,9 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from eventd.core import cloudevents
 from eventd.core.envelope import BOM, MAX_DEPTH, OWN_SOURCE, SOURCE_KEY_MARK, Envelope, Webhook
@@ -35,7 +34,7 @@ class BadBody(Exception):
         self.status = status
 
 
-class Reading(NamedTuple):
+class Reading(Struct):
     envelopes: list[Envelope]
     keys: list[str | None]  # For each. Several have the same one if it is the whole request's.
     is_list: bool = False  # The body held any number of events, not just one.
@@ -126,7 +125,8 @@ class Reader:
     def _envelope(self, detail_type: str | None, detail: bytes) -> Envelope:
         if detail_type and len(detail_type) > MAX_TYPE_CHARS:
             raise BadBody(f"the type is longer than the limit of {MAX_TYPE_CHARS} characters")
-        detail_type = _readable(detail_type or DEFAULT_TYPE)
+        if not (detail_type := detail_type or DEFAULT_TYPE).isascii():
+            detail_type = _readable(detail_type)
         return Envelope(source=self.name, detail_type=detail_type, detail=Raw(detail))
 
     def _read_cloudevents(
@@ -210,4 +210,4 @@ def _first_in(selectors: Sequence[Selector], element: Document) -> str | None:
 
 def _readable(text: str) -> str:
     """A header may hold bytes that are not UTF-8."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+    return text.encode(errors="replace").decode()

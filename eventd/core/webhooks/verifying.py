@@ -6,6 +6,7 @@ import hmac
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import product, starmap
 from typing import Literal
 
 from eventd.core.units import format_duration
@@ -25,9 +26,7 @@ class NotVerified(Exception):
 @dataclass(frozen=True, slots=True)
 class Scheme:
     header: str
-    algorithm: Literal["sha1", "sha256", "sha512"] | None = (
-        "sha256"  # None sends the secret itself.
-    )
+    algorithm: Literal["sha1", "sha256", "sha512"] | None = "sha256"  # None: the secret itself.
     encoding: Literal["hex", "base64", "text"] = "hex"
     prefix: str = ""
     separator: str | None = None  # Between the header's items, if it may have several.
@@ -52,7 +51,7 @@ class Scheme:
         return key
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Claim:
     """What a request's headers offer, before its body has been read."""
 
@@ -129,7 +128,7 @@ def _about(ms: int) -> str:
 
 
 def _any_equal(given: Sequence[bytes], expected: Sequence[bytes]) -> bool:
-    return True in [hmac.compare_digest(one, other) for one in given for other in expected]
+    return any(starmap(hmac.compare_digest, product(given, expected)))
 
 
 def _proofs(scheme: Scheme, items: list[str]) -> list[bytes]:
