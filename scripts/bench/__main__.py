@@ -17,7 +17,7 @@ from scripts.bench.harness import Run, Unavailable, WrongResult
 
 BENCHMARKS = [
     *("matching", "awkward", "rules", "starting", "importing"),
-    *("ingest", "ack", "arrival", "delivery", "putevents", "backlog", "wide", "idle"),
+    *("ingest", "ack", "arrival", "delivery", "putevents", "webhooks", "backlog", "wide", "idle"),
     *("schedules", "timers", "scan", "linear", "unkind", "cluster", "search", "attempt_log"),
     *("queues", "deep_queues", "functions", "endpoints"),
 ]
