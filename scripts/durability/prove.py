@@ -47,6 +47,7 @@ def judge(trial):
     breaches = ("messages lost", *QUEUE_SABOTAGE, MOVED_TWICE)
     show({name: len(verdict.queue_breaches.get(name, ())) for name in breaches})
     show(trial.traffic.webhooks.figures())
+    show({"requests verified at an endpoint": trial.endpoint.verified})
     show({name: len(verdict.webhook_breaches.get(name, ())) for name in WEBHOOK_SABOTAGE})
     return verdict.is_clean
 
@@ -90,8 +91,8 @@ def broken_queues(launcher, count, seed):
     return all(caught)
 
 
-def broken_sources(launcher, count, seed):
-    """The same for webhooks."""
+def broken_webhooks(launcher, count, seed):
+    """The same for sources and endpoints."""
     caught = []
     for breach in WEBHOOK_SABOTAGE:
         with Trial(launcher, seed, sabotage=breach) as trial:
@@ -119,7 +120,7 @@ TRIALS = {
     power_cuts: 200,
     unsynced_cuts: 20,
     broken_queues: 100,
-    broken_sources: 100,
+    broken_webhooks: 100,
     faults: 80,
     model_runs: 400,
 }

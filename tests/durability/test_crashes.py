@@ -14,6 +14,7 @@ def test_kills_under_mixed_load_lose_nothing(launcher):
             trial.counts["kills"] < 10
             or len(trial.traffic.acknowledged) < 5
             or not trial.traffic.webhooks.repeats_sent
+            or not trial.endpoint.verified
             or not trial.pipes.owed
             or not trial.queues.has_used_every_way
             or not trial.queues.ledger.figures()["deletes acknowledged"]
@@ -32,7 +33,7 @@ def test_a_build_whose_queues_break_a_promise_is_caught(launcher, breach):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("breach", WEBHOOK_SABOTAGE)
-def test_a_build_whose_sources_break_a_promise_is_caught(launcher, breach):
+def test_a_build_whose_webhooks_break_a_promise_is_caught(launcher, breach):
     with Trial(launcher, seed=6, sabotage=breach) as trial:
         assert trial.webhook_breaches_within(kills=100, name=breach)
 

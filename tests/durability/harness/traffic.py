@@ -72,10 +72,11 @@ def configuration(webhook):
 
 
 class Traffic:
-    def __init__(self, daemon, ledger, queues, pipes, seed):
+    def __init__(self, daemon, ledger, queues, pipes, endpoint, seed):
         self.acknowledged = Counter()  # By the way in.
         self.webhooks = webhook_traffic.WebhookTraffic(ledger)
         self._daemon = daemon
+        self._endpoint = endpoint
         self._ledger = ledger
         self._queues = queues
         self._pipes = pipes
@@ -111,13 +112,15 @@ class Traffic:
         names = [name for name, share in SHARES.items() if random.random() < share]
         names += self._pipes.targets(random)
         queues = [x for x in (QUEUES if ordered else [STANDARD]) if random.random() < QUEUED]
-        return {
+        detail = {
             "n": next(self._numbers),
             "to": [name for name in names if ordered or name != "ordered"],
             "queues": queues,
             "key": random.randrange(8),
             "pad": "x" * (30_000 if random.random() < 0.005 else random.randrange(400)),
         }
+        self._endpoint.address(detail, random)
+        return detail
 
     def _promised(self, way, detail, event_id=None):
         self.acknowledged[way] += 1

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from random import Random
 
-from tests.durability.harness import pipe_traffic
+from tests.durability.harness import endpoint_traffic, pipe_traffic
 from tests.durability.harness.launcher import ForkedDaemon
 from tests.durability.harness.ledger import Ledger
 from tests.durability.harness.queue_traffic import QueueTraffic
@@ -39,10 +39,15 @@ class Trial:
         # A sabotaged build must be caught by the part of the load that it is the control for.
         self.pipes = pipe_traffic.PipeTraffic(self._ledger, is_used=not sabotage)
         config += pipe_traffic.configuration(self._webhook, QUICK)
+        is_used = sabotage in (None, endpoint_traffic.OLD_SECRET)
+        self.endpoint = endpoint_traffic.EndpointTraffic(self._webhook, is_used=is_used)
+        config += endpoint_traffic.CONFIGURATION
         flags = ("--http", "127.0.0.1:0")
         self._daemon = ForkedDaemon(launcher, config, *flags, faulty=faulty, sabotage=sabotage)
         self._stack.callback(self._daemon.close)
-        self.traffic = Traffic(self._daemon, self._ledger, self.queues, self.pipes, seed)
+        self.traffic = Traffic(
+            self._daemon, self._ledger, self.queues, self.pipes, self.endpoint, seed
+        )
         self._start_s = 0.1
 
     def __enter__(self):
@@ -109,7 +114,7 @@ class Trial:
         for target, name in FILES.items():
             self._collect_file(target, daemon.directory / name)
         breaches = self.queues.ledger.breaches() | self.pipes.breaches()
-        of_webhooks = self.traffic.webhooks.breaches()
+        of_webhooks = self.traffic.webhooks.breaches() | self.endpoint.breaches()
         return replace(
             self._ledger.verdict(), queue_breaches=breaches, webhook_breaches=of_webhooks
         )
@@ -155,6 +160,7 @@ class Trial:
         self._daemon.start()
         self._start_s, before = time.monotonic() - began_s, len(self._ledger)
         self.pipes.make_pipes(self._daemon)
+        self.endpoint.renew(self._daemon)
         with self.traffic.flowing():
             try:
                 # However busy the machine is, there is something to lose.
@@ -179,6 +185,8 @@ class Trial:
                 target, body = request.path[1:], request.json
                 key = body["detail"]["key"] if target == "ordered" else None
                 self._ledger.received(target, body, key)
+                if target == endpoint_traffic.TARGET:
+                    self.endpoint.check(request)
 
     def _collect_file(self, target, path):
         if not path.exists():

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from eventd.actors.intake import Intake
 from eventd.core.webhooks.reading import Reader
+from tests.durability.harness.endpoint_traffic import OLD_SECRET, rotations_are_not_stored
 from tests.webhooks import senders
 
 IN_PART = "split bodies stored in part"
@@ -98,4 +99,8 @@ def ids_end_with_the_process():
 
 
 # By the breach that each must cause.
-WEBHOOK_SABOTAGE = {IN_PART: splits_take_two_commits, ACCEPTED_TWICE: ids_end_with_the_process}
+WEBHOOK_SABOTAGE = {
+    IN_PART: splits_take_two_commits,
+    ACCEPTED_TWICE: ids_end_with_the_process,
+    OLD_SECRET: rotations_are_not_stored,
+}
