@@ -76,6 +76,12 @@ groups:
         annotations:
           summary: "Senders are getting {{ $labels.error }}"
 
+      - alert: EventdSourceRefusing
+        expr: increase(eventd_source_refused_total[1h]) > 0 unless increase(eventd_source_accepted_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.source }} has refused webhooks, and accepted none; `eventd status` says why"
+
       - alert: EventdSchedulesSkipped
         expr: increase(eventd_schedules_skipped_total[1h]) > 0
         labels: { severity: warning }

@@ -126,7 +126,8 @@ def test_a_sender_waits_through_a_restart_on_a_socket_that_systemd_holds(notifie
 
 def test_the_example_alerts_use_only_metrics_and_labels_that_are_served(start):
     config = routed_to(out={"type": "file", "path": "out.jsonl"})
-    daemon = start('[daemon]\nmetrics = "127.0.0.1:0"\n[queues.work]\n' + config)
+    config += '[queues.work]\n[sources.open]\nverify = "none"\n'
+    daemon = start('[daemon]\nmetrics = "127.0.0.1:0"\n' + config)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with opener.open(f"http://{daemon.ready['metrics']}/metrics") as reply:
         served = dict(re.findall(r"(?m)^(\w+)(?:\{(\w+)=)?", reply.read().decode()))

@@ -146,7 +146,7 @@ def test_the_commented_examples_work_once_uncommented(cli):
     text = preamble.replace("../.run/", "") + mark + re.sub(r"(?m)^#( |$)", "", examples)
     Path("all.toml").write_text(text)
     (answer,) = cli("check", "--json", "all.toml").json
-    assert answer == {"rules": 3, "targets": 3, "schedules": 1, "warnings": []}
+    assert answer == {"rules": 4, "targets": 3, "schedules": 1, "sources": 1, "warnings": []}
 
 
 def test_init_overwrites_nothing_unasked(cli):
