@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -14,12 +15,11 @@ from rich.table import Column, Table
 from eventd.cli.display import console, state, styled
 from eventd.cli.options import Json, Socket, control
 from eventd.cli.output import counted, emit, say
-from eventd.cli.trouble_groups import grouped
 from eventd.client.control import ControlClient
-from eventd.core.units import format_duration, shorten
+from eventd.core.troubles import troubles
+from eventd.core.units import format_duration, format_size
 
 WATCH_INTERVAL_S = 1.0
-MAX_TROUBLES = 20  # More are grouped.
 MAX_ROWS = 40
 PIPED_WIDTH = 10_000  # Nothing is folded for a program that reads it.
 QUEUE_HEADINGS = ("VISIBLE", "IN FLIGHT", "DELAYED", "OLDEST")
@@ -55,20 +55,20 @@ def status(
     $ eventd status --json | jq .targets.export.backlog
     """
     readings = _readings(control(socket), {"target": name, "problems": problems}, watch)
-    with_queues = name is None and not problems
     is_brief = not show_all and (problems or console.is_terminal)
+    view = partial(_view, is_brief=is_brief, is_narrowed=name is not None, problems=problems)
     if not console.is_terminal:
         console.width = PIPED_WIDTH
     if watch and console.is_terminal and not as_json:
-        first = _view(*next(readings), is_brief, with_queues)
+        first = view(*next(readings))
         with Live(first, console=console, auto_refresh=False) as live:
             for reading in readings:
-                live.update(_view(*reading, is_brief, with_queues), refresh=True)
+                live.update(view(*reading), refresh=True)
     for now, rates in readings:
         if as_json:
             emit(now)
         else:
-            console.print(_view(now, rates, is_brief, with_queues))
+            console.print(view(now, rates))
             if watch:
                 say()
         sys.stdout.flush()
@@ -93,7 +93,7 @@ def _readings(
 
 
 def _view(
-    now: Status, rates: dict[str, float] | None, is_brief: bool, with_queues: bool
+    now: Status, rates: dict[str, float] | None, is_brief: bool, is_narrowed: bool, problems: bool
 ) -> RenderableType:
     storage = now["storage"]
     pace = "" if rates is None else f" ({rates['']:,.0f}/s)"
@@ -101,7 +101,7 @@ def _view(
         styled(
             f"{now['accepted']:,} accepted{pace}, {now['unmatched']:,} unmatched, "
             f"{now['refused']:,} refused; {counted(now['rules'], 'rule')}; "
-            f"{_size(storage['used_bytes'])} of {_size(storage['max_bytes'])} used"
+            f"{format_size(storage['used_bytes'])} of {format_size(storage['max_bytes'])} used"
         )
     ]
     if "cluster" in now:
@@ -118,13 +118,13 @@ def _view(
     if rates is not None:
         depths = ", ".join(f"{name} {depth:,}" for name, depth in now["mailboxes"].items())
         parts.append(styled(f"Mailboxes: {depths}"))
-    troubles = [styled((f"{name}: ", "bold"), words) for name, words in _troubles(now, is_brief)]
-    parts += ["", *(troubles or [styled(("Nothing is wrong.", "green"))])]
+    wrong = list(_troubles(now, is_brief, is_narrowed))
+    parts += ["", *(wrong or [styled(("Nothing is wrong.", "green"))])]
     if now["targets"]:
         parts += ["", _table(now, rates, MAX_ROWS if is_brief else None)]
     if is_brief and (rest := len(now["targets"]) - MAX_ROWS) > 0:
         parts.append(styled(f"… and {rest:,} more. Give a name or a glob, or --all, or --json."))
-    if with_queues and now["queues"]:
+    if now["queues"] and not (is_narrowed or problems):
         parts += ["", _queue_table(now["queues"], MAX_ROWS if is_brief else None)]
         if is_brief and (rest := len(now["queues"]) - MAX_ROWS) > 0:
             parts.append(styled(f"… and {rest:,} more. See eventd queue list."))
@@ -195,79 +195,15 @@ def _table(now: Status, rates: dict[str, float] | None, most: int | None) -> Tab
     return table
 
 
-def _troubles(now: Status, is_brief: bool) -> Iterator[tuple[str, str]]:
-    storage = now["storage"]
-    if storage["state"] != "ok":
-        what = "full, so events are refused" if storage["state"] == "full" else "nearly full"
-        if storage["disk_free_bytes"] is not None:
-            what += f"; the disk has {_size(storage['disk_free_bytes'])} free"
-        yield "storage", what
-    for warning in now.get("cluster", {}).get("warnings", ()):
-        yield "cluster", warning
-    targets = now["targets"]
-    found = {name: words for name, x in targets.items() if (words := _target_trouble(x, now))}
-    if is_brief and len(found) > MAX_TROUBLES:
-        yield from grouped({name: targets[name] for name in found})
-    else:
-        yield from [(name, ", ".join(words)) for name, words in found.items()]
-    for kind, describe in (("pipe", _pipe_trouble), ("source", _source_trouble)):
-        rows = now.get(f"{kind}s", {})
-        troubles = [(name, x) for name, facts in rows.items() if (x := describe(facts, now))]
-        most = MAX_TROUBLES if is_brief else len(troubles)
-        yield from [(f"{kind} {name}", words) for name, words in troubles[:most]]
-        if troubles[most:]:
-            yield f"{kind}s", f"{len(troubles) - most:,} more are in trouble"
-
-
-def _source_trouble(facts: dict[str, Any], now: Status) -> str | None:
-    if facts["state"] == "ok":
-        return None
-    at, good = _clock_time(facts["last_refusal_time"], now), facts["last_accepted_time"]
-    since = f"the last accepted at {_clock_time(good, now)}" if good else "none accepted"
-    refused = f"{facts['refused']:,} refused"
-    return f"its latest request, at {at}, got {facts['last_refusal']}; {refused}, {since}"
-
-
-def _pipe_trouble(facts: dict[str, Any], now: Status) -> str | None:
-    error = shorten(facts["last_error"] or "", 200)
-    if facts["state"] == "failing":
-        return f"{error}; failing since {_clock_time(facts['failing_since'], now)}"
-    return {"missing": error, "paused": "its target is paused"}.get(facts["state"])
-
-
-def _target_trouble(facts: dict[str, Any], now: Status) -> list[str]:
-    error, words = shorten(facts["last_error"] or "failing", 200), []
-    if facts["state"] == "missing":
-        words.append(error)
-    elif facts["state"] == "paused":
-        words.append(f"paused since {_clock_time(facts['paused_since'], now)}")
-    elif facts["state"] == "disabled":
-        since, reason = _clock_time(facts["paused_since"], now), facts["disabled_reason"]
-        remedy = "mend it, then `eventd target resume`"
-        words.append(f"disabled since {since} by {shorten(reason, 200)} ({remedy})")
-    elif facts["state"] != "ok":
-        began = _clock_time(facts["failing_since"], now)
-        since = _clock_time(facts.get("last_error_since") or facts["failing_since"], now)
-        words.append(f"{error} since {since}")
-        if since != began:
-            words.append(f"failing since {began}")
-    elif facts["catch_up_rate"] and facts["backlog"]:
-        words.append(f"catching up at {facts['catch_up_rate']:g} a second")
-    if words:
-        words.append(f"{facts['backlog']:,} waiting")
-    if facts["next_try"] and facts["state"] in ("down", "failing"):
-        words.append(f"next try {_clock_time(facts['next_try'], now)}")
-    if facts["dead"]:
-        words.append(f"{counted(facts['dead'], 'dead letter')} (see `eventd dlq list`)")
-    return words
+def _troubles(now: Status, is_brief: bool, is_narrowed: bool) -> Iterator[RenderableType]:
+    for each in troubles(now, lambda text: _clock_time(text, now), is_brief=is_brief):
+        if not (is_narrowed and each.kind == "queue"):
+            yield styled((f"{each.subject}: ", "bold"), each.words)
+            if each.remedy:
+                yield styled((f"  {each.remedy}", "dim"))
 
 
 def _clock_time(text: str, now: Status) -> str:
     """Local time, with the date unless it is the daemon's today."""
     moment, today = (datetime.fromisoformat(each).astimezone() for each in (text, now["time"]))
     return f"{moment:%H:%M:%S}" if moment.date() == today.date() else f"{moment:%Y-%m-%d %H:%M}"
-
-
-def _size(size_bytes: int) -> str:
-    power = min(max(size_bytes.bit_length() - 1, 0) // 10, 4)
-    return f"{round(size_bytes / 1024**power, 1):g}{('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"

@@ -16,6 +16,7 @@ ShowTime = Callable[[str], str]
 
 _ROOM = "Mend the targets with a backlog, purge dead letters, free the disk, or raise max_storage."
 _RETRYING = "Mend the receiver, and eventd catches up by itself; `eventd target test %s` checks."
+_SENDER = "If it came from the real sender, mend the cause, and have the sender deliver it again."
 _REMEDIES = {
     "failing": _RETRYING,
     "down": _RETRYING,
@@ -54,7 +55,8 @@ def troubles(status: Facts, show_time: ShowTime, *, is_brief: bool) -> Iterator[
         yield from _grouped(troubled)
     else:
         yield from (_of_target(name, facts, show_time) for name, facts in troubled.items())
-    for found in (list(_of_pipes(status, show_time)), list(_of_queues(status))):
+    others = _of_pipes(status, show_time), _of_sources(status, show_time), _of_queues(status)
+    for found in map(list, others):
         most = MAX_TROUBLES if is_brief else len(found)
         yield from found[:most]
         if rest := found[most:]:
@@ -138,6 +140,16 @@ def _of_pipes(status: Facts, show_time: ShowTime) -> Iterator[Trouble]:
             words = "its target is paused"
         if remedy := _PIPE_REMEDIES.get(state):
             yield Trouble("pipe", f"pipe {name}", words, remedy, name, _is_urgent(state))
+
+
+def _of_sources(status: Facts, show_time: ShowTime) -> Iterator[Trouble]:
+    for name, facts in status.get("sources", {}).items():
+        if facts["state"] != "ok":
+            at, good = show_time(facts["last_refusal_time"]), facts["last_accepted_time"]
+            since = f"the last accepted at {show_time(good)}" if good else "none accepted"
+            words = f"its latest request, at {at}, got {facts['last_refusal']}; "
+            words += f"{facts['refused']:,} refused, {since}"
+            yield Trouble("source", f"source {name}", words, _SENDER, name)
 
 
 def _of_queues(status: Facts) -> Iterator[Trouble]:

@@ -1,6 +1,6 @@
 """`status` with more targets in trouble than a screen holds."""
 
-from eventd.cli.trouble_groups import grouped
+from eventd.core.troubles import troubles
 from tests.support.daemon import event, eventually, routed_to
 
 
@@ -23,9 +23,10 @@ def test_problems_are_grouped_and_the_rest_counted(start, cli, use, webhook):
 
 
 def test_rare_causes_share_one_line():
-    facts = {"state": "down", "backlog": 2, "dead": 1}
-    lines = list(grouped({f"t{n}": facts | {"last_error": f"E{min(n, 14)}"} for n in range(17)}))
-    letters = "dead letters (see `eventd dlq list`)"
+    facts = {"state": "down", "backlog": 2, "dead": 1, "catch_up_rate": None}
+    targets = {f"t{n}": facts | {"last_error": f"E{min(n, 14)}"} for n in range(21)}
+    found = troubles({"storage": {"state": "ok"}, "targets": targets}, str, is_brief=True)
+    lines = [f"{each.subject}: {each.words}" for each in found]
     assert len(lines) == 11
-    assert lines[0] == ("t14, t15, t16", f"down (E14), 6 waiting, 3 {letters}")
-    assert lines[-1] == ("t9, t10, t11 and 2 more", f"5 other causes, 10 waiting, 5 {letters}")
+    assert lines[0] == "t14, t15, t16 and 4 more: down (E14), 14 waiting, 7 dead letters"
+    assert lines[-1] == "t9, t10, t11 and 2 more: 5 other causes, 10 waiting, 5 dead letters"

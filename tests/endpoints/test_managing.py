@@ -268,6 +268,7 @@ def test_the_commands(daemon, webhook, cli, use):
     assert "acme" in cli("graph").out
     assert "disabled" in cli("endpoint", "list").out
     words = " ".join(cli("status").out.split())
-    assert "by 410: Gone (mend it, then `eventd target resume`), 1 waiting" in words
+    assert "by 410: Gone, 1 waiting Mend the receiver" in words
+    assert "`eventd target resume acme`" in words
     assert "1 waiting" in cli("endpoint", "delete", "acme", "--yes").out
     assert "there is no endpoint 'acme'" in cli("endpoint", "show", "acme", status=1).err
