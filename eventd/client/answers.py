@@ -252,6 +252,14 @@ class SourceStatus(TypedDict):
     last_refusal_time: str | None
 
 
+class Pipe(PipeStatus):
+    name: str
+
+
+class Source(SourceStatus):
+    name: str
+
+
 class Storage(TypedDict):
     state: Literal["ok", "nearly-full", "full"]
     used_bytes: int

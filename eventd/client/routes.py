@@ -43,6 +43,8 @@ ROUTES = {
     "routes": Route("GET", "/api/routes"),
     "overview": Route("GET", "/api/overview"),
     "flow": Route("GET", "/api/flow"),
+    "source/list": Route("GET", "/api/sources"),
+    "pipe/list": Route("GET", "/api/pipes"),
     "rule/show": Route("GET", "/api/rules/{bus}/{name}"),
     "sandbox": _post("/api/sandbox"),
     "console/link": _post("/api/console/links"),

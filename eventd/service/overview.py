@@ -71,7 +71,7 @@ class OverviewService:
             async with self._turn:
                 if self._reading is None or self._began_s < wanted_s:
                     began_s = time.monotonic()
-                    status = await self._status.snapshot(TargetFilter(), flush=True)
+                    status = await self._status.snapshot(TargetFilter(is_whole=True), flush=True)
                     self._reading, self._began_s = Reading(status), began_s
         return self._reading
 

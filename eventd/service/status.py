@@ -30,6 +30,7 @@ class TargetFilter(NamedTuple):
     name: str | None = None
     glob: str | None = None
     problems: bool = False  # Only those that are not ok, or have dead letters.
+    is_whole: bool = False  # With endpoints that are well, however many there are.
 
     def takes(self, name: str, facts: dict[str, Any]) -> bool:
         if self.problems and facts["state"] == "ok" and not facts["dead"]:
@@ -158,7 +159,8 @@ class StatusService:
         stored = await self._context.store.targets(names, with_ages=True)
         slices, targets = Slices(), {}
         endpoints = self._context.catalog.endpoints
-        is_crowded = names is None and wanted.glob is None and len(endpoints) > LISTED_ENDPOINTS
+        may_be_cut = names is None and wanted.glob is None and not wanted.is_whole
+        is_crowded = may_be_cut and len(endpoints) > LISTED_ENDPOINTS
         for name in names or self._listed(stored, live, is_crowded):
             if wanted.glob is None or fnmatchcase(name, wanted.glob):
                 facts = self._target(name, stored.get(name, _UNUSED), live.get(name))

@@ -27,6 +27,8 @@ def test_those_whose_actors_made_way_still_retry_resume_and_go(start, webhook):
     status = daemon.status()
     assert status["endpoints"] == total + 4
     assert set(status["targets"]) == {"retried", "paused", "deleted", "mended"}
+    overview = daemon.control.call("overview")
+    assert (overview["targets"], overview["delivered"]) == (total + 4, total)
 
     daemon.endpoints.resume("paused")
     assert daemon.endpoints.delete("deleted")

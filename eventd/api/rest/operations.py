@@ -79,6 +79,8 @@ OPERATIONS = (
     Operation("routes", daemon.routes, "read"),
     Operation("overview", overview.overview, "read"),
     Operation("flow", overview.flow, "read"),
+    Operation("source/list", overview.sources, "read"),
+    Operation("pipe/list", overview.pipes, "read"),
     Operation("rule/show", overview.rule, "read"),
     Operation("sandbox", sandbox.try_out, "read"),
     Operation("console/link", logins.link, "read", status=201),

@@ -6,6 +6,7 @@ from typing import Annotated, Any, cast
 from msgspec import Meta
 
 from eventd.api.rest.call import Arguments, Call, MaxAge, Name
+from eventd.api.rest.paging import Paged, page_in_order
 from eventd.client import answers
 from eventd.config.routes import entry_of
 from eventd.core.errors import NotFound
@@ -18,15 +19,22 @@ _IN_STATUS = {"target": "targets", "queue": "queues", "pipe": "pipes", "source":
 _COUNTS = ("delivered", "backlog", "dead", "visible", "in_flight", "failed", "accepted", "refused")
 _FINE = ("ok", "stopped")
 
+Text = Annotated[str, Meta(max_length=512, description="Part of a name, in any case.")]
+
 
 class Recent(Arguments, frozen=True, kw_only=True):
     max_age: MaxAge | None = None
 
 
 class Part(Recent, frozen=True, kw_only=True):
-    text: Annotated[str, Meta(max_length=512, description="Part of a name, in any case.")] = ""
+    text: Text = ""
     problems: Annotated[bool, Meta(description="Only what is in trouble.")] = False
     limit: Annotated[int, Meta(ge=1, le=100, description="Of each kind of node.")] = 20
+
+
+class Named(Paged, frozen=True, kw_only=True):
+    text: Text = ""
+    max_age: MaxAge | None = None
 
 
 class OfRule(Arguments, frozen=True):
@@ -70,6 +78,16 @@ async def flow(call: Call, given: Part) -> answers.Flow:
     }
 
 
+async def sources(call: Call, given: Named) -> answers.Page[answers.Source]:
+    """List webhook sources, with those that are refusing first."""
+    return await _listed(call, given, "sources")
+
+
+async def pipes(call: Call, given: Named) -> answers.Page[answers.Pipe]:
+    """List pipes and triggers, with those in trouble first."""
+    return await _listed(call, given, "pipes")
+
+
 async def rule(call: Call, given: OfRule) -> answers.Rule:
     """Show a rule's pattern, and its targets with their input settings."""
     catalog = call.services.catalog
@@ -86,6 +104,12 @@ async def rule(call: Call, given: OfRule) -> answers.Rule:
                 ],
             }
     raise NotFound(f"there is no rule {shorten(given.name)!r} on the bus {shorten(given.bus)!r}")
+
+
+async def _listed(call: Call, given: Named, key: str) -> answers.Page[Any]:
+    table, text = (await call.reading(given.max_age)).status[key], given.text.casefold()
+    found = [{"name": name} | facts for name, facts in table.items() if text in name.casefold()]
+    return await page_in_order(found, lambda x: (int(x["state"] in _FINE), x["name"]), given)
 
 
 def _seeds(graph: Graph, reading: Reading, given: Part) -> list[Node]:
