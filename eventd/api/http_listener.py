@@ -1,9 +1,12 @@
-"""The `http` listener, which serves eventd's own API and AWS's, and where it may bind."""
+"""The `http` listener, for eventd's API, its console and AWS's API, and where it may bind."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import AsyncExitStack, asynccontextmanager
+from typing import TYPE_CHECKING
 
+import anyio.to_thread
 from aiohttp import web
 
 from eventd.api import tls
@@ -18,16 +21,49 @@ from eventd.config.daemon import ApiSettings
 from eventd.config.values import Address, ConfigError, parse_address
 from eventd.service.services import Services
 
+if TYPE_CHECKING:
+    from eventd.api.console.front import Console
+
 _LOOPBACK = Address("127.0.0.1", 0)
 
 
-def _url_from_here(host: str, port: int) -> str:
+def _url_from_here(host: str, port: int, scheme: str = "http") -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
+def _is_for_the_console(request: web.BaseRequest) -> bool:
+    path = request.raw_path
+    return path.startswith("/console") and path[8:9] in "/?"
 
 
 def _ends_with_caller(request: web.BaseRequest) -> bool:
-    return is_for_the_api(request) or is_a_receive(request)
+    return is_for_the_api(request) or is_a_receive(request) or _is_for_the_console(request)
+
+
+class _LazyConsole:
+    """A daemon that nobody looks at imports and compiles none of it."""
+
+    def __init__(self, services: Services, reload: Reload, api: Front) -> None:
+        self._parts = services, reload, api
+        self._loading = asyncio.Lock()
+        self._console: Console | None = None
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        async with self._loading:
+            if self._console is None:
+                self._console = await anyio.to_thread.run_sync(self._load)
+        return await self._console.handle(request)
+
+    def close(self) -> None:
+        if self._console is not None:
+            self._console.close()
+
+    def _load(self) -> "Console":
+        from eventd.api.console.front import Console
+        from eventd.api.console.visit import Gateway
+
+        return Console(Gateway(*self._parts))
 
 
 class HttpListener:
@@ -50,16 +86,19 @@ class HttpListener:
         self.check(settings)
         aws = AwsFront(services, local=self._is_loopback)
         api = Front(services, self._reload, is_local=False)
-
+        console = _LazyConsole(services, self._reload, api)
         lambdas = LambdaFront(services, aws, local=self._is_loopback)
 
         def handle_aws(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
             return (lambdas if is_for_lambda(request) else aws).handle(request)
 
         def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-            return api.handle(request) if is_for_the_api(request) else handle_aws(request)
+            if is_for_the_api(request):
+                return api.handle(request)
+            return console.handle(request) if _is_for_the_console(request) else handle_aws(request)
 
         async with AsyncExitStack() as stack:
+            stack.callback(console.close)
             place = await stack.enter_async_context(
                 serve_http(handle, aws.note_refusal, address, hosts, context, _ends_with_caller)
             )
@@ -73,6 +112,8 @@ class HttpListener:
                 )
                 return f"http://{await stack.enter_async_context(plain)}"
 
+            scheme = "https" if context else "http"
+            services.logins.url = _url_from_here(*parse_address(place), scheme)
             services.functions.set_endpoint(open_for_workers)
             yield place
 

@@ -1,0 +1,1 @@
+"""The web console: pages and buttons over the HTTP API's operations."""
