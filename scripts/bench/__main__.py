@@ -19,7 +19,7 @@ BENCHMARKS = [
     *("matching", "awkward", "rules", "starting", "importing"),
     *("ingest", "ack", "arrival", "delivery", "putevents", "webhooks", "backlog", "wide", "idle"),
     *("schedules", "timers", "scan", "linear", "unkind", "cluster", "search", "attempt_log"),
-    *("queues", "deep_queues", "functions", "endpoints"),
+    *("queues", "deep_queues", "functions", "endpoints", "console"),
 ]
 SECONDS = 24
 
