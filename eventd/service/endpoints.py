@@ -21,8 +21,10 @@ from eventd.config.http import parse_url
 from eventd.config.targets import DeletedEndpointTarget
 from eventd.config.values import check_name
 from eventd.core.dead_letters import DeadLetterFilter
+from eventd.core.envelope import OWN_SOURCE
 from eventd.core.errors import Conflict, LimitExceeded, NotFound, TryLater
-from eventd.core.model import Event, Route
+from eventd.core.model import DEFAULT_BUS, Event, Route
+from eventd.core.patterns import first_miss, parse_pattern
 from eventd.core.regions import region_of
 from eventd.core.resources import Endpoint
 from eventd.core.units import shorten
@@ -35,6 +37,7 @@ from eventd.targets.address_guard import PublicGuard
 
 PAGE_LETTERS = 256
 FIRST_POLL_S, LONGEST_POLL_S = 0.005, 0.5
+_OWN_EVENT = {"source": OWN_SOURCE, "detail-type": "Target Down", "detail": {"target": "other"}}
 
 log = structlog.get_logger()
 
@@ -102,6 +105,13 @@ class EndpointService:
         return counts
 
     def warnings(self, endpoint: Endpoint) -> list[str]:
+        found = self._address_warnings(endpoint)
+        pattern = parse_pattern(endpoint.pattern or "")
+        if endpoint.bus == DEFAULT_BUS and first_miss(pattern, _OWN_EVENT) is None:
+            found.append("it will get eventd's own events, about other customers; name a source")
+        return found
+
+    def _address_warnings(self, endpoint: Endpoint) -> list[str]:
         """Only an address can be judged now. A name is looked up for each connection."""
         host, api = parse_url(endpoint.url).host or "", self._catalog.config.api
         try:

@@ -31,6 +31,13 @@ def test_one_call_makes_a_signed_endpoint_whose_secret_is_shown_once(daemon, web
     assert (shown["url"], shown["pattern"]) == (f"{webhook.url}/{name}", {"source": [name]})
 
 
+def test_a_pattern_that_takes_eventds_own_events_is_warned_of(daemon, webhook, name):
+    patterns = [{"source": ["shop"]}, {"source": [{"anything-but": "test"}]}]
+    narrow, wide = [daemon.endpoints.put(name, webhook.url, each)["warnings"] for each in patterns]
+    assert narrow == []
+    assert "eventd's own events" in wide[0]
+
+
 def test_no_credential_is_shown_or_logged(daemon, webhook, name):
     webhook.answer = lambda request: (404, {}, request.headers["X-Key"] + " is wrong")
     url = webhook.url.replace("//", "//ann:hush-password@") + "/in?token=hush-token&hush-bare"
