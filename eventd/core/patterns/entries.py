@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from eventd.core.patterns.branches import Branches, is_repetitive
+from eventd.core.patterns.census import Census
 from eventd.core.patterns.checks import Check
 from eventd.core.patterns.effort import Work
-from eventd.core.patterns.filing import FILING_WORK, MAX_FILED_VALUES, Census, filed_size
+from eventd.core.patterns.filing import FILING_WORK, MAX_FILED_VALUES, filed_size
 from eventd.core.patterns.model import Clause, Condition
 
 if TYPE_CHECKING:
@@ -35,10 +36,10 @@ class Entry(Check):
     def clauses(self) -> tuple[Clause, ...]:
         return (self.clause,)
 
-    def settle(self, node: "Node", moved: bool) -> int:
+    def settle(self, node: "Node", moved_down: bool) -> int:
         """Get ready to be tried at `node`, and say how much work that took."""
         self.node = node
-        if moved and len(self.clause) > MAX_RECOMPILED_CONDITIONS:
+        if moved_down and len(self.clause) > MAX_RECOMPILED_CONDITIONS:
             return 0  # What was proven higher up still is.
         return self.compile(proven=node.taken).compile_work()
 
@@ -54,7 +55,7 @@ class _BranchesEntry(Entry):
     def clauses(self) -> tuple[Clause, ...]:
         return self._branches.clauses
 
-    def settle(self, node: "Node", moved: bool) -> int:
+    def settle(self, node: "Node", moved_down: bool) -> int:
         self.node = node
         return 0
 
@@ -65,18 +66,20 @@ def make_entries(name: str, clauses: tuple[Clause, ...], census: Census) -> Work
         branches = Branches(clauses)
         yield from branches.prepare()
         entry: Entry = _BranchesEntry(name, branches)
-        entry.keys = tuple(map(census.enter, _affordable(branches.required)))
+        entry.keys = census.enter(_affordable(branches.required), entry)
         return [entry]
     entries = []
     for clause in clauses:
-        size = sum(map(filed_size, clause))
+        size = census.size(clause)
         if size <= MAX_OPERATORS:
-            entries.append(Entry(name, tuple(map(census.enter, clause)), len(clauses) > 1))
+            entry = Entry(name, clause, len(clauses) > 1)
+            entry.clause = entry.keys = census.enter(clause, entry)
+            entries.append(entry)
             yield FILING_WORK * size
             continue
         for part in _cut_up(clause):
             entry = Entry(name, part, is_branch=True)
-            entry.keys = tuple(map(census.enter, _affordable(part)))
+            entry.keys = census.enter(_affordable(part), entry)
             entries.append(entry)
             yield FILING_WORK * (len(part) + min(size, MAX_FILED_VALUES))
     return entries

@@ -13,9 +13,10 @@ A look-up or check that would be slow on a large event gives way to one survey t
 
 from typing import Any
 
+from eventd.core.patterns.census import Census
 from eventd.core.patterns.effort import Overrun, Work, finish
 from eventd.core.patterns.entries import Entry, make_entries
-from eventd.core.patterns.filing import FILING_WORK, Census, filed_size
+from eventd.core.patterns.filing import FILING_WORK, filed_size
 from eventd.core.patterns.model import Condition
 from eventd.core.patterns.nodes import Node
 from eventd.core.patterns.overflow import Overflow
@@ -92,19 +93,34 @@ class RuleSet:
         entries = self._rules[name] = yield from make_entries(name, clauses, self._census)
         for entry in entries:
             yield from self._place(entry, self._root)
+        while self._census.misled:
+            yield from self._refile(*self._census.misled.pop())
 
     def _remove(self, name: str) -> Work[None]:
         for entry in self._rules.pop(name):
             work = entry.node.withdraw(entry)
-            for condition in entry.keys:
-                self._census.leave(condition)
+            self._census.leave(entry.keys, entry)
             yield work + FILING_WORK * sum(map(filed_size, entry.keys))
+
+    def _refile(self, entry: Entry, common: Condition) -> Work[None]:
+        """Move an entry from under a condition that it would no longer choose.
+
+        Or the choices of the first few rules would have every event look at fields in vain.
+        """
+        yield FILING_WORK + len(entry.keys)
+        if common in entry.node.taken:
+            node = entry.node
+            while common in node.taken and node.parent:
+                node = node.parent
+            if self._next_step(entry, node) != common:
+                yield from self._place(entry, node, leaving=entry.node)
 
     def _place(self, entry: Entry, node: Node, leaving: Node | None = None) -> Work[None]:
         """It yields only when every entry is at exactly one node, and compiled for that node."""
         while node.children and (step := self._next_step(entry, node)):
             node = node.child(step)
-        work = entry.settle(node, moved=leaving is not None) + node.enter(entry)
+        moved_down = leaving is not None and leaving.taken == node.taken[: len(leaving.taken)]
+        work = entry.settle(node, moved_down) + node.enter(entry)
         if leaving:
             work += leaving.withdraw(entry)  # Only now, or the node might be dropped as empty.
         yield work + FILING_WORK * len(entry.keys) * len(node.taken)
