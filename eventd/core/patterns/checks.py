@@ -1,20 +1,15 @@
-"""Quick checks of what the index has not already shown about a clause.
+"""Quick checks of what the index has not already shown about a clause."""
 
-Conditions depend on one another only through an array that lies on the paths of several.
-So a check first looks at each *fork*, a path that two or more of the clause's conditions share.
-If none is an array, each remaining condition is tested by itself, and what the index found stands.
-"""
-
-from collections import Counter
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
-from eventd.core.patterns.codegen import FunctionBuilder
-from eventd.core.patterns.effort import Overrun, Room, fits, max_text_chars, room_of, tries
-from eventd.core.patterns.leaves import elements, holds_alone, spellings, steps_along
-from eventd.core.patterns.model import Clause, Condition, Path, exact_key
+from eventd.core.patterns.check_code import Forks, compile_check, forks_of
+from eventd.core.patterns.effort import Overrun, Room, fits, room_of, tries
+from eventd.core.patterns.leaves import elements, spellings
+from eventd.core.patterns.model import Clause, Condition, Path
 from eventd.core.patterns.reference import holds
 
 # Larger clauses are left to a survey, since compiling or running them would be slow.
@@ -24,7 +19,6 @@ MAX_GENERATED_KEYS = 256  # In all the paths together.
 MAX_GENERATED_TRIES = 1024
 MAX_UNCOUNTED_CONDITIONS = 6  # Compiling for more in the middle of a match takes all its room.
 COMPILE_WORK = 300  # For each key of each path, if no rule had that shape before.
-MAX_COMPARED_STRINGS = 3  # Comparing with this many is quicker than hashing.
 
 # Given the event, the check itself, and a list for any further checks that the event calls for.
 # Only a probe adds to the list. To other tests it is their Room, and they may raise Overrun.
@@ -130,93 +124,39 @@ def _within(fork: Path, inside: Clause) -> tuple[Check, list[tuple[str, set[str]
     return Check(inside).compile(), bypasses, cost
 
 
-_tests: WeakValueDictionary[tuple[Clause, tuple[Path, ...]], Test] = WeakValueDictionary()
+_tests: WeakValueDictionary[tuple[Clause, Forks], Test] = WeakValueDictionary()
+_path_of = attrgetter("path")
 
 
 def _test_for(clause: Clause, proven: Clause) -> Test:
-    depths = [len(condition.path) for condition in clause]
-    if (
-        len(depths) > MAX_GENERATED_CONDITIONS
-        or max(depths, default=0) > MAX_GENERATED_DEPTH
-        or sum(depths) > MAX_GENERATED_KEYS
-    ):
+    if len(clause) > MAX_GENERATED_CONDITIONS:
         return _too_large
-    passing = Counter(c.path[:end] for c in clause for end in range(1, len(c.path) + 1))
-    forks = tuple(sorted(path for path, count in passing.items() if count > 1))
-    remaining = tuple(sorted((c for c in clause if c not in proven), key=lambda c: c.path))
-    test = _tests.get((remaining, forks))
+    remaining, proven_paths = [], []
+    for condition in clause:
+        if condition in proven:
+            proven_paths.append(condition.path)
+        else:
+            remaining.append(condition)
+    remaining.sort(key=_path_of)
+    forks = _forks_if_small(tuple(map(_path_of, remaining)), tuple(proven_paths))
+    if forks is None:
+        return _too_large
+    key = tuple(remaining), forks
+    test = _tests.get(key)
     if test is None:
         if sum([tries(condition.operators) for condition in remaining]) > MAX_GENERATED_TRIES:
             return _too_large
-        test = _tests[remaining, forks] = _compile(remaining, forks)
+        test = _tests[key] = compile_check(*key)
     return test
+
+
+@lru_cache(maxsize=1024)
+def _forks_if_small(tested: tuple[Path, ...], proven: tuple[Path, ...]) -> Forks | None:
+    depths = list(map(len, tested + proven))
+    if max(depths, default=0) > MAX_GENERATED_DEPTH or sum(depths) > MAX_GENERATED_KEYS:
+        return None
+    return forks_of(tested, proven)
 
 
 def _too_large(event: Any, check: Check, room: Room) -> bool:
     raise Overrun
-
-
-def _compile(conditions: Clause, forks: tuple[Path, ...]) -> Test:
-    code = FunctionBuilder("event", "check", "room")
-    objects: dict[Path, str] = {(): "event"}  # The variable that holds the object at each path.
-    for fork in forks:
-        if dotted := [
-            code.has_any(objects[fork[:depth]], [".".join(fork[depth:])])
-            for depth in range(len(fork) - 1)
-        ]:
-            code.line(f"if {' or '.join(dotted)}: return check.by_reference(event, room)")
-        value = objects[fork] = code.assign(f"{objects[fork[:-1]]}.get({code.bind(fork[-1])})")
-        with code.block(f"if not isinstance({value}, dict)"):
-            with code.block(f"if type({value}) is list"):
-                code.line(f"return check.with_array(event, {code.bind_rare(fork)}, {value}, room)")
-            code.line(f"{value} = NOTHING")
-    for condition in conditions:
-        _write_condition(code, condition, objects, len(conditions))
-    code.line("return True")
-    return code.build()
-
-
-def _write_condition(
-    code: FunctionBuilder, condition: Condition, objects: dict[Path, str], sharing: int
-) -> None:
-    path = condition.path
-    start = max(depth for depth in range(len(path)) if path[:depth] in objects)
-    holders = [objects[path[:depth]] for depth in range(start + 1)]
-    value = code.assign(f"{holders[-1]}.get({code.bind(path[start])}, NOTHING)")
-    for key in path[start + 1 :]:
-        holders.append(value)
-        # An array on the way is passed along, to be noticed below.
-        value = code.assign(
-            f"{value}.get({code.bind(key)}, NOTHING) if isinstance({value}, dict) "
-            f"else {value} if type({value}) is list else NOTHING"
-        )
-
-    # One accepted leaf settles it. Otherwise an array or a dotted key may hold another.
-    elsewhere = [f"type({value}) is list"]
-    for depth, holder in enumerate(holders[:-1]):
-        has_dotted = code.has_any(holder, spellings(path[depth:])[max(1, start - depth) :])
-        elsewhere.append(
-            has_dotted if depth <= start else f"isinstance({holder}, dict) and ({has_dotted})"
-        )
-    if (max_chars := max_text_chars(condition)) is not None:
-        code.line(f"if type({value}) is str and len({value}) > {max_chars}: raise Overrun")
-    with code.block(f"if not ({_accepted(code, condition, value)})"):
-        with code.block(f"if {' or '.join(elsewhere)}"):
-            cost = sharing + tries(condition.operators)
-            alone = partial(holds_alone, condition, steps_along(path), cost, max_chars)
-            code.line(f"if not {code.bind_rare(alone)}(event, room): return False")
-        with code.block(f"elif not isinstance({value}, dict)" if condition.or_absent else "else"):
-            code.line("return False")
-
-
-def _accepted(code: FunctionBuilder, condition: Condition, value: str) -> str:
-    """An expression for whether `value` is a leaf that the condition accepts."""
-    values, operators = condition.values, condition.operators
-    if not operators and all(type(key) is str for key in values):
-        if len(values) <= MAX_COMPARED_STRINGS:
-            return f"{value} in {code.bind(tuple(sorted(values)))}"
-        return f"type({value}) is str and {value} in {code.bind(values)}"
-    if not operators and values in ({exact_key(True)}, {exact_key(False)}):
-        return f"{value} is {code.bind(exact_key(True) in values)}"
-    judge = code.bind(operators[0] if not values and len(operators) == 1 else condition)
-    return f"type({value}) in LEAF_TYPES and {judge}.accepts({value})"

@@ -40,11 +40,11 @@ class FunctionBuilder:
 
     def bind_rare(self, value: object) -> str:
         """The same for a value that most calls never use, and so should not pay to load."""
-        self._rare.append(value)
+        self._rare.append(_shared(value) if type(value) is str else value)
         return f"rare[{len(self._rare) - 1}]"
 
-    def assign(self, expression: str) -> str:
-        variable = f"value{len(self._lines)}"
+    def assign(self, variable: str, expression: str) -> str:
+        """Names are best used again, since each call sets up and clears every variable."""
         self.line(f"{variable} = {expression}")
         return variable
 
@@ -58,17 +58,21 @@ class FunctionBuilder:
         yield
         self._indent = self._indent[:-1]
 
-    def has_any(self, variable: str, keys: list[str]) -> str:
+    def has_any(self, variable: str, keys: list[str], *, rare: bool = False) -> str:
         """An expression for whether the object in `variable` has one of `keys`."""
+        bind = self.bind_rare if rare else self.bind
         if len(keys) > _MAX_SEPARATE_KEYS:
             shared = _key_sets.setdefault(tuple(sorted(keys)), frozenset(keys))
-            return f"not {self.bind(shared)}.isdisjoint({variable})"
-        return " or ".join(f"{self.bind(key)} in {variable}" for key in keys)
+            return f"not {bind(shared)}.isdisjoint({variable})"
+        return " or ".join(f"{bind(key)} in {variable}" for key in keys)
 
     def build(self) -> Callable[..., Any]:
-        parameters = ", ".join([*self._parameters, *self._names.values(), "rare"])
+        bound = dict(zip(self._names.values(), self._values, strict=True))
+        if self._rare:
+            bound["rare"] = tuple(self._rare)
+        parameters = ", ".join([*self._parameters, *bound])
         text = "\n".join([f"def generated({parameters}):", *self._lines])
-        return FunctionType(_compile(text), _GLOBALS, argdefs=(*self._values, tuple(self._rare)))
+        return FunctionType(_compile(text), _GLOBALS, argdefs=tuple(bound.values()))
 
 
 @lru_cache(maxsize=1024)

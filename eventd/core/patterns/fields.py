@@ -1,6 +1,6 @@
 """The fields that one node of the index looks at, as a tree with tables at its paths."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -36,14 +36,20 @@ class Field:
 
     def add(self, condition: Condition, item: object) -> bool:
         """File `item` under a condition, and say whether a probe must be compiled again."""
-        field = self._trail(condition.path)[-1]
-        before = field._shape()
+        field = self._find(condition.path) or self._trail(condition.path)[-1]
+        changed = False
         for kind, key in filings(condition):
-            if kind not in field.tables:
-                field.tables[kind] = kind()
-            field.tables[kind].add(key, item)
-        field.overlapping += _may_overlap(condition)
-        return field._shape() != before
+            table = field.tables.get(kind)
+            if table is None:
+                table = field.tables[kind] = kind()
+                changed = True
+            before = table.shape()
+            table.add(key, item)
+            changed |= table.shape() != before
+        if _may_overlap(condition):
+            changed |= not field.overlapping
+            field.overlapping += 1
+        return changed
 
     def remove(self, condition: Condition, item: object) -> bool:
         """Undo `add`, and say whether a probe must be compiled again."""
@@ -100,7 +106,7 @@ class Field:
                 for key in value:
                     if key in children:
                         room = children[key]._gather(value[key], found, room)
-                    elif "." in key and (field := self._descend(key)):
+                    elif "." in key and (field := self._find(key.split("."))):
                         room = field._gather(value[key], found, room)
         elif type(value) is list:
             leaves = {}
@@ -143,7 +149,7 @@ class Field:
                         pairs.append((field.children[key], (yield from column.child(key))))
                 for key in column.dotted_keys:
                     yield 4
-                    if below := field._descend(key):
+                    if below := field._find(key.split(".")):
                         pairs.append((below, (yield from column.child(key))))
             for table in field.tables.values():
                 if len(column.leaves) * table.find_work() > room:
@@ -159,9 +165,9 @@ class Field:
     def count_tables(self) -> int:
         return len(self.tables) + sum(child.count_tables() for child in self.children.values())
 
-    def _descend(self, dotted_key: str) -> "Field | None":
+    def _find(self, path: Iterable[str]) -> "Field | None":
         field = self
-        for key in dotted_key.split("."):
+        for key in path:
             if key not in field.children:
                 return None
             field = field.children[key]
@@ -220,7 +226,7 @@ def _write_object(code: FunctionBuilder, field: Field, variable: str, depth: int
 def _write_members(code: FunctionBuilder, field: Field, variable: str, depth: int) -> None:
     share = ELEMENT_SHARE if variable == "element" else 1
     for key, child in sorted(field.children.items()):
-        value = code.assign(f"{variable}.get({code.bind(key)}, NOTHING)")
+        value = code.assign(f"value{depth}", f"{variable}.get({code.bind(key)}, NOTHING)")
         walk = f"{code.bind_rare(child)}.walk({{}}, found, {{}})".format
         if depth == MAX_GENERATED_DEPTH or (child.tables and child.children):
             code.line(walk(value, share))
@@ -228,16 +234,16 @@ def _write_members(code: FunctionBuilder, field: Field, variable: str, depth: in
         if child.tables:
             _write_leaf(code, child, value)
         else:
-            with code.block(f"if isinstance({value}, dict)"):
+            with code.block(f"if type({value}) is dict"):
                 _write_object(code, child, value, depth + 1)
             if child.size == len(child.children):  # Only here, or each level would double the code.
                 short = f"type({value}) is list and len({value}) <= {MAX_GENERATED_ELEMENTS}"
                 with (
                     code.block(f"elif {short}"),
-                    _without_repeats(code),
+                    _without_repeats(code, "before_array"),
                     code.block(f"for element in {value}"),
                 ):
-                    with code.block("if isinstance(element, dict)"):
+                    with code.block("if type(element) is dict"):
                         _write_members(code, child, "element", depth + 1)
                     code.line(f"else: {walk('element', ELEMENT_SHARE)}")
         code.line(f"elif {value} is not NOTHING: {walk(value, share)}")
@@ -251,7 +257,7 @@ def _write_leaf(code: FunctionBuilder, field: Field, value: str) -> None:
             continue
         with (
             code.block(f"{keyword} type({value}) {test}"),
-            _without_repeats(code) if field.overlapping else nullcontext(),
+            _without_repeats(code, "before_leaf") if field.overlapping else nullcontext(),
         ):
             for table in sorted(tables, key=lambda table: type(table).__name__):
                 table.write_find(code, value)
@@ -259,7 +265,7 @@ def _write_leaf(code: FunctionBuilder, field: Field, value: str) -> None:
 
 
 @contextmanager
-def _without_repeats(code: FunctionBuilder) -> Iterator[None]:
-    start = code.assign("len(found)")
+def _without_repeats(code: FunctionBuilder, start: str) -> Iterator[None]:
+    code.assign(start, "len(found)")
     yield
     code.line(f"if len(found) > {start} + 1: found[{start}:] = set(found[{start}:])")

@@ -29,9 +29,10 @@ class Node:
         self.probe: Entry | None = None
 
     def child(self, condition: Condition) -> "Node":
-        if condition not in self.children:
-            self.children[condition] = Node(self, (*self.taken, condition))
-        return self.children[condition]
+        child = self.children.get(condition)
+        if child is None:
+            child = self.children[condition] = Node(self, (*self.taken, condition))
+        return child
 
     def enter(self, entry: Entry) -> int:
         self.entries.append(entry)

@@ -69,7 +69,7 @@ class FoldedPrefixTable(PrefixTable):
         super().find(leaf.casefold(), found)
 
     def write_find(self, code: FunctionBuilder, leaf: str) -> None:
-        super().write_find(code, code.assign(f"{leaf}.casefold()"))
+        super().write_find(code, code.assign("folded", f"{leaf}.casefold()"))
 
 
 class FoldedSuffixTable(FoldedPrefixTable, SuffixTable):

@@ -137,6 +137,27 @@ def test_the_index_agrees_with_the_reference_as_rules_come_and_go(rng, size):
 
 
 @pytest.mark.usefixtures("limits")
+@settings(quick, max_examples=10)
+@given(randoms)
+def test_members_of_one_element_are_checked_together(rng):
+    def element():
+        members = {key: rng.choice(("x", "x", 1, 1, ["x", 1], {}, None)) for key in "bc"}
+        return rng.choice((members, members, members, [members], {"b": "x"}, "x"))
+
+    items = ["x", 1, {"prefix": "x"}, {"anything-but": "x"}, {"exists": True}, {"exists": False}]
+    expected, rules = {}, RuleSet()
+    for number in range(12):
+        inner = {"a": {key: rng.choices(items, k=rng.randint(1, 2)) for key in "bc"}}
+        expected[f"r{number}"] = parse_pattern(rng.choice((inner, {"a": inner})))
+        rules.add(f"r{number}", expected[f"r{number}"])
+    for _ in range(40):
+        event = {"a": [element() for _ in range(rng.randint(0, 3))]}
+        event |= rng.choice(({}, {}, {"a.b": "x"}, {"a.c": 1}))
+        event = rng.choice((event, {"a": event}, {"a": event, "a.a.c": 1}, {"a": [event]}))
+        assert rules.match(event) == by_reference(expected, event)
+
+
+@pytest.mark.usefixtures("limits")
 @settings(quick, max_examples=6)
 @given(randoms)
 def test_matches_between_steps_are_right_for_every_other_rule(rng):
