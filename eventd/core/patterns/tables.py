@@ -5,7 +5,7 @@ Filing or withdrawing an item leaves the others as they are.
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from eventd.core.patterns import effort
@@ -65,8 +65,8 @@ class Table(ABC):
     def remove(self, key: Any, item: Any) -> None:
         _take(self.buckets, key, item)
 
-    def count(self, key: Any) -> int:
-        return len(self.buckets.get(key, ()))
+    def items_of(self, key: Any) -> Sequence[Any]:
+        return self.buckets.get(key, ())
 
     @abstractmethod
     def find(self, leaf: Any, found: Items) -> int | None:
@@ -221,7 +221,7 @@ class SizedTable(Table):
         if not self.shelves[place][1]:
             del self._sizes[place], self.shelves[place]
 
-    def count(self, key: Any) -> int:
+    def items_of(self, key: Any) -> Sequence[Any]:
         size, piece = self._split(key)
         place = self._shelf(size)
-        return 0 if place is None else len(self.shelves[place][1].get(piece, ()))
+        return () if place is None else self.shelves[place][1].get(piece, ())

@@ -1,5 +1,6 @@
 """The tables for operators on strings."""
 
+from collections import Counter
 from functools import lru_cache
 from typing import Any
 
@@ -7,6 +8,10 @@ from eventd.core.patterns.codegen import FunctionBuilder
 from eventd.core.patterns.effort import Overrun
 from eventd.core.patterns.model import Wildcard, address_number
 from eventd.core.patterns.tables import MAX_SCANNED_CHARS, Items, SizedTable, Table
+
+MAX_SLICED_CHARS = 16_384  # A leaf this short is quick to cut up, however many keys there are.
+
+Piece = tuple[type[Table], Any]  # Of a wildcard, with the kind of table that finds it.
 
 _slice = lru_cache(maxsize=256)(slice)  # Shared by all tables, so seldom fetched from memory.
 
@@ -55,6 +60,34 @@ class InfixTable(SizedTable):
         return work
 
 
+class SegmentTable(SizedTable):
+    """Keyed by (separator, the text between two of them), as "/logs/" is by ("/", "logs").
+
+    Splitting a leaf finds these far sooner than cutting it at every place would.
+    """
+
+    SEPARATORS = "/.:-_ "
+
+    def _split(self, key: tuple[str, str]) -> tuple[float, Any]:
+        return ord(key[0]), key[1]
+
+    def _cut(self, size: int) -> str:
+        return chr(size)
+
+    def find(self, leaf: str, found: Items) -> int:
+        work = 0
+        for separator, buckets in self.shelves:
+            if len(leaf) <= MAX_SLICED_CHARS:
+                segments = leaf.split(separator)
+                work += 2 + len(segments) // 4 + len(leaf) // 100
+            else:  # It could have a million segments, and `WildcardTable` allows it few keys.
+                segments = [key for key in buckets if f"{separator}{key}{separator}" in leaf]
+                work += len(buckets) * len(leaf) // 200
+            for segment in buckets.keys() & segments:
+                found += buckets[segment]
+        return work
+
+
 class FoldedExactTable(Table):
     def find(self, leaf: str, found: Items) -> None:
         found += self.buckets.get(leaf.casefold(), ())
@@ -79,52 +112,79 @@ class FoldedSuffixTable(FoldedPrefixTable, SuffixTable):
 class WildcardTable(Table):
     """Files each wildcard under one literal piece of it, and tries those whose piece is there."""
 
-    CROWD = 2
+    CROWD = 3
     MAX_INFIX_CHARS = 12  # Bounds the sizes of slice that a leaf is cut into.
     MAX_MIDDLES = 16  # Considered as the piece to file under.
     MAX_MIDDLE_CHARS = 96
-    MAX_SLICED_CHARS = 16_384  # A leaf this short is quick to cut up, however many keys there are.
 
     def __init__(self) -> None:
         super().__init__()
         self._pieces: dict[type[Table], Table] = {}
-        self._filed: dict[Wildcard, tuple[type[Table], str]] = {}
+        self._filed: dict[Wildcard, Piece] = {}
+        self._mentions: Counter[Piece] = Counter()  # How many wildcards could be filed under each.
 
     def add(self, key: Wildcard, item: Any) -> None:
         super().add(key, item)
-        if key not in self._filed:
-            kind, piece = self._filed[key] = min(self._options(key), key=self._cost)
-            self._pieces.setdefault(kind, kind()).add(piece, key)
+        if key in self._filed:
+            return
+        options = self._options(key)
+        self._mentions.update(options)
+        self._file(key, options)
+        for kind, piece in options:
+            # The first to have a piece took it for its own, which may have been a poor choice.
+            if self._mentions[kind, piece] == self.CROWD and kind in self._pieces:
+                for other in tuple(self._pieces[kind].items_of(piece)):
+                    self._unfile(other)
+                    self._file(other, self._options(other))
 
     def remove(self, key: Wildcard, item: Any) -> None:
         super().remove(key, item)
         if key not in self.buckets:
-            kind, piece = self._filed.pop(key)
-            self._pieces[kind].remove(piece, key)
-            if not self._pieces[kind]:
-                del self._pieces[kind]
+            self._unfile(key)
+            for option in self._options(key):
+                self._mentions[option] -= 1
+                if not self._mentions[option]:
+                    del self._mentions[option]
 
-    def _options(self, wildcard: Wildcard) -> list[tuple[type[Table], str]]:
-        options: list[tuple[type[Table], str]] = [
-            (PrefixTable, wildcard.head),
-            (SuffixTable, wildcard.tail or ""),
+    def _file(self, wildcard: Wildcard, options: list[Piece]) -> None:
+        kind, key = self._filed[wildcard] = min(options, key=self._crowding)
+        if kind not in self._pieces:
+            self._pieces[kind] = kind()
+        self._pieces[kind].add(key, wildcard)
+
+    def _unfile(self, wildcard: Wildcard) -> None:
+        kind, key = self._filed.pop(wildcard)
+        self._pieces[kind].remove(key, wildcard)
+        if not self._pieces[kind]:
+            del self._pieces[kind]
+
+    def _options(self, wildcard: Wildcard) -> list[Piece]:
+        """Those that are quickest to find come first."""
+        ends: list[Piece] = [(PrefixTable, wildcard.head), (SuffixTable, wildcard.tail or "")]
+        options = sorted((end for end in ends if end[1]), key=lambda end: -len(end[1]))
+        middles = [text[: self.MAX_MIDDLE_CHARS] for text in wildcard.middles[: self.MAX_MIDDLES]]
+        segments = [
+            (separator, segment)
+            for middle in middles
+            for separator in SegmentTable.SEPARATORS
+            for segment in middle.split(separator)[1:-1]
+            if segment
         ]
+        segments.sort(key=lambda key: -len(key[1]))
+        options += [(SegmentTable, key) for key in segments[: self.MAX_MIDDLES]]
         size = self.MAX_INFIX_CHARS
-        for middle in wildcard.middles[: self.MAX_MIDDLES]:
-            ends = range(size, min(len(middle), self.MAX_MIDDLE_CHARS) + size, size)
-            options += [
-                (InfixTable, middle[max(0, min(end, len(middle)) - size) : end]) for end in ends
-            ]
-        return [option for option in options if option[1]] or options
+        infixes = [
+            middle[:end][-size:] for middle in middles for end in range(size, len(middle) + size, size)
+        ]
+        options += [(InfixTable, text) for text in sorted(infixes, key=len, reverse=True)]
+        return list(dict.fromkeys(options)) or ends[:1]
 
-    def _cost(self, option: tuple[type[Table], str]) -> tuple[int, bool, int]:
-        kind, piece = option
-        sharing = self._pieces[kind].count(piece) if kind in self._pieces else 0
-        return sharing // self.CROWD, kind is InfixTable, -len(piece)
+    def _crowding(self, option: Piece) -> int:
+        return self._mentions[option] // self.CROWD
 
     def find(self, leaf: str, found: Items) -> int:
         chars, work = len(leaf), 4
-        if chars > self.MAX_SLICED_CHARS and chars * len(self.buckets) > MAX_SCANNED_CHARS:
+        if chars > MAX_SLICED_CHARS and chars * len(self.buckets) > MAX_SCANNED_CHARS:
             raise Overrun
         wildcards: list[Wildcard] = []
         for table in self._pieces.values():
@@ -147,6 +207,12 @@ class CidrTable(SizedTable):
             for host_bits, buckets in self.shelves:
                 if (network := address >> host_bits) in buckets:
                     found += buckets[network]
+
+    def write_find(self, code: FunctionBuilder, leaf: str) -> None:
+        with code.block(f"if (address := {code.bind(address_number)}({leaf})) is not None"):
+            for host_bits, buckets in self.each_shelf(code):
+                with code.block(f"if (network := address >> {host_bits}) in {buckets}"):
+                    code.line(f"found += {buckets}[network]")
 
 
 class OctetsTable(SizedTable):

@@ -20,6 +20,7 @@ from eventd.core.patterns import (
     parse_values,
     sorted_leaves,
     survey,
+    text_tables,
 )
 from eventd.core.patterns.reference import holds
 
@@ -134,6 +135,28 @@ def test_the_index_agrees_with_the_reference_as_rules_come_and_go(rng, size):
         for _ in range(15):
             event = rng.choice(({}, {"c": "x"})) | some_object(rng)
             assert rules.match(event) == by_reference(expected, event)
+
+
+@settings(quick, max_examples=10)
+@given(randoms)
+def test_wildcards_are_found_by_whichever_piece_they_are_filed_under(rng):
+    def text(most):
+        return "".join(rng.choices("//..-xy", k=rng.randint(1, most)))
+
+    rules, expected, long = RuleSet(), {}, "z" * text_tables.MAX_SLICED_CHARS
+    for _ in range(150):
+        name = f"r{rng.randrange(60)}"
+        if expected.pop(name, None):
+            rules.remove(name)
+        else:
+            head, tail = (rng.choice(("", "", text(2))) for _ in range(2))
+            middles = [text(rng.choice((4, 4, 15))) for _ in range(rng.randint(1, 2))]
+            wildcard = "*".join([head, *middles, tail])
+            expected[name] = parse_pattern({"a": [{"wildcard": wildcard}]})
+            rules.add(name, expected[name])
+            assert name in rules.match({"a": wildcard.replace("*", text(3))})
+        event = {"a": rng.choice((text(30), [text(12), text(12)], long + text(30)))}
+        assert rules.match(event) == by_reference(expected, event)
 
 
 @pytest.mark.usefixtures("limits")
