@@ -2,7 +2,7 @@
 
 from eventd.core.patterns.explain import Miss, first_miss
 from eventd.core.patterns.model import Pattern, PatternError, uses_wildcard
-from eventd.core.patterns.parse import parse_pattern
+from eventd.core.patterns.parse import parse_pattern, parse_plain
 from eventd.core.patterns.repeats import pattern_warnings
 from eventd.core.patterns.ruleset import RuleSet
 from eventd.core.patterns.single import matches
@@ -17,6 +17,7 @@ __all__ = [
     "first_miss",
     "matches",
     "parse_pattern",
+    "parse_plain",
     "pattern_warnings",
     "uses_wildcard",
 ]

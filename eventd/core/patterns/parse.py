@@ -3,6 +3,7 @@
 import json  # orjson hides repeated keys and the digits as written, and a pattern needs both.
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
+from functools import lru_cache
 from itertools import chain, product
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ MAX_PATH_CHARS = 4096
 MAX_COMBINATIONS = 1000
 MAX_FIELDS = 1000  # In one combination.
 MAX_VALUES = 100_000  # A field counts once more for each further combination it is in.
+MAX_PLAIN_CHARS = 4096  # A text this short has too few fields and values to pass a limit.
+MAX_KEPT_CONDITIONS = 1024
+MAX_KEPT_LIST_CHARS = 256
 
 PatternSource = Pattern | Mapping[str, Any] | str | bytes
 
@@ -36,6 +40,8 @@ _TOO_MANY_VALUES = (
     f"the pattern is over the limit of {MAX_VALUES:,} values, counted in every $or combination; "
     "split it into rules"
 )
+
+_kept_conditions: dict[tuple[Path, str], Condition] = {}  # By the `repr` of their lists.
 
 
 class _Expansion(NamedTuple):
@@ -54,6 +60,9 @@ def parse_pattern(pattern: PatternSource) -> Pattern:
 def parse_in_steps(pattern: PatternSource) -> Work[Pattern]:
     if isinstance(pattern, Pattern):
         return pattern
+    if isinstance(pattern, str) and (plain := parse_plain(pattern)):
+        yield 2 * len(pattern)
+        return plain
     if isinstance(pattern, str | bytes):
         root = load_json(pattern)
         yield len(pattern) // 4
@@ -64,6 +73,14 @@ def parse_in_steps(pattern: PatternSource) -> Work[Pattern]:
         raise PatternError(f"a pattern is a JSON object, such as {_EXAMPLE}, not {show(root)}")
     expansion = yield from _parse_object((), root, or_depth=0)
     return Pattern(tuple(expansion.clauses))
+
+
+def parse_plain(text: str) -> Pattern | None:
+    """`parse_pattern`, if the text is *plain*: short, with no `$or` and no repeated key."""
+    conditions: dict[Path, Condition] = {}
+    if len(text) <= MAX_PLAIN_CHARS and _read_plain((), load_json(text), conditions):
+        return Pattern((tuple(conditions.values()),))
+    return None
 
 
 def load_json(source: str | bytes) -> Any:
@@ -114,6 +131,37 @@ def _check_size(root: object) -> Work[None]:
             pending += chain(value, value.values()) if isinstance(value, dict) else value
         if size > MAX_PATTERN_BYTES:
             raise PatternError(_TOO_LARGE)
+
+
+def _read_plain(path: Path, node: object, conditions: dict[Path, Condition]) -> bool:
+    """A quicker `_parse_object`, which gives up on a pattern that is not plain."""
+    if type(node) is not dict or not node or "$or" in node:
+        return False
+    for key, value in node.items():
+        here = _extend_plain(path, key)
+        if type(value) is list and here not in conditions:
+            conditions[here] = _shared_condition(here, value)
+        elif not _read_plain(here, value, conditions):
+            return False
+    return True
+
+
+@lru_cache(maxsize=1024)
+def _extend_plain(path: Path, key: str) -> Path:
+    return _extend(path, key, or_depth=0)
+
+
+def _shared_condition(path: Path, items: list[Any]) -> Condition:
+    """Rules that are written together have many conditions in common."""
+    key = path, repr(items)
+    condition = _kept_conditions.get(key)
+    if condition is None:
+        condition = finish(parse_condition(path, items))
+        if len(_kept_conditions) >= MAX_KEPT_CONDITIONS:
+            _kept_conditions.clear()
+        if len(key[1]) <= MAX_KEPT_LIST_CHARS:
+            _kept_conditions[key] = condition
+    return condition
 
 
 def _parse_object(path: Path, node: dict[Any, Any], or_depth: int) -> Work[_Expansion]:

@@ -46,6 +46,10 @@ class JsonObject(dict[str, Any]):
         super().__init__(pairs)
         self.pairs = pairs
 
+    def __repr__(self) -> str:
+        """Conditions are kept by their `repr`, so a repeated key must show in it."""
+        return f"JsonObject({self.pairs!r})"
+
 
 def parse_condition(path: Path, items: list[Any]) -> Work[Condition]:
     values: list[Any] = []

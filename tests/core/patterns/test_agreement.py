@@ -1,5 +1,6 @@
 """The index agrees with the reference matcher, and that with a brute-force reading of the rules."""
 
+import json
 from itertools import product
 
 import pytest
@@ -16,6 +17,7 @@ from eventd.core.patterns import (
     first_miss,
     matches,
     nodes,
+    parse,
     parse_pattern,
     parse_values,
     sorted_leaves,
@@ -178,6 +180,14 @@ def test_members_of_one_element_are_checked_together(rng):
         event |= rng.choice(({}, {}, {"a.b": "x"}, {"a.c": 1}))
         event = rng.choice((event, {"a": event}, {"a": event, "a.a.c": 1}, {"a": [event]}))
         assert rules.match(event) == by_reference(expected, event)
+
+
+@settings(quick, max_examples=5)
+@given(randoms)
+def test_a_short_text_is_parsed_as_a_long_one_is(rng):
+    for _ in range(100):
+        text = json.dumps(some_pattern(rng))
+        assert parse_pattern(text) == parse_pattern(text + " " * parse.MAX_PLAIN_CHARS)
 
 
 @pytest.mark.usefixtures("limits")
