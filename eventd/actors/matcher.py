@@ -109,7 +109,7 @@ class MatcherActor:
     # Changing the rules
 
     def _stage(self, message: StageChanges) -> Steps:
-        yield from self._table.stage(message.saved, message.deleted)
+        yield from self._table.stage(message.saved, message.deleted, message.parsed)
         message.answer.set_result(None)
 
     def _index_for_a_slice(self) -> None:

@@ -9,6 +9,7 @@ from msgspec import Struct
 from eventd.core.dead_letters import DeadLetter
 from eventd.core.errors import WriteRefused
 from eventd.core.model import Event, Failure, Refused, Reply, Route
+from eventd.core.patterns import Pattern
 from eventd.core.resources import Resource
 from eventd.runtime.mailbox import Mailbox
 from eventd.store import notices
@@ -70,6 +71,7 @@ class StageChanges(Struct, frozen=True):
     saved: Sequence[Resource]
     deleted: Sequence[Resource]
     answer: Future[None]
+    parsed: dict[str, Pattern] | None = None  # Patterns that need no parsing, by their text.
 
 
 class ApplyChanges(Struct, frozen=True):

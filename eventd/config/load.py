@@ -26,7 +26,7 @@ from eventd.config.targets import (
 )
 from eventd.config.values import ConfigError, Converter, Settings, check_name, suggestion
 from eventd.core.model import DEFAULT_BUS
-from eventd.core.patterns import Pattern, PatternError, parse_pattern, pattern_warnings
+from eventd.core.patterns import Pattern, PatternError, parse_pattern, parse_plain, pattern_warnings
 from eventd.core.resources import Bus, Queue, Resource, Rule, Schedule
 
 MAX_FILE_BYTES = 256 * 1024**2
@@ -53,6 +53,25 @@ class _RuleSettings(Settings, frozen=True):
     description: str | None = None
 
 
+class _Patterns:
+    """What checking the rules' patterns has found, so that none need be parsed again."""
+
+    def __init__(self) -> None:
+        self.parsed: dict[str, Pattern] = {}  # By text. The index takes them out.
+        self.warnings: dict[str, list[str]] = {}  # By rule.
+
+    def check(self, rule: str, pattern: str | dict[str, Any]) -> str:
+        """Returns its text. Raises PatternError."""
+        if isinstance(pattern, str) and (plain := parse_plain(pattern)):
+            self.parsed[pattern] = plain
+            return pattern
+        parse_pattern(pattern)
+        text = pattern if isinstance(pattern, str) else msgspec.json.encode(pattern).decode()
+        if warnings := pattern_warnings(text):
+            self.warnings[rule] = warnings
+        return text
+
+
 @dataclass(frozen=True)
 class Config:
     daemon: DaemonSettings = field(default_factory=DaemonSettings)
@@ -72,8 +91,7 @@ class Config:
     is_absent: bool = False  # Unlike an empty file, no file at all deletes nothing.
     recorder: Callable[[str], Target] | None = None  # In tests, serves the ARNs that nothing does.
     notes: tuple[str, ...] = ()  # Warnings from whoever altered it.
-    # While these are held, neither the index nor a reload parses the rules' patterns again.
-    parsed: list[Pattern] = field(default_factory=list, compare=False, repr=False)
+    patterns: _Patterns = field(default_factory=_Patterns, compare=False, repr=False)
 
     def resources(self) -> list[Resource]:
         """Those that the catalog holds, which is all but the schedules."""
@@ -101,8 +119,7 @@ class Config:
             if isinstance(target, QueueTarget) and target.queue not in self.queues
         ]
         for name, rule in self.rules.items():
-            if rule.pattern is not None and name == rule.name:  # PutRule warned of a template's.
-                found += [f"rules.{name}.pattern: {x}" for x in pattern_warnings(rule.pattern)]
+            found += [f"rules.{name}.pattern: {x}" for x in self.patterns.warnings.get(name, ())]
             found += [f"rules.{name}.{x}" for x in route_warnings(rule.routes)]
         for name, schedule in self.schedules.items():
             found += [f"schedules.{name}: {x}" for x in warnings_for(schedule, now_ms)]
@@ -155,9 +172,9 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
         _check_bus(source.settings.bus, f"sources.{name}.bus", bus_names)
     bus_targets = {name for name, target in targets.items() if isinstance(target, BusTarget)}
     known = ScheduleReader(daemon, bus_names, targets, bus_targets)
-    parsed: list[Pattern] = []
+    patterns = _Patterns()
     return Config(
-        parsed=parsed,
+        patterns=patterns,
         daemon=daemon,
         api=_read_api(file.api, converter),
         aws=None if file.aws is None else converter.convert(file.aws, AwsSettings, "aws"),
@@ -165,7 +182,9 @@ def read_config(document: dict[str, Any], converter: Converter) -> Config:
         sources=sources,
         queues=read_queues(file.queues),
         targets=targets,
-        rules={name: _read_rule(name, table, known, parsed) for name, table in file.rules.items()},
+        rules={
+            name: _read_rule(name, table, known, patterns) for name, table in file.rules.items()
+        },
         schedules={
             name: known.read(
                 converter.convert(table, dict, f"schedules.{name}") | {"name": name},
@@ -221,15 +240,14 @@ def _check_bus(name: str, key: str, buses: Any) -> None:
         raise ConfigError(f"{key}: there is no bus {name!r}{hint}")
 
 
-def _read_rule(name: str, table: object, known: ScheduleReader, parsed: list[Pattern]) -> Rule:
+def _read_rule(name: str, table: object, known: ScheduleReader, patterns: _Patterns) -> Rule:
     key = f"rules.{name}"
     given = Converter().convert(table, _RuleSettings, key)
     _check_bus(given.bus, f"{key}.bus", known.buses)
     try:
-        parsed.append(parse_pattern(given.pattern))
+        pattern = patterns.check(name, given.pattern)
     except PatternError as error:
         raise ConfigError(f"{key}.pattern: {error}") from None
-    pattern = given.pattern
     path = name if given.bus == DEFAULT_BUS else f"{given.bus}/{name}"
     arn = f"arn:aws:events:{known.daemon.region}:{known.daemon.account}:rule/{path}"
     return Rule(
@@ -237,7 +255,7 @@ def _read_rule(name: str, table: object, known: ScheduleReader, parsed: list[Pat
         owner="file",
         bus=given.bus,
         arn=arn,
-        pattern=pattern if isinstance(pattern, str) else msgspec.json.encode(pattern).decode(),
+        pattern=pattern,
         enabled=given.enabled,
         aws={} if given.description is None else {"Description": given.description},
         routes=read_routes(

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eventd.core.model import DEFAULT_BUS, Route
-from eventd.core.patterns import SteppedRuleSet
+from eventd.core.patterns import Pattern, SteppedRuleSet
 from eventd.core.resources import Bus, Resource, Rule
 
 
@@ -38,8 +38,17 @@ class RoutingTable:
         self._unused: list[_Indexed] = []
         self._numbers = itertools.count()
 
-    def stage(self, saved: Iterable[Resource], deleted: Iterable[Resource]) -> Iterator[None]:
-        """Get a change ready, in place of any that was never applied."""
+    def stage(
+        self,
+        saved: Iterable[Resource],
+        deleted: Iterable[Resource],
+        parsed: dict[str, Pattern] | None = None,
+    ) -> Iterator[None]:
+        """Get a change ready, in place of any that was never applied.
+
+        `parsed` has patterns by their text. It is emptied on the way, so its memory is used again.
+        """
+        parsed = parsed or {}
         if self._staged is not None:
             self._unused += self._staged.added.values()
         change = self._staged = _Change(self.buses.copy())
@@ -56,8 +65,12 @@ class RoutingTable:
                 if bus not in change.buses:
                     change.buses[bus] = SteppedRuleSet()
             if isinstance(resource, Rule):
-                yield from self._stage_rule(resource, change)
+                yield from self._stage_rule(resource, change, parsed)
             yield
+        while parsed:  # Those of unchanged rules. Freeing them all at once would be slow.
+            parsed.popitem()
+            yield
+        parsed.clear()  # Only this frees a dictionary's table.
 
     def apply(self) -> None:
         change, self._staged = self._staged, None
@@ -75,7 +88,9 @@ class RoutingTable:
             yield from index.remove_in_steps(name)
             yield
 
-    def _stage_rule(self, rule: Rule, change: _Change) -> Iterator[None]:
+    def _stage_rule(
+        self, rule: Rule, change: _Change, parsed: dict[str, Pattern]
+    ) -> Iterator[None]:
         key, pattern = rule.key, rule.pattern if rule.enabled else None
         indexed = self._indexed.get(key)
         if indexed is not None and (indexed.pattern != pattern or key in change.removed):
@@ -86,6 +101,6 @@ class RoutingTable:
             index = change.buses[rule.bus]
             name = f"{key}\0{next(self._numbers)}" if key in index else key
             indexed = change.added[key] = _Indexed(name, pattern, index)
-            yield from index.add_in_steps(name, pattern)
+            yield from index.add_in_steps(name, parsed.pop(pattern, pattern))
         no_target = (Route(target="", rule=rule.name, bus=rule.bus),)
         change.routes[indexed.name] = rule.routes or no_target

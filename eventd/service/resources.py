@@ -181,7 +181,9 @@ class ResourceService:
         if not config.is_absent:
             own = await anyio.to_thread.run_sync(shared_file.shared_part, config)
         if own is None or (is_start and shared_file.is_replaced(own, current)):
-            await self._context.matcher.ask(partial(StageChanges, [], []))
+            await self._context.matcher.ask(
+                partial(StageChanges, [], [], parsed=config.patterns.parsed)
+            )
             await self._take_effect([], [], self._version, config)
         else:
             warnings = await self._adopt(config, shared_file.succeeding(current, own))
@@ -212,7 +214,12 @@ class ResourceService:
             resharded = shared_file.resharded(self._catalog.shared, shared)
             edit = msgspec.structs.replace(edit, save=saved, delete=deleted, if_drained=resharded)
         await context.matcher.ask(
-            partial(StageChanges, saved + merge.saved, deleted + merge.deleted)
+            partial(
+                StageChanges,
+                saved + merge.saved,
+                deleted + merge.deleted,
+                parsed=config.patterns.parsed,
+            )
         )
         try:
             if merge.regions:

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from eventd.core.model import Route
+from eventd.core.patterns import parse_pattern
 from eventd.core.resources import Bus, Rule
 from eventd.core.routing import RoutingTable
 
@@ -28,6 +29,15 @@ def targets(table, source, bus="default"):
 def table():
     change(table := RoutingTable(), [rule("old")])
     return table
+
+
+def test_patterns_that_come_parsed_are_used_and_let_go():
+    table, given, other = RoutingTable(), rule("given", "t"), '{"source": ["other"]}'
+    parsed = {given.pattern: parse_pattern(other), other: parse_pattern(other)}
+    list(table.stage([given], [], parsed))
+    table.apply()
+    assert table.buses[given.bus].match({"source": "other"}) == [given.key]
+    assert parsed == {}
 
 
 def test_a_change_takes_effect_all_at_once(table):

@@ -174,7 +174,9 @@ class WildcardTable(Table):
         options += [(SegmentTable, key) for key in segments[: self.MAX_MIDDLES]]
         size = self.MAX_INFIX_CHARS
         infixes = [
-            middle[:end][-size:] for middle in middles for end in range(size, len(middle) + size, size)
+            middle[:end][-size:]
+            for middle in middles
+            for end in range(size, len(middle) + size, size)
         ]
         options += [(InfixTable, text) for text in sorted(infixes, key=len, reverse=True)]
         return list(dict.fromkeys(options)) or ends[:1]
