@@ -1,7 +1,6 @@
 """The process: its lock, listeners, signals and shutdown order."""
 
 import asyncio
-import gc
 import os
 import resource
 import signal
@@ -33,7 +32,7 @@ from eventd.daemon.lock import locked
 from eventd.daemon.reading import ConfigReader, log_stacks, outputs_of
 from eventd.daemon.stores import store_for
 from eventd.daemon.systemd import Systemd, is_stdout_the_journal
-from eventd.daemon.tuning import tune_process
+from eventd.daemon.tuning import keep_what_is_loaded, tune_process
 from eventd.runtime import log as logging
 from eventd.runtime.budgets import Descriptors
 from eventd.service.services import Services
@@ -174,7 +173,7 @@ class _Daemon:
                 if self._options.watch:
                     tasks.start_soon(self._file_watcher(services).run)
                 log_stacks(self.config, None, self._endpoint)
-                gc.freeze()  # The rules are here to stay: spare the collector from walking them.
+                keep_what_is_loaded()
                 await self._warn(self.config, services)
                 log.info(
                     "ready",

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 
 MAX_DESCRIPTORS = 65_536
+_OBJECTS_AT_START = 5_000_000  # Made between collections: more than 100,000 rules need.
 _MAC_DESCRIPTORS = 10_240  # A Mac may refuse more, though it reports no hard limit.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From <malloc.h>.
 
@@ -16,8 +17,14 @@ def collect_garbage_seldom() -> None:
     gc.set_threshold(50_000, 20, 100)
 
 
-def tune_process() -> None:
+def keep_what_is_loaded() -> None:
+    """Ends the start. The rules are here to stay, so the collector is spared from walking them."""
+    gc.freeze()
     collect_garbage_seldom()
+
+
+def tune_process() -> None:
+    gc.set_threshold(_OBJECTS_AT_START)
     # The commit thread needs the GIL for an instant; by default it would wait 5 ms for it.
     sys.setswitchinterval(0.0002)
     sys.setrecursionlimit(4000)  # Decoders recurse, and events may nest 1,000 deep.
