@@ -3,16 +3,17 @@
 The N that are held are due from 7 to 23 hours ahead, so none fires in a run. On top of them come
 a few thousand that fire on the real clock, and then up to a million due in one second.
 
-The N are imported in the order that they are due, which keeps the rate flat however many they are.
-In a random order, each would come to cost a page of the index; `importing` measures that order.
+A million of the N are imported, at most. Past that, each stands for several: its row is copied
+under new names while the daemon is stopped, which takes minutes where importing takes an hour.
 """
 
 import itertools
 import random
 import shutil
-import sys
+import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 
 import orjson
@@ -25,9 +26,8 @@ from scripts.bench.importing import HOUR_S, held, import_schedules, line, timing
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import encode, file_targets
 
-LARGEST_BURST = 1_000_000
-BYTES_EACH = 260  # A little more than a schedule takes on disk.
-PARTS = 20  # Of the import, each timed by itself.
+LARGEST_IMPORT = LARGEST_BURST = 1_000_000
+BYTES_EACH = 280  # A little more than a schedule takes on disk.
 SPREAD_RATE = 200
 PROBE_RATE = 200
 LATENESS = f"Due to HTTP arrival, {SPREAD_RATE} fires/s, median"
@@ -40,7 +40,7 @@ def measure(run):
     with Receiver() as receiver:
         config = _config(receiver)
         with Daemon(config) as full, Daemon(config) as empty:
-            yield Row(f"Import {many}", "a second", _fill(full, count, now_s))
+            yield from _fill(full, count, now_s)
 
             ours, theirs = run.interleave(lambda: _restart(full), lambda: _restart(empty))
             yield compare(f"Start with {many}", "s", ours, "empty", theirs)
@@ -97,21 +97,39 @@ def _config(receiver):
 def _fill(daemon, count, now_s):
     if shutil.disk_usage(daemon.directory).free < count * BYTES_EACH:
         raise Unavailable(f"it needs {count * BYTES_EACH / 1e9:.1f} GB free under TMPDIR")
-    edges = sorted({count * part // PARTS for part in range(PARTS + 1)})
-    started_s, rates = time.perf_counter(), []
-    for start, end in itertools.pairwise(edges):
-        lines = (held(number, number / count, now_s) for number in range(start, end))
-        before_s = daemon.cpu_s()
-        rates.append(import_schedules(daemon, lines, end - start))
-        if count > LARGEST_BURST:
-            cpu_us = (daemon.cpu_s() - before_s) * 1e6 / (end - start)
-            costs = f"{cpu_us:.1f} µs of CPU each, {daemon.memory_mb():.0f} MB"
-            print(f"{end:,} held: {rates[-1]:,.0f} a second, {costs}", file=sys.stderr)
-    rate = count / (time.perf_counter() - started_s)
+    step = -(-count // LARGEST_IMPORT)
+    names = range(0, count, step)
+    lines = (
+        line("held", name, **timing(number, now_s + (7 + 16 * name / count) * HOUR_S))
+        for number, name in enumerate(names)
+    )
+    rate = import_schedules(daemon, lines, len(names))
+    yield Row(f"Import {len(names):,} schedules, in order of time", "a second", Sample(rate))
+    if step > 1:
+        expect("the exit status", daemon.stop(), 0)
+        _copy_rows(daemon.data_dir / "eventd.db", step - 1, count)
+        daemon.start()
     used_bytes = daemon.status()["storage"]["used_bytes"]
-    notes = {"a second at first": rates[0], "a second at last": rates[-1]}
-    notes |= {"MB on disk": used_bytes / 1e6, "bytes each": used_bytes / count}
-    return Sample(rate, notes=notes | {"MB of memory at most": daemon.peak_memory_mb()})
+    disk = Sample(used_bytes / 1e6, notes={"bytes each": used_bytes / count})
+    yield Row(f"Disk, {count:,} schedules", "MB", disk)
+
+
+def _copy_rows(path, copies, count):
+    """Names have eight digits, so one can replace another inside the stored MessagePack."""
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -500000")
+        # As a table of its own, or SQLite would gather all the new rows before it wrote one.
+        database.execute("CREATE TEMP TABLE imported AS SELECT * FROM schedule")
+        added = database.execute(
+            "INSERT OR FAIL INTO schedule SELECT NULL, group_name, printf('%08d', name + value), "
+            "from_file, occurrence_ms, due_ms, "
+            "CAST(replace(document, name, printf('%08d', name + value)) AS BLOB), version "
+            "FROM imported CROSS JOIN json_each(?) WHERE name + value < ?",
+            (str(list(range(1, copies + 1))), count),
+        ).rowcount
+        imported = database.execute("SELECT count(*) FROM imported").fetchone()[0]
+        expect("schedules held", imported + added, count)
+        database.execute("PRAGMA journal_mode = WAL")
 
 
 def _restart(daemon):
@@ -162,7 +180,9 @@ def _lateness(daemon, receiver, count):
 def _burst(daemon, count, due_s, quiet_probes):
     """The manual clock steps to their second, which saves guessing how long the import takes."""
     due_s -= due_s % 60
-    import_schedules(daemon, (line("burst", n, **timing(n, due_s)) for n in range(count)), count)
+    lines = (line("burst", n, **timing(n, due_s)) for n in range(count))
+    rate = Sample(import_schedules(daemon, lines, count))
+    yield Row(f"Import {count:,} more, all due together", "a second", rate)
     daemon.stop()
     daemon.flags = ("--clock", "manual")
     daemon.start()
