@@ -6,6 +6,7 @@ Safe to cancel anywhere: whatever is not settled is still on disk.
 import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from time import monotonic, perf_counter
 
 import anyio
@@ -67,6 +68,8 @@ class DeliveryActor:
         self._shard = (name, lease.shard)
         self._settings = settings
         self._turns = turns
+        # Not a method: in a cycle, an ended actor's memory would wait for a rare full collection.
+        self._wake = partial(inbox.merge, _WAKEUP)
         self._loaded = Account(budgets.loaded, self._wake)
         self._rendered = Account(budgets.rendered, self._wake)
         self._descriptors = Account(budgets.descriptors, self._wake)
@@ -124,9 +127,10 @@ class DeliveryActor:
                         await self._let_attempts_finish()
                     except WriteRefused as error:  # Or the task group would wrap it.
                         refusal = error
+                    self._attempts.dismiss_resting(keep=0)  # A cancelled one would leave a cycle.
                     workers.cancel_scope.cancel()
             finally:
-                await self._attempts.close()
+                await self._attempts.close(is_final=True)
             if refusal is not None:
                 raise refusal
             # The next actor starts from the disk, so that must show all that this one did.
@@ -385,9 +389,6 @@ class DeliveryActor:
 
     def _update(self, change: TargetChange) -> None:
         self._inbox.call(self._context.store.update_target(self._name, change), messages.Updated)
-
-    def _wake(self) -> None:
-        self._inbox.merge(_WAKEUP)
 
     def _wake_to_retire(self) -> None:
         self._retirement = None

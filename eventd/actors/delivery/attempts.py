@@ -79,15 +79,17 @@ class Attempts:
         self.deliveries_in_flight -= len(attempt.deliveries)
         self.retries_in_flight -= attempt.is_retry
 
-    def dismiss_resting(self) -> None:
+    def dismiss_resting(self, keep: int = 1) -> None:
         """One stays, since starting a task would add a twentieth to a lone event's journey."""
-        while len(self._resting) > 1:
+        while len(self._resting) > keep:
             if not (following := self._resting.pop()).cancelled():
                 following.set_result(None)
 
-    async def close(self) -> None:
+    async def close(self, *, is_final: bool = False) -> None:
         """Give the descriptors back. The next attempt opens what it needs again."""
-        sink, self.sink = self.sink, self._open_sink()
+        sink = self.sink
+        if not is_final:
+            self.sink = self._open_sink()
         with anyio.move_on_after(CLOSE_TIMEOUT_S, shield=True):
             await sink.close()
         self._descriptors.give_back(self._descriptors.held)
