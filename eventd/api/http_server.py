@@ -14,6 +14,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from eventd.api.connections import Connections, End
+from eventd.api.metering import Meter, Metered
 from eventd.config.values import Address
 from eventd.runtime.budgets import MAX_HTTP_CONNECTIONS, http_connections
 
@@ -22,6 +23,7 @@ MAX_LINE_BYTES = 8190
 IDLE_TIMEOUT_S = 120.0  # Longer than the SDKs' own, so that they are the ones to hang up.
 HANDSHAKE_TIMEOUT_S = 10.0
 SHUTDOWN_S = 0.5
+FIRST_REQUEST_S = 10.0  # For the headers, on a public port.
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 RequestTest = Callable[[web.BaseRequest], bool]
@@ -42,16 +44,16 @@ async def serve_http(
     context: ssl.SSLContext | None = None,
     ends_with_caller: RequestTest = lambda _: False,
     *,
-    first_request_s: float = IDLE_TIMEOUT_S,
+    is_public: bool = False,
 ) -> AsyncIterator[str]:
     """Yields the HOST:PORT it listens on. `hosts` are what the address resolved to.
 
     The requests that `ends_with_caller` picks are cancelled if their connection is lost.
-    A new connection has `first_request_s` to send the headers of its first request.
+    On a port that `is_public`, parsing is metered and a new connection must soon send a request.
     """
-    server = _Server(handle, note_refusal, ends_with_caller, first_request_s)
+    server = _Server(handle, note_refusal, ends_with_caller, is_public)
     listener = await asyncio.get_running_loop().create_server(
-        server if context is None else lambda: _BeforeTls(server, context),
+        server.new_protocol if context is None else lambda: _BeforeTls(server, context),
         hosts if address.port else hosts[:1],  # Each would be given a different free port.
         address.port,
         backlog=MAX_HTTP_CONNECTIONS,
@@ -98,9 +100,10 @@ class _Server(web.Server):
         handle: Handler,
         note_refusal: Callable[[str], None],
         ends_with_caller: RequestTest,
-        first_request_s: float,
+        is_public: bool,
     ) -> None:
-        self._first_request_s = first_request_s
+        self._first_request_s = FIRST_REQUEST_S if is_public else IDLE_TIMEOUT_S
+        self._meter = Meter() if is_public else None
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         self._ends_with_caller = ends_with_caller
         self._to_cancel: dict[web.RequestHandler, asyncio.Task[Any]] = {}
@@ -123,11 +126,18 @@ class _Server(web.Server):
             max_field_size=MAX_LINE_BYTES,
         )
 
+    def new_protocol(self, handler: web.RequestHandler | None = None) -> asyncio.Protocol:
+        handler = handler or self()
+        return handler if self._meter is None else Metered(handler, self._meter)
+
     def start_tls(self, plain: socket.socket, host: str, context: ssl.SSLContext) -> None:
         loop, handler = asyncio.get_running_loop(), self()
         handshake = loop.create_task(
             loop.connect_accepted_socket(
-                lambda: handler, plain, ssl=context, ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S
+                lambda: self.new_protocol(handler),
+                plain,
+                ssl=context,
+                ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
             )
         )
 
@@ -166,6 +176,8 @@ class _Server(web.Server):
         self._open.note_use(handler := request.protocol)
         if timer := self._silent.pop(handler, None):
             timer.cancel()
+        if isinstance(transport := handler.transport, Metered):
+            transport.begin(request)
         return (
             self._answer_caller(request)
             if self._ends_with_caller(request)

@@ -34,7 +34,6 @@ MAX_HELD_BYTES = 64 * 1024**2
 FREE_BYTES = 64 * 1024  # Of each body, so that large ones which never end shut no small one out.
 TURN_S = 2.0  # After this a large body gives way, so that forged ones cannot sit on the room.
 THREAD_BYTES = 256 * 1024  # A larger body is verified and read off the loop.
-FIRST_REQUEST_S = 10.0
 REFUSALS_PER_S = 1_000  # Past this they are answered late, which leaves the loop to others.
 REFUSAL_BYTES = 32 * 1024  # This much of a refused body counts as one refusal more.
 LONGEST_DELAY_S = 2.0
@@ -67,7 +66,7 @@ class WebhookListener:
         self._context = tls.open_context(_certificate(services.catalog.config.daemon), _TLS_KEYS)
         front, hosts = _Front(services), await resolve(address)
         async with serve_http(
-            front.handle, front.note, address, hosts, self._context, first_request_s=FIRST_REQUEST_S
+            front.handle, front.note, address, hosts, self._context, is_public=True
         ) as place:
             yield place
 
@@ -106,11 +105,12 @@ class _Front:
         try:
             return await self._receive(request, name, source)
         except NotVerified as error:
-            status, message = 401, str(error)
+            # An error from a thread is in a cycle with its frames, and they hold the body.
+            status, message = 401, str(error.with_traceback(None))
             is_basic = source.settings.verify == "basic"
             headers = {"WWW-Authenticate": 'Basic realm="eventd"'} if is_basic else {}
         except (BadBody, BodyRefused, _TryLater) as error:
-            status, message = error.status, str(error)
+            status, message = error.status, str(error.with_traceback(None))
             after_s = error.after_s if isinstance(error, _TryLater) else RETRY_AFTER_S
             headers = {"Retry-After": str(math.ceil(after_s))} if status == 503 else {}
         self._count_refusal(name, status, message, request.remote)

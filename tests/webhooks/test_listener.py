@@ -137,10 +137,10 @@ def test_tls_connections_count_before_their_handshake(start, tmp_path):
         authority.configure_trust(context)
         return context
 
-    def status_with(context):
+    def status_with(context, body=b"{}"):
         address = daemon.ready["webhooks"]
         with closing(http.client.HTTPSConnection(address, timeout=60, context=context)) as client:
-            client.request("POST", "/in/github", b"{}", senders.github(b"{}"))
+            client.request("POST", "/in/github", body, senders.github(body))
             return client.getresponse().status
 
     first = issue()
@@ -148,14 +148,14 @@ def test_tls_connections_count_before_their_handshake(start, tmp_path):
     daemon = start(config, prefix=ulimit("-n", 256))
     with ExitStack() as stack:
         silent = []
-        for _ in range(20):
+        for _ in range(18):
             silent += [stack.enter_context(connect(daemon)) for _ in range(16)]
             assert status_with(first) == 200
         assert daemon.put(event())
         assert all(map(is_closed, silent[:-32]))
     second = issue()
     daemon.reload(config)
-    assert status_with(second) == 200
+    assert status_with(second, b'{"a": [%b0]}' % (b"10000,\r\n" * 100_000)) == 200
     assert {line["level"] for line in daemon.log()} <= {"info", "warning"}
 
 

@@ -1,0 +1,145 @@
+"""What strangers send, handed to aiohttp's parser a little at a time.
+
+One read can hold 40,000 chunks, which take a good part of a second to parse; and aiohttp would keep
+32 requests of a connection parsed ahead, each with half a megabyte of headers.
+"""
+
+import asyncio
+from collections import deque
+from time import perf_counter
+from typing import Any, cast
+
+from aiohttp import StreamReader, web
+
+MAX_AHEAD_BYTES = 32 * 1024  # Of requests that have not begun, so also of one's headers.
+SLICE_BYTES = 16 * 1024
+SLICE_LINES = 100  # Each header and chunk ends a line, and that is where parsing is slow.
+DENSE_SLICE_BYTES = 512
+BODY_SLICE_BYTES = 256 * 1024  # With no line in it.
+TURN_S = 0.001
+
+
+class Meter:
+    """Connections with more than a slice take turns, for a moment of each turn of the loop."""
+
+    def __init__(self) -> None:
+        self._line: deque[Metered] = deque()
+
+    def enter(self, connection: "Metered") -> None:
+        if not self._line:
+            asyncio.get_running_loop().call_soon(self._feed)
+        self._line.append(connection)
+
+    def _feed(self) -> None:
+        line, ends_s = self._line, perf_counter() + TURN_S
+        while line and perf_counter() < ends_s:
+            try:
+                line[0].feed_slice()
+            except Exception as error:  # As the loop would, had it made the call.
+                line[0].abort()
+                report = {"message": "cannot parse a request", "exception": error}
+                asyncio.get_running_loop().call_exception_handler(report)
+            line.popleft()
+        if line:
+            asyncio.get_running_loop().call_soon(self._feed)
+
+
+class Metered(asyncio.Protocol):
+    """The protocol of the real transport, and the transport of aiohttp's protocol."""
+
+    def __init__(self, handler: web.RequestHandler, meter: Meter) -> None:
+        self._handler = handler
+        self._meter = meter
+        self._transport: Any = None
+        self._unfed = bytearray()
+        self._ahead_bytes = 0
+        self._body: StreamReader | None = None  # Of the latest request to have begun.
+        self._is_paused = self._is_in_line = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def begin(self, request: web.BaseRequest) -> None:
+        self._body = request.content
+        if self._ahead_bytes < MAX_AHEAD_BYTES // 4:  # Too little to be worth the counting.
+            self._ahead_bytes = 0
+        else:
+            head = [request.raw_path, *map(b": \r\n".join, request.raw_headers)]
+            self._ahead_bytes -= sum(map(len, head)) + request.content.total_bytes
+            self._ahead_bytes = max(0, self._ahead_bytes)
+        if self._unfed:
+            self._go_on()
+
+    def feed_slice(self) -> None:
+        self._is_in_line = False
+        if self._may_feed():
+            size_bytes = SLICE_BYTES
+            if self._unfed.count(b"\r\n", 0, SLICE_BYTES) > SLICE_LINES:
+                size_bytes = DENSE_SLICE_BYTES
+            elif self._is_in_body() and self._unfed.find(b"\r\n", 0, BODY_SLICE_BYTES) < 0:
+                size_bytes = BODY_SLICE_BYTES
+            data = bytes(self._unfed[:size_bytes])
+            del self._unfed[: len(data)]
+            self._feed(data)
+            self._go_on()
+
+    def _may_feed(self) -> bool:
+        if self._is_paused or self._transport.is_closing():
+            return False
+        return self._ahead_bytes < MAX_AHEAD_BYTES or self._is_in_body()
+
+    def _is_in_body(self) -> bool:
+        return self._body is not None and not self._body.is_eof()
+
+    def _feed(self, data: bytes) -> None:
+        if not self._is_in_body():
+            self._ahead_bytes += len(data)
+        self._handler.data_received(data)
+
+    def _go_on(self) -> None:
+        if self._is_in_line or self._is_paused or self._transport.is_closing():
+            return
+        if not self._unfed:
+            self._transport.resume_reading()
+        elif self._may_feed():
+            self._is_in_line = True
+            self._meter.enter(self)
+
+    # As a protocol
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = real = cast(asyncio.Transport, transport)
+        self.write, self.is_closing = real.write, real.is_closing  # Each answer uses these.
+        self.get_extra_info = real.get_extra_info
+        self._handler.connection_made(cast(asyncio.Transport, self))
+
+    def data_received(self, data: bytes) -> None:
+        is_light = len(data) <= SLICE_BYTES and data.count(b"\r\n") <= SLICE_LINES
+        if is_light and not self._unfed and self._may_feed():
+            self._feed(data)
+        elif not self._transport.is_closing():
+            self._unfed += data
+            self._transport.pause_reading()
+            self._go_on()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._unfed.clear()
+        self._is_paused, self._body = True, None
+        self._handler.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._handler.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._handler.resume_writing()
+
+    # As a transport
+
+    def pause_reading(self) -> None:
+        self._is_paused = True
+        self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if self._is_paused:
+            self._is_paused = False
+            self._go_on()

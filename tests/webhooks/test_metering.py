@@ -1,0 +1,75 @@
+"""Costly requests reach aiohttp's parser a little at a time, and yet whole."""
+
+import asyncio
+import socket
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from eventd.api import metering
+from eventd.api.http_server import serve_http
+from eventd.config.values import parse_address
+
+START = b"POST / HTTP/1.1\r\nHost: x\r\n"
+LAST = START + b"Connection: close\r\n\r\n"
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """Each piece that the parser is given."""
+    pieces, data_received = [], web.RequestHandler.data_received
+
+    def record(handler, data):
+        pieces.append(data)
+        data_received(handler, data)
+
+    monkeypatch.setattr(web.RequestHandler, "data_received", record)
+    return pieces
+
+
+@asynccontextmanager
+async def connected(handle):
+    address = parse_address("127.0.0.1:0")
+    async with serve_http(handle, print, address, [address.host], is_public=True) as place:
+        reader, writer = await asyncio.open_connection(
+            sock=socket.create_connection(parse_address(place))
+        )
+        try:
+            yield reader, writer
+        finally:
+            writer.transport.abort()
+
+
+async def test_tiny_chunks_and_large_bodies_arrive_whole_in_small_slices(parsed):
+    bodies, lines = [], b"0123456789\r\n" * 50_000
+
+    async def keep(request):
+        bodies.append(await request.read())
+        return web.Response()
+
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\nx\r\n" * 5_000 + b"0\r\n\r\n"
+    sized = [
+        b"Content-Length: %d\r\n\r\n%b" % (len(x), x) for x in (lines, *[bytes(20_000)] * 50, b"{}")
+    ]
+    async with connected(keep) as (reader, writer):
+        writer.write(b"".join(START + each for each in (chunked, *sized)) + LAST)
+        assert (await reader.read()).count(b" 200 OK") == 54
+    assert bodies == [b"x" * 5_000, lines, *[bytes(20_000)] * 50, b"{}", b""]
+    assert max(piece.count(b"\r\n") for piece in parsed) < 2 * metering.SLICE_LINES
+
+
+async def test_little_is_parsed_ahead_of_a_request_that_waits(parsed):
+    ahead = []
+    request = START + b"".join(b"X%d: %b\r\n" % (n, b"x" * 8_000) for n in range(3)) + b"\r\n"
+
+    async def linger(_):
+        for _ in range(20):
+            await asyncio.sleep(0)
+        ahead.append(sum(map(len, parsed)) - len(request) * (len(ahead) + 1))
+        return web.Response()
+
+    async with connected(linger) as (reader, writer):
+        writer.write(request * 30 + LAST)
+        assert (await reader.read()).count(b" 200 OK") == 31
+    assert 0 < max(ahead) < 2 * metering.MAX_AHEAD_BYTES
