@@ -1,5 +1,7 @@
 """More endpoints than may have actors, and endpoints in a cluster."""
 
+from collections import Counter
+
 import pytest
 
 from eventd import Client
@@ -21,14 +23,17 @@ def test_those_whose_actors_made_way_still_retry_resume_and_go(start, webhook):
         daemon.emit(name)
     webhook.answer = 200
     for number in range(total):
-        daemon.endpoints.put(f"crowd-{number}", f"{webhook.url}/{number}", {"source": ["all"]})
-    daemon.emit("all")
-    assert len({each.path for each in webhook.requests if each.status == 200}) == total
+        pattern = {"source": ["all", f"half-{number % 2}"]}
+        daemon.endpoints.put(f"crowd-{number}", f"{webhook.url}/{number}", pattern)
+    for source in "all", "half-0", "half-1":  # The halves are few enough to stay, and push out.
+        daemon.emit(source)
+    reached = Counter(each.path for each in webhook.requests if each.status == 200)
+    assert list(reached.values()) == [2] * total
     status = daemon.status()
     assert status["endpoints"] == total + 4
     assert set(status["targets"]) == {"retried", "paused", "deleted", "mended"}
     overview = daemon.control.call("overview")
-    assert (overview["targets"], overview["delivered"]) == (total + 4, total)
+    assert (overview["targets"], overview["delivered"]) == (total + 4, 2 * total)
 
     daemon.endpoints.resume("paused")
     assert daemon.endpoints.delete("deleted")

@@ -52,6 +52,7 @@ def test_failures_disable_it_on_time_and_a_resume_starts_the_count_again(daemon,
     assert "nothing but failures for 10m; last error: 401" in daemon.alerts(name)[0]["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite_only("five days of probes take long")
 def test_by_default_five_days_of_outage_lose_nothing(start, webhook):
     daemon, webhook.answer = start(OPEN, "--clock", "manual"), 503

@@ -1,7 +1,8 @@
 """Which endpoints have an actor now. One takes 40 KB, and an event may go to 50,000 endpoints.
 
 So actors start a few at a time, and only so many stay idle. One that ends with work still to come
-leaves a `Memory` a hundredth of its size, from which the next goes on.
+leaves a `Memory` a hundredth of its size, from which the next goes on. Those of a *crowd*, a line
+too long to stay, end as soon as they are idle, or they would push out those that are used often.
 """
 
 import asyncio
@@ -36,6 +37,7 @@ class Residents:
         self._starting: dict[str, asyncio.TimerHandle] = {}
         self._idle: OrderedDict[str, Wake] = OrderedDict()  # The longest idle is first.
         self._leaving: set[str] = set()
+        self._is_crowd = False
         # Each name has whether it was edited.
         self._line: OrderedDict[str, bool] = OrderedDict()
         self._failing_line: OrderedDict[str, bool] = OrderedDict()
@@ -55,6 +57,7 @@ class Residents:
             self._memories[name] = memory._replace(state=replace(memory.state, has_arrivals=True))
 
     def next_in_line(self) -> tuple[str, bool] | None:
+        self._is_crowd = len(self._line) > (0 if self._is_crowd else MAX_IDLE)
         if len(self._starting) < MAX_STARTING:
             for line, most in ((self._line, MAX_ACTORS), (self._failing_line, MAX_FAILING)):
                 if line and len(self._actors) < most:
@@ -63,6 +66,8 @@ class Residents:
 
     def note_started(self, name: str) -> None:
         self._actors.add(name)
+        if self._is_crowd:
+            self._leaving.add(name)
         loop = asyncio.get_running_loop()
         self._starting[name] = loop.call_later(STARTING_S, self._end_start, name)
 
