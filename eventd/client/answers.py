@@ -118,6 +118,7 @@ class Explanation(TypedDict):
     id: str
     matched: list[RuleMatched]
     missed: list[RuleMissed]
+    next: NotRequired[str | None]
     warnings: NotRequired[list[dict[str, str]]]
 
 

@@ -117,6 +117,20 @@ def test_long_lists_are_paged_and_the_flow_is_cut(start):
     assert "t104" in visitor.get(url("flow", text="104")).text
 
 
+def test_an_events_misses_are_paged_and_can_be_found(start):
+    names = [f"r{number:02}" for number in range(PAGE_ROWS + 5)]
+    config = "".join(
+        f"[rules.{x}]\npattern = '{{\"source\": [\"{x}\"]}}'\ntargets = ['out']\n" for x in names
+    )
+    daemon = start(config + '[targets.out]\ntype = "file"\npath = "out"', *HTTP)
+    visitor, (event_id,) = Visitor(daemon).log_in(), daemon.put(event())
+    first = visitor.get(url("events", event_id))
+    shown = first, visitor.get(first.next), visitor.get(url("events", event_id, rule="R52"))
+    missed = [re.findall(r'the rule wants "(\w+)"', each.text) for each in shown]
+    assert missed == [names[:PAGE_ROWS], names[PAGE_ROWS:], ["r52"]]
+    assert shown[1].next is None
+
+
 def test_a_purge_spares_letters_that_die_after_its_count(start, webhook):
     webhook.answer = 400
     daemon = start(routed_to(hook=webhook.target()), *HTTP, "--clock", "manual")

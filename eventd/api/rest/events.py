@@ -7,13 +7,14 @@ from msgspec import Meta
 
 from eventd.api.rest.call import Arguments, Call, Name, as_stored
 from eventd.api.rest.deliveries import Describer
-from eventd.api.rest.paging import Number, Paged, page_of, place_of
+from eventd.api.rest.paging import Cursor, Number, Paged, cursor_at, page_of, place_of
 from eventd.client import answers
 from eventd.core.envelope import parse_body, too_large
 from eventd.core.errors import ControlError
 from eventd.core.explain import Explanation
 from eventd.core.model import Event, Origin, Refused, Route
 from eventd.core.payload import render_payload
+from eventd.core.resources import Rule
 from eventd.core.transform import RenderError
 from eventd.core.units import time_or_none
 from eventd.runtime.turns import Slices
@@ -36,6 +37,9 @@ class OfRule(Arguments, frozen=True, kw_only=True):
 
 class OfStored(OfRule, frozen=True, kw_only=True):
     id: Name
+    text: Annotated[str, Meta(max_length=512, description="Part of a rule's name.")] = ""
+    cursor: Cursor | None = None
+    limit: Annotated[int, Meta(ge=1, le=2**31, description="Of rules.")] | None = None
 
 
 class ToTarget(Arguments, frozen=True):
@@ -90,19 +94,32 @@ async def trace(call: Call, given: ById) -> answers.Page[answers.Trace]:
 
 
 async def explain_stored(call: Call, given: OfStored) -> answers.Explanation:
-    """Say which of today's rules match a past event, and why the others miss."""
+    """Say which of today's rules match a past event, and why the others miss.
+
+    With a `limit`, the rules of the event's bus come first, and `next` says where to go on.
+    """
     copies = await call.services.history.trace(given.id)
     routed = [copy for copy in copies if copy.accepted_ms is not None]
     originals = [copy for copy in routed if copy.origin not in _COPIES]
     found = (originals or routed[::-1] or copies)[0]
     at_ms = found.accepted_ms or call.services.clock.now_ms()
-    return await _explain(call, Event(given.id, found.body, found.bus), at_ms, given.rule)
+    event, text = Event(given.id, found.body, found.bus), given.text.casefold()
+    rules = [x for x in await _rules(call, event, given.rule) if text in x.name.casefold()]
+    if given.limit is None:
+        return await _explain(event, at_ms, rules, given.rule)
+    rules.sort(key=lambda rule: rule.bus != event.bus)
+    (start,) = place_of(given.cursor, tuple[Number]) or (0,)
+    end = start + given.limit
+    answer = await _explain(event, at_ms, rules[start:end], given.rule)
+    answer["next"] = cursor_at((end,) if end < len(rules) else None)
+    return answer
 
 
 async def explain_new(call: Call, given: OfRule) -> answers.Explanation:
     """Say which rules would match an event, and why the others would miss. It is not published."""
     event = read_event(call, call.documents[0])
-    return await _explain(call, event, call.services.clock.now_ms(), given.rule)
+    rules = await _rules(call, event, given.rule)
+    return await _explain(event, call.services.clock.now_ms(), rules, given.rule)
 
 
 async def resend(call: Call, given: ToTarget) -> answers.Resent:
@@ -123,10 +140,16 @@ def read_event(call: Call, text: bytes) -> Event:
     return event
 
 
-async def _explain(call: Call, event: Event, at_ms: int, only: str | None) -> answers.Explanation:
-    explanation, slices = Explanation(event.body, event.bus, at_ms), Slices()
+async def _rules(call: Call, event: Event, only: str | None) -> list[Rule]:
     rules = [rule for rule in call.services.catalog.rules.values() if only in (None, rule.name)]
-    for rule in [*rules, *await call.services.endpoints.to_explain(event, only)]:
+    return [*rules, *await call.services.endpoints.to_explain(event, only)]
+
+
+async def _explain(
+    event: Event, at_ms: int, rules: list[Rule], only: str | None
+) -> answers.Explanation:
+    explanation, slices = Explanation(event.body, event.bus, at_ms), Slices()
+    for rule in rules:
         explanation.add(rule)
         await slices.pause()
     return cast(answers.Explanation, explanation.as_json(only))

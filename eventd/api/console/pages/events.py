@@ -49,15 +49,10 @@ async def story(visit: Visit, event_id: str) -> Context:
     found["deliveries"] = _part(visit, "from", deliveries)
     if visit.is_update:
         return found
-    explanation = await visit.call("explain", id=event_id)
-    wanted = visit.get("rule").casefold()
-    missed = [miss for miss in explanation["missed"] if wanted in miss["rule"].casefold()]
-    missed.sort(key=lambda miss: miss["path"] == "bus")
-    since = dict.fromkeys(x["rule"] for x in explanation["matched"]).keys() - set(trace["rules"])
-    return found | {
-        "missed": _part(visit, "missed", missed),
-        "matching_now": sorted(since)[:PAGE_ROWS],
-    }
+    part = {"text": visit.get("rule") or None, "cursor": visit.get("rules") or None}
+    explanation = await visit.call("explain", id=event_id, limit=PAGE_ROWS, **part)
+    since = {each["rule"] for each in explanation["matched"]} - set(trace["rules"])
+    return found | {"explanation": explanation, "matching_now": sorted(since)}
 
 
 async def publishing(visit: Visit) -> Context:
