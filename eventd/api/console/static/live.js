@@ -2,6 +2,7 @@
 import { morph, parse, warn } from "./page.js";
 
 const SILENCE_MS = 10_000; // The daemon speaks every two seconds.
+const LEAVING_MS = 30_000; // A page that is still here by then has not left after all.
 const RETRY_MS = [250, 1000, 2000, 4000];
 
 export async function follow(indicator) {
@@ -12,16 +13,19 @@ export async function follow(indicator) {
   };
   let failures = 0;
   let stream;
-  let isLeaving = false;
+  let leftAt = -Infinity;
+  const isLeaving = () => performance.now() - leftAt < LEAVING_MS;
   // A browser has few connections to one host, so a tab that is out of sight gives its own up.
   document.addEventListener("visibilitychange", () => document.hidden && stream?.abort());
-  addEventListener("beforeunload", () => (isLeaving = true));
+  addEventListener("beforeunload", () => (leftAt = performance.now()));
   for (;;) {
     while (document.hidden) await once(document, "visibilitychange");
     stream = new AbortController();
     let why = "The connection to eventd is lost, so this page may be out of date. Trying again…";
     try {
       for await (const news of read(indicator.dataset.url, stream)) {
+        // A new log-in ends the old session, and a reload would then cancel that log-in's page.
+        if (news.ended && isLeaving()) break;
         if (news.ended) return location.reload();
         failures = 0;
         if (news.html) morph(document.getElementById("live"), parse(news.html).body);
@@ -32,8 +36,7 @@ export async function follow(indicator) {
       if (error.cause === "refused") why = `This page is not live: ${error.message}. Trying again…`;
     }
     if (document.hidden) continue;
-    if (!isLeaving) show("lost", "Reconnecting", why);
-    isLeaving = false;
+    if (!isLeaving()) show("lost", "Reconnecting", why);
     await new Promise((done) => setTimeout(done, RETRY_MS[failures++] ?? RETRY_MS.at(-1)));
   }
 }
