@@ -56,11 +56,11 @@ def main(directory=None):
             page.screenshot(path=README_PICTURE)
             return
         for name, path in views(socket).items():
-            page.goto(link.partition("/console/")[0] + path)
-            page.wait_for_selector("#connection[data-state=connecting]", state="detached")
             for look, (width, scheme) in LOOKS.items():
                 page.set_viewport_size({"width": width, "height": 800})
                 page.emulate_media(color_scheme=scheme)
+                page.goto(link.partition("/console/")[0] + path)
+                page.wait_for_selector("#connection[data-state=connecting]", state="detached")
                 page.screenshot(path=Path(directory, f"{name}-{look}.png"), full_page=True)
 
 

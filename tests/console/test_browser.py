@@ -193,6 +193,8 @@ def test_every_page_fits_a_phone_and_labels_its_controls(page, daemon):
         page.goto(daemon.http_url + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
         assert page.evaluate(UNLABELLED) == [], path
+    page.goto(daemon.http_url + url("flow"))
+    expect(page.get_by_role("link", name="target partner")).to_be_in_viewport()
 
 
 def test_a_lost_connection_is_shown_and_recovers(page, start):
