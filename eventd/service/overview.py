@@ -75,6 +75,12 @@ class OverviewService:
                     self._reading, self._began_s = Reading(status), began_s
         return self._reading
 
+    @property
+    def size(self) -> int:
+        """How many targets and queues the last reading had, wherever they were made."""
+        last = self._reading
+        return len(last.targets) + len(last.status["queues"]) if last else 0
+
     def note_change(self) -> None:
         """Whoever has just paused a target must not be shown it running."""
         self._changed_s = time.monotonic()

@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from eventd.api.console.links import url
@@ -15,6 +16,7 @@ WATCHED = (url(), url("flow"), url("events", live=1), url("targets"))
 OPENED = {
     "the overview": url(),
     "the flow": url("flow"),
+    "an event": url("events", "t1"),
     "targets": url("targets"),
     "dead letters": url("dead-letters"),
     "a target's letters": url("dead-letters/list", target="t0"),
@@ -42,14 +44,14 @@ def measure(run):
     targets, letters = run.size(5_000, 60), run.size(1_000_000, 300)
     with _crowd(targets, letters) as crowded, _crowd(FEW, FEW) as small:
         with _watching(crowded), _watching(small):
-            used = idle_cpu_ms([crowded, small], run.size(30, 1))
+            used = idle_cpu_ms([crowded, small], run.size(30, 3))
         for size, used_ms in zip((targets, FEW), used, strict=True):
             yield Row(f"Four live pages, {size:,} targets", "% of a CPU", Sample(used_ms / 10))
         visitors = [Visitor(daemon).log_in() for daemon in (crowded, small)]
         for name, path in OPENED.items():
             ours, theirs = run.interleave(*[partial(_open, each, path) for each in visitors])
             yield compare(f"Crowded, opening {name}", "ms", ours, "ten of each", theirs)
-        first = [_first_open(crowded, visitors[0]) for _ in range(run.rounds)]
+        first = [_first_open(visitors[0]) for _ in range(run.rounds)]
         yield Row("Crowded, opening the overview after a change", "ms", middle(first))
 
 
@@ -87,11 +89,12 @@ def _crowd(count, letters):
     targets = {f"t{n}": {"type": "file", "path": f"{n}.out"} for n in range(count)}
     rules = {name: rule({"source": [name]}, name) for name in targets}
     rules["t0"] = rule({"source": ["t0"]}, {"name": "t0"} | BROKEN)
-    lines = [encode({"source": x, "detail-type": "T", "detail": {"x": {"a": 1}}}) for x in targets]
+    event = {"detail-type": "T", "detail": {"x": {"a": 1}}}
     with Daemon(toml(targets=targets, rules=rules), *WITH_API) as daemon:
-        daemon.publish(lines[1:])
+        daemon.publish([encode(event | {"source": x, "id": x}) for x in list(targets)[1:]])
+        doomed = [encode(event | {"source": "t0"})]
         for done in range(0, letters, EVENTS_AT_ONCE):
-            daemon.publish(lines[:1], min(EVENTS_AT_ONCE, letters - done))
+            daemon.publish(doomed, min(EVENTS_AT_ONCE, letters - done))
             daemon.wait()
         expect("dead letters", daemon.target("t0")["dead"], letters)
         daemon.stop()
@@ -99,15 +102,15 @@ def _crowd(count, letters):
 
 
 def _open(visitor, path, times=9):
-    times_s = []
+    times_s, before_s = [], visitor.daemon.cpu_s()
     for _ in range(times):
         started_s = time.perf_counter()
         expect(path, visitor.get(path).status, 200)
         times_s.append(time.perf_counter() - started_s)
-    return latency(times_s)
+    return latency(times_s, {"daemon CPU ms": (visitor.daemon.cpu_s() - before_s) * 1000 / times})
 
 
-def _first_open(daemon, visitor):
+def _first_open(visitor):
     """After a change, no earlier count of the targets will do."""
-    daemon.control.call("target/resume", name="t1")
-    return Sample(_open(visitor, url(), times=1).value)
+    visitor.daemon.control.call("target/resume", name="t1")
+    return replace(_open(visitor, url(), times=1), p99_ms=None)

@@ -37,13 +37,13 @@ class Shown(NamedTuple):
 
 class Visitor:
     def __init__(self, daemon):
-        self._daemon = daemon
+        self.daemon = daemon
         self.cookie = ""
 
     def log_in(self, secret=None):
         """With a token's secret, or else by a link."""
         if secret is None:
-            answer = self.get(self._daemon.control.call("console/link")["path"])
+            answer = self.get(self.daemon.control.call("console/link")["path"])
         else:
             answer = self.post(url("login"), {"token": secret})
         assert answer.status == 303, answer.text
@@ -76,7 +76,7 @@ class Visitor:
 
     @contextmanager
     def _request(self, method, path, body, headers):
-        with closing(HTTPConnection(self._daemon.ready["http"], timeout=100)) as connection:
+        with closing(HTTPConnection(self.daemon.ready["http"], timeout=100)) as connection:
             connection.request(method, path, body, {"Cookie": self.cookie} | headers)
             with connection.getresponse() as answer:
                 yield answer

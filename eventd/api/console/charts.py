@@ -1,7 +1,6 @@
 """The overview's charts: from readings of totals to the points of SVG lines."""
 
 import math
-import time
 from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple
@@ -27,9 +26,9 @@ class Point(NamedTuple):
     latency: dict[str, dict[str, int]]
 
     @classmethod
-    def of(cls, now: Overview) -> "Point":
+    def of(cls, now: Overview, at_s: float) -> "Point":
         counts = now["accepted"], now["delivered"], now["retried"], now["backlog"], now["dead"]
-        return cls(time.monotonic(), *counts, now["latency"])
+        return cls(at_s, *counts, now["latency"])
 
 
 class Line(NamedTuple):
@@ -49,8 +48,7 @@ class Chart(NamedTuple):
 Measure = Callable[[Point, Point], float | None]
 
 
-def charts(readings: Iterable[Point]) -> list[Chart]:
-    now_s = time.monotonic()
+def charts(readings: Iterable[Point], now_s: float) -> list[Chart]:
     points = [point for point in readings if now_s - point.at_s <= WINDOW_S]
     spans = _spans(points)
     oldest_s = now_s - points[0].at_s if points else 0

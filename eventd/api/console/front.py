@@ -139,8 +139,8 @@ class Console:
             self._bodies.release(body)
 
     def _visit(self, session: Session, path: str, given: MultiDict[str]) -> Visit:
-        catalog, max_age = self._services.catalog, None
-        if len(catalog.routed_targets) + len(catalog.queues) > MANY:
+        max_age = None
+        if self._services.overview.size > MANY:
             max_age = f"{min(60, max(10, 2 * self._sampler.interval_s)):.0f}s"
         return Visit(self._gateway, session, path, given, max_age)
 
@@ -152,7 +152,7 @@ class Console:
 
     async def _gather(self, visit: Visit, page: Page, names: list[str]) -> Context:
         context = await page.gather(visit, *names)
-        shared = {"visit": visit, "section": page.section, "points": self._sampler.points}
+        shared = {"visit": visit, "section": page.section, "sampler": self._sampler}
         return context | shared | {"now_ms": self._services.clock.now_ms()}
 
     async def _stream(

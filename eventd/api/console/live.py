@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from eventd.api.console.charts import WINDOW_S, Point
+from eventd.api.console.charts import WINDOW_S, Chart, Point, charts
 from eventd.api.console.visit import Visit
 from eventd.api.rest.front import refusal_for
 from eventd.core.errors import LimitExceeded
@@ -60,7 +60,7 @@ class Stream:
 
 class Sampler:
     def __init__(self) -> None:
-        self.points: deque[Point] = deque(maxlen=int(WINDOW_S / INTERVAL_S) + 1)
+        self._points: deque[Point] = deque(maxlen=int(WINDOW_S / INTERVAL_S) + 1)
         self.interval_s = INTERVAL_S
         self._streams: list[Stream] = []
         self._task: asyncio.Task[None] | None = None
@@ -83,6 +83,9 @@ class Sampler:
         finally:
             self._streams.remove(stream)
 
+    def charts(self) -> list[Chart]:
+        return charts(self._points, time.monotonic())
+
     def close(self) -> None:
         if self._task is not None:
             self._task.cancel()
@@ -103,7 +106,8 @@ class Sampler:
     async def _round(self) -> None:
         streams = list(self._streams)
         try:
-            self.points.append(Point.of(await streams[0].visit.call("overview")))
+            now = await streams[0].visit.call("overview")
+            self._points.append(Point.of(now, time.monotonic()))
         except Exception as error:
             streams.pop(0).fail(error)
         for stream in streams:
