@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from eventd.api.rest.schedule_import import PAGE_LINES
+from eventd.api.rest.schedule_import import PAGE_BYTES, PAGE_LINES
 from eventd.client.control import CommandFailed
 from eventd.core.units import format_time, parse_time_ms, time_or_none
 from tests.support.daemon import event, eventually, routed_to
@@ -215,6 +215,8 @@ def test_the_last_line_for_a_name_wins_on_whichever_page_it_falls(start_manual):
     bad = [0, PAGE_LINES - 1, PAGE_LINES, count - 1]
     for index in bad:
         lines[index]["window"] = "soon"
+    for line in lines[-9:-3]:  # These end a page early.
+        line["event"]["detail"] = {"text": "x" * (PAGE_BYTES // 3)}
     lines[2]["name"], lines[PAGE_LINES + 2]["name"] = "s1", "s3"
     notes = add(daemon, *lines)
     assert [note["index"] for note in notes] == bad

@@ -46,6 +46,17 @@ def describe(row: StoredSchedule) -> dict[str, Any]:
     return _describe(row.schedule, row.timing)
 
 
+def decode_lines(lines: list[bytes]) -> list[_PlainLine | bytes]:
+    """A line stays as it is if it has a fault, or keys that the configuration has not."""
+    decoded: list[_PlainLine | bytes] = []
+    for line in lines:
+        try:
+            decoded.append(_decode_plain(line))
+        except (ValueError, RecursionError):
+            decoded.append(line)
+    return decoded
+
+
 class LineReader:
     def __init__(self, services: Services) -> None:
         config = services.catalog.config
@@ -54,13 +65,11 @@ class LineReader:
         targets = services.catalog.routed_targets  # In a cluster, this node's file may be behind.
         self._reader = ScheduleReader(config.daemon, services.catalog.buses, targets, to_buses)
 
-    def read_line(self, line: bytes, now_ms: int) -> tuple[Schedule, Timing | None]:
-        """As `read`, but quicker for a line that has only the configuration's keys."""
-        try:
-            given = _decode_plain(line)
-        except (ValueError, RecursionError):  # The long way words the fault, if there is one.
+    def read_line(self, line: _PlainLine | bytes, now_ms: int) -> tuple[Schedule, Timing | None]:
+        """As `read`, for one of what `decode_lines` gives."""
+        if isinstance(line, bytes):
             return self.read(table_of(line), now_ms)
-        return self._reader.check(given, "", "api"), None
+        return self._reader.check(line, "", "api"), None
 
     def read(self, table: dict[str, Any], now_ms: int) -> tuple[Schedule, Timing | None]:
         """The schedule, and how far it has got if it is a copy. Raises ConfigError."""
