@@ -7,7 +7,7 @@ One read can hold 40,000 chunks, which take a good part of a second to parse; an
 import asyncio
 from collections import deque
 from time import perf_counter
-from typing import Any, cast
+from typing import cast
 
 from aiohttp import StreamReader, web
 
@@ -50,14 +50,10 @@ class Metered(asyncio.Protocol):
     def __init__(self, handler: web.RequestHandler, meter: Meter) -> None:
         self._handler = handler
         self._meter = meter
-        self._transport: Any = None
         self._unfed = bytearray()
         self._ahead_bytes = 0
         self._body: StreamReader | None = None  # Of the latest request to have begun.
         self._is_paused = self._is_in_line = False
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
 
     def begin(self, request: web.BaseRequest) -> None:
         self._body = request.content
@@ -92,7 +88,7 @@ class Metered(asyncio.Protocol):
         return self._body is not None and not self._body.is_eof()
 
     def _feed(self, data: bytes) -> None:
-        if not self._is_in_body():
+        if self._body is None or self._body.is_eof():
             self._ahead_bytes += len(data)
         self._handler.data_received(data)
 
@@ -109,13 +105,16 @@ class Metered(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = real = cast(asyncio.Transport, transport)
-        self.write, self.is_closing = real.write, real.is_closing  # Each answer uses these.
+        # By name, because a `__getattr__` would slow every use of the other attributes.
+        self.write, self.writelines = real.write, real.writelines
+        self.close, self.abort, self.is_closing = real.close, real.abort, real.is_closing
         self.get_extra_info = real.get_extra_info
         self._handler.connection_made(cast(asyncio.Transport, self))
 
     def data_received(self, data: bytes) -> None:
         is_light = len(data) <= SLICE_BYTES and data.count(b"\r\n") <= SLICE_LINES
-        if is_light and not self._unfed and self._may_feed():
+        has_room = self._ahead_bytes < MAX_AHEAD_BYTES and not (self._unfed or self._is_paused)
+        if is_light and has_room:
             self._feed(data)
         elif not self._transport.is_closing():
             self._unfed += data
