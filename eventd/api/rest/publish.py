@@ -3,7 +3,7 @@
 from typing import cast
 
 from eventd.api.rest.call import Arguments, Call, Refusal
-from eventd.api.rest.sources import unless_reserved
+from eventd.api.rest.reserved_sources import unless_reserved
 from eventd.client import answers
 from eventd.core.envelope import too_large
 from eventd.core.model import Accepted, Event, Refused, Reply

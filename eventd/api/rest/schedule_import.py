@@ -6,8 +6,8 @@ from itertools import accumulate
 from random import random
 
 from eventd.api.rest.call import Call
+from eventd.api.rest.reserved_sources import check_schedule
 from eventd.api.rest.schedule_lines import LineReader, decode_lines, is_same
-from eventd.api.rest.sources import check_schedule
 from eventd.client import answers
 from eventd.config.schedules import warnings_for
 from eventd.config.values import ConfigError

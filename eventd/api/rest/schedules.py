@@ -8,9 +8,9 @@ from msgspec import Meta
 
 from eventd.api.rest.call import Arguments, Call, Name
 from eventd.api.rest.paging import Cursor, Number, Paged, cursor_at, page_of, place_of
+from eventd.api.rest.reserved_sources import check_schedule
 from eventd.api.rest.schedule_import import import_lines
 from eventd.api.rest.schedule_lines import LineReader, describe, table_of
-from eventd.api.rest.sources import check_schedule
 from eventd.client import answers
 from eventd.config.schedules import warnings_for
 from eventd.config.values import ConfigError, read_name
