@@ -23,6 +23,7 @@ _iso_parts = re.compile(
     re.ASCII,
 ).fullmatch
 LAST_MS = (datetime(9999, 1, 1, tzinfo=UTC) - _EPOCH) // _MILLISECOND
+END_OF_TIME_MS = 2**62  # A bound past every time, which still fits a database's integer.
 
 
 def shorten(text: str, limit: int = 80) -> str:

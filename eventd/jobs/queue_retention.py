@@ -8,12 +8,12 @@ from eventd.actors.context import Context, Timer
 from eventd.actors.messages import TargetsEdited, TimerFired, Wakeup
 from eventd.core.queue_messages import DEDUP_WINDOW_MS
 from eventd.core.resources import FILE_QUEUE, MAX_RETENTION_MS, MIN_RETENTION_MS, Queue
+from eventd.core.units import END_OF_TIME_MS
 from eventd.runtime.mailbox import Mailbox
 from eventd.store.catalog import Snapshot
 from eventd.store.notices import Missed, QueueChanged, Rebalanced
 
 SHORTEST_REST_MS = 1_000
-_END_OF_TIME_MS = 2**62
 _WAKEUP = Wakeup()
 
 log = structlog.get_logger()
@@ -76,7 +76,7 @@ class QueueRetention:
             self._looking_soon.discard(each)
             del self._due_ms[each]
         # Counted as at the end of time, when nothing is hidden, so that no hidden one is read.
-        found = await store.counts(ids, _END_OF_TIME_MS)
+        found = await store.counts(ids, END_OF_TIME_MS)
         queues = {queue.id: queue for queue in context.catalog.queues.values()}
         unknown = {each for each in found if each not in queues and not each.startswith(FILE_QUEUE)}
         for queue_id in await self._deleted(unknown):
@@ -110,7 +110,7 @@ class QueueRetention:
         store, cleared, has_more = self._context.store.queues, 0, True
         while has_more:
             ids, has_more = await store.remove(
-                queue_id, _END_OF_TIME_MS, _END_OF_TIME_MS, is_expiry=False
+                queue_id, END_OF_TIME_MS, END_OF_TIME_MS, is_expiry=False
             )
             cleared += len(ids)
         await store.forget(queue_id)

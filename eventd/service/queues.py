@@ -15,14 +15,14 @@ from eventd.core.errors import NotFound
 from eventd.core.queue_messages import Content, Message, MessageRefused, NewMessage, Receipt
 from eventd.core.regions import plain
 from eventd.core.resources import Queue
-from eventd.core.units import shorten
+from eventd.core.units import END_OF_TIME_MS, shorten
 from eventd.runtime.envelopes import random_ids
 from eventd.service.long_polls import LongPolls
 from eventd.store.queues import Change, Changed, QueueCounts, Sent
 
 __all__ = ["Changed", "QueueCounts", "QueueService", "Received", "Sent"]
 
-END_OF_TIME_MS = 2**62
+NO_MAX_RECEIVES = 2**62
 SPENT_PAGES = 50  # After moving so many to a dead-letter queue, a receive gives up for now.
 _DELETION_WAIT_S = 0.2
 
@@ -183,7 +183,7 @@ class QueueService:
         catalog = self._context.catalog
         latest = catalog.queues.get(queue.name)  # It may have been edited during a long poll.
         queue = latest if latest and latest.id == queue.id else queue
-        to, most = catalog.dead_letter_queue_of(queue), queue.max_receives or END_OF_TIME_MS
+        to, most = catalog.dead_letter_queue_of(queue), queue.max_receives or NO_MAX_RECEIVES
         if to is None or not (spent := [each for each in found if each.receives > most]):
             return None, []
         # A message keeps its count. In a ring, one that every queue would pass on must stay.
@@ -193,7 +193,7 @@ class QueueService:
             if onward.id == queue.id:
                 return to, [each for each in spent if each.receives <= ring_most]
             seen.add(onward.id)
-            ring_most = max(ring_most, onward.max_receives or END_OF_TIME_MS)
+            ring_most = max(ring_most, onward.max_receives or NO_MAX_RECEIVES)
             onward = catalog.dead_letter_queue_of(onward)
         return to, spent
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from eventd.core.units import END_OF_TIME_MS
 from eventd.store.events import Admission
 from eventd.store.postgres import attempts, bodies, history
 from eventd.store.postgres.commit import Commit, Document, NotInThisCommit, NotYet, Step, result_of
@@ -27,7 +28,6 @@ CHUNK_BYTES = 8 * 1024**2
 CHUNK_ROWS = 2_000
 FRUITLESS_MS = 1_000  # After finding nothing to give up, a write is refused at once for this long.
 _CHUNKS_BEFORE_REFUSING = 32
-_END_OF_TIME_MS = 2**62
 
 
 class _Sparse(NamedTuple):
@@ -94,7 +94,7 @@ class Pruner:
 
     async def prune(self, what: Expired | WholeArchive) -> Pruned:
         if isinstance(what, WholeArchive):
-            return Pruned(await self._expire(_END_OF_TIME_MS, archive=what.name))
+            return Pruned(await self._expire(END_OF_TIME_MS, archive=what.name))
         self._reviewed_s, self._is_asked = time.monotonic(), True
         archive_bytes = self._room.totals["archive_bytes"]
         try:

@@ -7,6 +7,7 @@ import msgspec
 
 from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
 from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing
+from eventd.core.units import END_OF_TIME_MS
 from eventd.store import catalog, schedule_rows
 from eventd.store.catalog import AFTER_ALL_NAMES, Due, ScheduleEdit
 from eventd.store.events import MAX_TRACE_BYTES, Fired
@@ -18,7 +19,6 @@ _NAMED = (
     f"SELECT {_COLUMNS} FROM jsonb_array_elements($1), LATERAL ("
     "SELECT * FROM schedule WHERE group_name = value->>0 AND name = value->>1 LIMIT 1) AS found"
 )
-_END_OF_TIME_MS = 2**62
 _json = msgspec.json.Encoder().encode
 
 
@@ -88,7 +88,7 @@ async def select(database: Database, query: catalog.ScheduleQuery) -> list[Store
 
 
 async def upcoming(
-    database: Database, after: Due, limit: int, before_ms: int = _END_OF_TIME_MS
+    database: Database, after: Due, limit: int, before_ms: int = END_OF_TIME_MS
 ) -> list[Due]:
     if after[0] >= before_ms:
         return []

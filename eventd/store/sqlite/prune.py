@@ -2,6 +2,7 @@
 
 import time
 
+from eventd.core.units import END_OF_TIME_MS
 from eventd.store.sqlite import archives, sweep
 from eventd.store.sqlite.database import Database
 from eventd.store.sqlite.room import Room
@@ -10,7 +11,6 @@ from eventd.store.storage import Expired, Pruned, WholeArchive
 
 REVIEW_EVERY_S = 10.0
 SLACK_BYTES = 32 * 1024**2  # Free pages kept for reuse before the file is shrunk.
-_END_OF_TIME_MS = 2**62
 
 
 class Pruner:
@@ -58,7 +58,7 @@ class Pruner:
         database = self._database
         if isinstance(what, WholeArchive):
             name = what.name
-            return Pruned(await database.write(lambda t: archives.expire(t, name, _END_OF_TIME_MS)))
+            return Pruned(await database.write(lambda t: archives.expire(t, name, END_OF_TIME_MS)))
         self._reviewed_s, self._is_asked = time.monotonic(), True
         try:
             if await self._sweep_history(what.now_ms) or await self._expire(what):
@@ -74,7 +74,7 @@ class Pruner:
         if start_ms is not None:
             expiries_ms.append(start_ms + self._room.limits.history_ms)
         next_ms = min(expiries_ms)
-        return Pruned(database.counts.has_loose, None if next_ms == _END_OF_TIME_MS else next_ms)
+        return Pruned(database.counts.has_loose, None if next_ms == END_OF_TIME_MS else next_ms)
 
     async def _sweep_history(self, now_ms: int) -> bool:
         database, limits = self._database, self._room.history_limits(now_ms)
@@ -115,7 +115,7 @@ class Pruner:
     def _key_expiry_ms(self) -> int:
         stored_ms: int | None = self._database.read("SELECT min(expires_ms) FROM dedup")[0][0]
         if stored_ms is None:
-            return _END_OF_TIME_MS
+            return END_OF_TIME_MS
         return stored_ms - self._room.keys_expired_through_ms(self._database.counts, 0)
 
     def _archive_expiries_ms(self, what: Expired) -> dict[str, int]:

@@ -10,6 +10,7 @@ import msgspec
 from eventd.core.model import Event
 from eventd.core.resources import DELAYED_GROUP, INTERNAL_GROUPS, Schedule
 from eventd.core.timetable import ScheduleFilter, StoredSchedule, Timing
+from eventd.core.units import END_OF_TIME_MS
 from eventd.store import catalog, schedule_rows
 from eventd.store.catalog import AFTER_ALL_NAMES, Due, ScheduleEdit
 from eventd.store.events import MAX_TRACE_BYTES, ScheduleChanged, SchedulesFired
@@ -20,7 +21,6 @@ from eventd.store.sqlite.database import Database, Transaction
 _COLUMNS = "id, document, occurrence_ms, due_ms, version"
 _BY_NAME = "WHERE group_name = ? AND name = ?"
 _IN_LIST = "WHERE id IN (SELECT value FROM json_each(?))"
-_END_OF_TIME_MS = 2**62
 _ROWS_AT_ONCE = 50
 _NEW_ROW = "(NULL, ?, ?, ?, ?, ?, ?, 0)"
 _INSERT_ONE = f"INSERT OR FAIL INTO schedule VALUES {_NEW_ROW}"  # Which needs no statement journal.
@@ -105,7 +105,7 @@ def select(database: Database, query: catalog.ScheduleQuery) -> list[StoredSched
 
 
 def upcoming(
-    database: Database, after: Due, limit: int, before_ms: int = _END_OF_TIME_MS
+    database: Database, after: Due, limit: int, before_ms: int = END_OF_TIME_MS
 ) -> list[Due]:
     if after[0] >= before_ms:
         return []
