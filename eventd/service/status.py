@@ -19,9 +19,8 @@ from eventd.service.pipes import PipeService
 from eventd.service.queues import QueueService
 from eventd.service.schedules import ScheduleService
 from eventd.store.catalog import BEFORE_ALL
-from eventd.store.deliveries import TargetCounts, TargetRecord, TargetStatus
+from eventd.store.deliveries import UNUSED_TARGET, TargetStatus
 
-_UNUSED = TargetStatus(TargetCounts(), TargetRecord())
 _AS_ASKED = ("ok", "stopped")
 LISTED_ENDPOINTS = 1_000  # With more, a listing that names none has only those in trouble.
 
@@ -128,7 +127,7 @@ class StatusService:
     async def of_targets(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
         stored, live = await self._context.store.targets(names, with_ages=True), self._context.stats
         return {
-            name: self._target(name, stored.get(name, _UNUSED), live.targets.get((name, 0)))
+            name: self._target(name, stored.get(name, UNUSED_TARGET), live.targets.get((name, 0)))
             for name in names
         }
 
@@ -163,7 +162,7 @@ class StatusService:
         is_crowded = may_be_cut and len(endpoints) > LISTED_ENDPOINTS
         for name in names or self._listed(stored, live, is_crowded):
             if wanted.glob is None or fnmatchcase(name, wanted.glob):
-                facts = self._target(name, stored.get(name, _UNUSED), live.get(name))
+                facts = self._target(name, stored.get(name, UNUSED_TARGET), live.get(name))
                 is_well = facts["state"] == "ok" and not facts["dead"]
                 if wanted.takes(name, facts) and not (is_crowded and is_well and name in endpoints):
                     targets[name] = facts

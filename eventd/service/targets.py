@@ -7,9 +7,14 @@ import structlog
 from eventd.actors.context import Context
 from eventd.config.values import suggestion
 from eventd.core.errors import NotFound
-from eventd.store.deliveries import Pause, Resume, TargetCounts, TargetRecord, TargetStatus
-
-_UNUSED = TargetStatus(TargetCounts(), TargetRecord())
+from eventd.store.deliveries import (
+    UNUSED_TARGET,
+    Pause,
+    Resume,
+    TargetCounts,
+    TargetRecord,
+    TargetStatus,
+)
 
 log = structlog.get_logger()
 
@@ -58,7 +63,7 @@ class TargetService:
     async def hold_ups(self, names: Sequence[str]) -> dict[str, str | None]:
         """Why each one's deliveries wait, when the cause is the target's and not their own."""
         found = await self._context.store.targets(names)
-        return {name: self._hold_up(name, found.get(name, _UNUSED).record) for name in names}
+        return {name: self._hold_up(name, found.get(name, UNUSED_TARGET).record) for name in names}
 
     def _hold_up(self, name: str, record: TargetRecord) -> str | None:
         if self._context.catalog.is_held(name) and self._context.catalog.shared is None:
@@ -74,4 +79,4 @@ class TargetService:
 
     async def _status(self, name: str) -> TargetStatus:
         found = await self._context.store.targets([name])
-        return found.get(name, _UNUSED)
+        return found.get(name, UNUSED_TARGET)

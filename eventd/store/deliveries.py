@@ -28,6 +28,10 @@ Shard = tuple[str, int]
 class LeaseLost(WriteRefused):
     """Someone else settles this target's deliveries now."""
 
+    @classmethod
+    def of(cls, lease: "Lease") -> "LeaseLost":
+        return cls(f"the lease on {lease.target} has passed to another holder")
+
 
 class TargetRecord(Struct, frozen=True, omit_defaults=True):
     """What must outlive a target's actor, besides the deliveries."""
@@ -233,6 +237,10 @@ class TargetStatus(Struct, frozen=True):
     oldest_ms: int | None = None  # The earliest start of an age in the backlog.
     has_letters_to_take: bool = False  # The name is a dead-letter queue's ARN.
     shards: Sequence[int] = (0,)  # Those that have the backlog, if there is one.
+
+
+UNUSED_TARGET = TargetStatus(TargetCounts(), TargetRecord())
+"""The status of a target of which the store has nothing."""
 
 
 class Weight(NamedTuple):

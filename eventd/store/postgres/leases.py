@@ -68,7 +68,7 @@ class Leases:
         if self.holds(lease):
             return self._writer.write(build, is_leased=True, is_lazy=is_lazy)
         refused: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        refused.set_exception(lost(lease))
+        refused.set_exception(LeaseLost.of(lease))
         refused.exception()  # Nobody has to wait for a write.
         return refused
 
@@ -77,7 +77,7 @@ class Leases:
 
     def check(self, lease: Lease) -> None:
         if not self.holds(lease):
-            raise lost(lease)
+            raise LeaseLost.of(lease)
 
     def note_handover(self, shard: Shard) -> None:
         if may_be_free := self._waiting.pop(shard, None):
@@ -96,7 +96,3 @@ class Leases:
     def _wake_all(self) -> None:
         for shard in list(self._waiting):
             self.note_handover(shard)
-
-
-def lost(lease: Lease) -> LeaseLost:
-    return LeaseLost(f"the lease on {lease.target} has passed to another holder")

@@ -15,7 +15,15 @@ from eventd.core.model import Failure
 from eventd.core.timetable import ScheduleFilter, StoredSchedule
 from eventd.store import catalog, deliveries, events, notices, storage
 from eventd.store.arrivals import Arrivals
-from eventd.store.deliveries import Lease, LetterCursor, PageLimit, Taken, TargetStatus, Work
+from eventd.store.deliveries import (
+    Lease,
+    LeaseLost,
+    LetterCursor,
+    PageLimit,
+    Taken,
+    TargetStatus,
+    Work,
+)
 from eventd.store.events import Admission
 from eventd.store.pages import PageReader
 from eventd.store.postgres import (
@@ -39,7 +47,7 @@ from eventd.store.postgres.cluster import PostgresCluster
 from eventd.store.postgres.commit import Commit, Step, nothing, result_of
 from eventd.store.postgres.database import Database
 from eventd.store.postgres.feed import Feed
-from eventd.store.postgres.leases import Leases, lost
+from eventd.store.postgres.leases import Leases
 from eventd.store.postgres.membership import Membership
 from eventd.store.postgres.prune import Pruner
 from eventd.store.postgres.room import Room
@@ -145,7 +153,7 @@ class PostgresStore:
             await self._membership.beat_now()  # Only another holder can have settled the delivery.
             if self._leases.holds(lease):
                 database.fail(error)
-            raise lost(lease) from None
+            raise LeaseLost.of(lease) from None
         self._leases.check(lease)
         return work
 

@@ -87,7 +87,7 @@ class Targets:
         """As `Database.write`, for a step that only the holder of a lease may take."""
 
         def refuse(_: Transaction) -> T:
-            raise _lost(lease)
+            raise LeaseLost.of(lease)
 
         return self._database.write(step if self.holds(lease) else refuse, when_full, lazy=lazy)
 
@@ -96,7 +96,7 @@ class Targets:
 
     def check(self, lease: Lease) -> None:
         if not self.holds(lease):
-            raise _lost(lease)
+            raise LeaseLost.of(lease)
 
     def change(self, name: str, **changes: Any) -> None:
         self._set(name, replace(self.record(name), **changes))
@@ -205,7 +205,3 @@ def weigh(database: Database, target: str) -> Weight:
         (target,),
     )
     return Weight(int(fresh + rows), int(dead))
-
-
-def _lost(lease: Lease) -> LeaseLost:
-    return LeaseLost(f"the lease on {lease.target} has passed to another holder")
