@@ -1,11 +1,14 @@
 """What a route sends to its target for one event."""
 
 import hashlib
+import re
 from functools import lru_cache
 
 from eventd.core.envelope import decode_envelope
 from eventd.core.model import Route
 from eventd.core.transform import Context, Transform, compile_transform
+
+_SCHEDULER_PLACEHOLDER = re.compile(r"<aws\.scheduler\.[a-z-]+>")
 
 
 def render_payload(route: Route, event: bytes, accepted_ms: int, attempt: int = 1) -> bytes:
@@ -17,6 +20,11 @@ def render_payload(route: Route, event: bytes, accepted_ms: int, attempt: int = 
     if transform is None:
         return event
     return transform.render(event, Context(route.rule, route.rule_arn, accepted_ms))
+
+
+def sample_scheduler_input(text: str) -> str:
+    """A schedule's `Input` with a digit for each placeholder, to check it before it fires."""
+    return _SCHEDULER_PLACEHOLDER.sub("1", text)
 
 
 def execution_id(event_id: str, attempt: int) -> str:

@@ -17,7 +17,7 @@ import orjson
 from eventd.core.characters import hidden_cause
 from eventd.core.jsonpath import JsonPath, PathError
 from eventd.core.rawjson import Document, as_text, compact, without_quotes
-from eventd.core.units import as_rfc3339
+from eventd.core.units import as_rfc3339, format_time
 
 MAX_TEMPLATE_CHARS = 65_536  # For a constant input too.
 MAX_PATHS = 100
@@ -264,8 +264,7 @@ def _json_fault(text: bytes) -> str | None:
 
 
 def _ingestion_time(_: Document, context: Context) -> bytes:
-    moment = _EPOCH + context.ingested_ms * _MILLISECOND
-    return orjson.dumps(moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"))
+    return orjson.dumps(format_time(context.ingested_ms, milliseconds=True))
 
 
 def _envelope(document: Document, _: Context) -> bytes:

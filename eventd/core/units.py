@@ -115,5 +115,9 @@ def format_time(ms: int, *, milliseconds: bool = False) -> str:
     return moment.isoformat(timespec="milliseconds" if milliseconds else "seconds")[:-6] + "Z"
 
 
+def ms_or_none(seconds: float | None) -> int | None:
+    return None if seconds is None else round(seconds * 1000)
+
+
 def time_or_none(ms: int | None) -> str | None:
     return None if ms is None else format_time(min(ms, LAST_MS), milliseconds=True)

@@ -18,6 +18,10 @@ def bad_parameter(name: str, reason: object) -> ApiError:
     return invalid(f"Parameter {name} is not valid. Reason: {reason}.")
 
 
+def bad_value(message: str) -> ApiError:
+    return ApiError("InvalidParameterValueException", message)
+
+
 def unreadable(message: str) -> ApiError:
     return ApiError("SerializationException", message)
 

@@ -10,7 +10,7 @@ import orjson
 from aiohttp import web
 
 from eventd.api.aws import access, sigv4
-from eventd.api.aws.errors import ApiError, try_later
+from eventd.api.aws.errors import ApiError, bad_value, try_later
 from eventd.api.aws.front import MAX_HELD_BYTES, Front, refusal_for
 from eventd.api.aws.wire import FORBIDDEN, error_json, read_query
 from eventd.api.bodies import Bodies
@@ -105,7 +105,7 @@ class LambdaFront:
             try:
                 arn = function_arn(unquote(found[1]), qualifier, region, config.daemon.account)
             except ValueError as error:
-                raise _bad_value(str(error)) from None
+                raise bad_value(str(error)) from None
             return await self._invoke(request, Invocation(body or b"{}", request_id, arn=arn))
         finally:
             self._bodies.release(body)
@@ -113,7 +113,7 @@ class LambdaFront:
     async def _invoke(self, request: sigv4.Request, invocation: Invocation) -> web.Response:
         kind = request.headers.get("X-Amz-Invocation-Type", "RequestResponse")
         if kind not in ("RequestResponse", "Event", "DryRun"):
-            raise _bad_value("InvocationType must be RequestResponse, Event or DryRun.")
+            raise bad_value("InvocationType must be RequestResponse, Event or DryRun.")
         name = self._services.functions.find(invocation.arn)
         if not is_json(invocation.payload):
             raise _bad_content("Could not parse request body into json.")
@@ -171,10 +171,6 @@ def _as_lambda_says(error: Exception, request_id: str) -> ApiError:
     if isinstance(error, Conflict):
         return ApiError("ResourceConflictException", refusal.message)
     return refusal
-
-
-def _bad_value(message: str) -> ApiError:
-    return ApiError("InvalidParameterValueException", message)
 
 
 def _bad_content(message: str) -> ApiError:

@@ -12,7 +12,7 @@ from eventd.client.routes import MAX_MESSAGES
 from eventd.core import queue_messages
 from eventd.core.queue_messages import Content, Message, MessageRefused, Receipt
 from eventd.core.resources import MAX_DELAY_MS, MAX_VISIBILITY_MS, MAX_WAIT_MS, Queue
-from eventd.core.units import format_time
+from eventd.core.units import format_time, ms_or_none
 from eventd.service.move_tasks import MoveTask
 from eventd.service.queues import Changed
 
@@ -98,7 +98,11 @@ async def send(call: Call, given: Sending) -> answers.Published:
 
 async def receive(call: Call, given: Receiving) -> answers.Received:
     """Take up to `limit` messages, and hide them from others. It may `wait` for the first."""
-    queues, wait_ms, hidden_ms = call.services.queues, _ms(given.wait), _ms(given.visibility)
+    queues, wait_ms, hidden_ms = (
+        call.services.queues,
+        ms_or_none(given.wait),
+        ms_or_none(given.visibility),
+    )
     found = await queues.receive(queues.get(given.name), given.limit, wait_ms, hidden_ms)
     return {"messages": [{**_describe(x.message), "receipt": str(x.receipt)} for x in found]}
 
@@ -164,7 +168,7 @@ def _content(given: Outgoing) -> tuple[Content, int | None] | MessageRefused:
         attributes = queue_messages.read_attributes(typed)
     except MessageRefused as refusal:
         return refusal.with_traceback(None)
-    return Content(given.body, given.group, given.dedup_id, attributes), _ms(given.delay)
+    return Content(given.body, given.group, given.dedup_id, attributes), ms_or_none(given.delay)
 
 
 async def _hide(call: Call, given: Receipts, seconds: float) -> answers.Published:
@@ -217,7 +221,3 @@ def _describe_move(task: MoveTask) -> answers.Move:
         "moved": task.moved,
         "reason": task.reason,
     }
-
-
-def _ms(seconds: float | None) -> int | None:
-    return None if seconds is None else round(seconds * 1000)

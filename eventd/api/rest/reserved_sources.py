@@ -1,6 +1,5 @@
 """The sources that a caller over TCP may not publish as, either at once or by a schedule."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -11,6 +10,7 @@ from eventd.config.catalog import PUT_EVENTS_ARN
 from eventd.config.values import ConfigError
 from eventd.core.envelope import OWN_SOURCE, Envelope, decode_envelope
 from eventd.core.model import Event, Refused, Route
+from eventd.core.payload import sample_scheduler_input
 from eventd.core.resources import Schedule
 from eventd.runtime.entries import AWS_SOURCE_REFUSED
 
@@ -18,7 +18,6 @@ _OWN_SOURCE_REFUSED = Refused(
     AWS_SOURCE_REFUSED.error, f"the source {OWN_SOURCE} is for the daemon's own events"
 )
 _NO_DETAIL = (b"{}", b'"{}"')  # Scheduler's own is text.
-_PLACEHOLDER = re.compile(r"<aws\.scheduler\.[a-z-]+>")
 
 
 class _PutEvents(msgspec.Struct, rename="pascal"):
@@ -69,7 +68,7 @@ def _sources_sent_by(route: Route) -> Iterator[str]:
         yield source
     if route.input is not None and route.arn == PUT_EVENTS_ARN:
         with suppress(ValueError, RecursionError):  # What cannot be read is never published.
-            text = _PLACEHOLDER.sub("1", route.input)
+            text = sample_scheduler_input(route.input)
             for entry in msgspec.json.decode(text, type=_PutEvents).entries:
                 with suppress(ValueError):
                     yield msgspec.json.decode(entry, type=_Entry).source

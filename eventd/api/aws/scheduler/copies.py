@@ -18,7 +18,6 @@ from eventd.core.units import LAST_MS, shorten
 from eventd.service.services import Services
 
 _Seconds = Annotated[float, Meta(ge=0, le=LAST_MS // 1000)]
-_DATES = ("CreationDate", "LastModificationDate")
 # The schedule's own name and times have been checked already, and may be ones that AWS refuses.
 _REQUEST = {"Name": "-", "ScheduleExpression": "rate(1 day)", "FlexibleTimeWindow": {"Mode": "OFF"}}
 _STAND_INS = {"Arn": "-", "RoleArn": "arn:aws:iam::000000000000:role/-"}
@@ -73,7 +72,7 @@ def restore(
         schedule,
         event=made.event if new_event else schedule.event,
         routes=made.routes + schedule.routes,
-        aws=made.aws | pick(aws, *_DATES),
+        aws=made.aws | pick(aws, *definition.DATES),
     )
 
 

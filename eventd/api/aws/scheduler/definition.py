@@ -1,7 +1,5 @@
 """A schedule as Scheduler spells it, to and from eventd's own."""
 
-import re
-
 import orjson
 from msgspec.structs import replace
 
@@ -11,19 +9,20 @@ from eventd.api.aws.routes import route_to, target_arn
 from eventd.api.aws.scheduler import own_target, strict_checks
 from eventd.core.expression import At, Cron, Dialect, ExpressionError, parse_expression
 from eventd.core.model import Route
+from eventd.core.payload import sample_scheduler_input
 from eventd.core.resources import Schedule
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
+from eventd.core.units import ms_or_none
 from eventd.targets.payloads import is_json
 
 MAX_INPUT_BYTES = 256 * 1024
 
-_DATES = ("CreationDate", "LastModificationDate")
+DATES = ("CreationDate", "LastModificationDate")
 _ECHOED = ("Description", "KmsKeyArn")
 _DEFAULT_POLICY = {
     "MaximumEventAgeInSeconds": DEFAULT_MAX_AGE_MS // 1000,
     "MaximumRetryAttempts": DEFAULT_MAX_RETRIES,
 }
-_PLACEHOLDER = re.compile(r"<aws\.scheduler\.[a-z-]+>")
 
 
 def schedule_arn(call: Call, group: str, name: str) -> str:
@@ -55,8 +54,8 @@ def read_schedule(
         timezone=given.get("ScheduleExpressionTimezone", "UTC"),
         event=event,
         routes=routes,
-        start_ms=_ms(given.get("StartDate")),
-        end_ms=_ms(given.get("EndDate")),
+        start_ms=ms_or_none(given.get("StartDate")),
+        end_ms=ms_or_none(given.get("EndDate")),
         window_ms=_window_minutes(given["FlexibleTimeWindow"]) * 60_000,
         enabled=given.get("State") != "DISABLED",
         delete_after_completion=given.get("ActionAfterCompletion") == "DELETE",
@@ -80,7 +79,7 @@ def summary(call: Call, schedule: Schedule) -> Members:
         "GroupName": schedule.group,
         "State": state_of(schedule),
         "Target": {"Arn": own_target.arn_of(call, schedule)},
-        **pick(schedule.aws, *_DATES),
+        **pick(schedule.aws, *DATES),
     }
 
 
@@ -139,7 +138,7 @@ def _route(call: Call, target: Members, rule: str, rule_arn: str) -> Route:
     if text is not None:
         if len(text.encode()) > MAX_INPUT_BYTES:
             raise bad_parameter("Input", f"it is over the limit of {MAX_INPUT_BYTES:,} bytes")
-        sample = _PLACEHOLDER.sub("1", text)
+        sample = sample_scheduler_input(text)
         if arn.service in ("lambda", "states", "events") and not is_json(sample.encode()):
             raise bad_parameter("Input", f"a target in {arn.service} takes only JSON")
     if call.settings.aws_strict:
@@ -205,7 +204,3 @@ def _check_times(call: Call, schedule: Schedule, old: Schedule | None) -> None:
 
 def _times(schedule: Schedule) -> object:
     return schedule.expression, schedule.timezone, schedule.start_ms, schedule.end_ms
-
-
-def _ms(seconds: float | None) -> int | None:
-    return None if seconds is None else round(seconds * 1000)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from eventd.api.aws import quotas
 from eventd.api.aws.call import Call, amend
-from eventd.api.aws.errors import ApiError
-from eventd.api.aws.sqs.names import arn_of, bad_value, with_arn
+from eventd.api.aws.errors import ApiError, bad_value
+from eventd.api.aws.sqs.names import arn_of, with_arn
 from eventd.core import resources
 from eventd.core.regions import plain
 from eventd.core.resources import Queue

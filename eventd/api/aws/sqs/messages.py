@@ -4,8 +4,8 @@ import re
 from collections.abc import Awaitable, Callable
 
 from eventd.api.aws.call import Call, Members
-from eventd.api.aws.errors import ApiError
-from eventd.api.aws.sqs.names import as_error, bad_value, find
+from eventd.api.aws.errors import ApiError, bad_value
+from eventd.api.aws.sqs.names import as_error, find
 from eventd.core import message_digests as digests
 from eventd.core import queue_messages
 from eventd.core.queue_messages import (

@@ -5,8 +5,8 @@ import base64
 import msgspec
 
 from eventd.api.aws.call import Call, Members, present
-from eventd.api.aws.errors import ApiError
-from eventd.api.aws.sqs.names import arn_of, bad_value, with_arn, within
+from eventd.api.aws.errors import ApiError, bad_value
+from eventd.api.aws.sqs.names import arn_of, with_arn, within
 from eventd.api.aws.sqs.queues import sources_of
 from eventd.core.resources import Queue
 from eventd.service.move_tasks import KEPT_TASKS, MoveTask

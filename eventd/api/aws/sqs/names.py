@@ -1,7 +1,7 @@
 """Queues by their URLs and ARNs, and SQS's errors by their two names."""
 
 from eventd.api.aws.call import Call, Members
-from eventd.api.aws.errors import ApiError
+from eventd.api.aws.errors import ApiError, bad_value
 from eventd.core.arn import split_arn
 from eventd.core.queue_messages import MessageRefused
 from eventd.core.regions import plain
@@ -21,10 +21,6 @@ LEGACY_CODES = {name: f"AWS.SimpleQueueService.{name}" for name in _PREFIXED} | 
 }
 """What SDKs report, by the shape that picks their exception's class."""
 SHAPES = {code: shape for shape, code in LEGACY_CODES.items()}
-
-
-def bad_value(message: str) -> ApiError:
-    return ApiError("InvalidParameterValueException", message)
 
 
 def as_error(refusal: MessageRefused) -> ApiError:

@@ -6,8 +6,9 @@ from typing import Any
 import orjson
 
 from eventd.api.aws.call import Call, Members
+from eventd.api.aws.errors import bad_value
 from eventd.api.aws.sqs.attributes import with_settings
-from eventd.api.aws.sqs.names import arn_of, bad_value, find
+from eventd.api.aws.sqs.names import arn_of, find
 from eventd.core.resources import Queue
 
 

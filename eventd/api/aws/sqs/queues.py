@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from eventd.api.aws import paging, quotas
 from eventd.api.aws.call import Call, Members, amend
-from eventd.api.aws.errors import ApiError
+from eventd.api.aws.errors import ApiError, bad_value
 from eventd.api.aws.sqs import attributes
-from eventd.api.aws.sqs.names import arn_of, bad_value, find, no_such_queue, url_of, within
+from eventd.api.aws.sqs.names import arn_of, find, no_such_queue, url_of, within
 from eventd.core.regions import plain
 from eventd.core.resources import QUEUE_NAME, Queue
 

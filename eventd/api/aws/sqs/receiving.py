@@ -3,8 +3,9 @@
 import re
 
 from eventd.api.aws.call import Call, Members, present
+from eventd.api.aws.errors import bad_value
 from eventd.api.aws.sqs.messages import MAX_ENTRIES
-from eventd.api.aws.sqs.names import arn_of, bad_value, find, within
+from eventd.api.aws.sqs.names import arn_of, find, within
 from eventd.core import message_digests as digests
 from eventd.core.queue_messages import (
     DEDUP_WINDOW_MS,
