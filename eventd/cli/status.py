@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any
@@ -121,7 +121,7 @@ def _view(
     wrong = list(_troubles(now, is_brief, is_narrowed))
     parts += ["", *(wrong or [styled(("Nothing is wrong.", "green"))])]
     if now["targets"]:
-        parts += ["", _table(now, rates, MAX_ROWS if is_brief else None)]
+        parts += ["", _target_table(now, rates, MAX_ROWS if is_brief else None)]
     if is_brief and (rest := len(now["targets"]) - MAX_ROWS) > 0:
         parts.append(styled(f"… and {rest:,} more. Give a name or a glob, or --all, or --json."))
     if now["queues"] and not (is_narrowed or problems):
@@ -142,10 +142,7 @@ def queue_cells(facts: dict[str, Any]) -> list[str]:
 
 
 def _queue_table(queues: dict[str, dict[str, Any]], most: int | None) -> Table:
-    columns = (Column(heading, justify="right", no_wrap=True) for heading in QUEUE_HEADINGS)
-    table = Table(
-        Column("QUEUE", overflow="fold"), *columns, box=None, padding=(0, 2, 0, 0), pad_edge=False
-    )
+    table = _empty_table("queue", QUEUE_HEADINGS, has_state=False)
     for name, facts in sorted(queues.items(), key=lambda x: (not x[1]["visible"], x[0]))[:most]:
         table.add_row(styled(name), *queue_cells(facts))
     return table
@@ -154,37 +151,19 @@ def _queue_table(queues: dict[str, dict[str, Any]], most: int | None) -> Table:
 def _counts_table(
     kind: str, keys: tuple[str, ...], rows: dict[str, dict[str, Any]], most: int | None
 ) -> Table:
-    table = Table(
-        Column(kind.upper(), overflow="fold"),
-        Column("STATE", no_wrap=True),
-        *(Column(key.replace("_", " ").upper(), justify="right", no_wrap=True) for key in keys),
-        box=None,
-        padding=(0, 2, 0, 0),
-        pad_edge=False,
-    )
+    table = _empty_table(kind, [key.replace("_", " ").upper() for key in keys])
     for name, facts in sorted(rows.items(), key=lambda x: (x[1]["state"] == "ok", x[0]))[:most]:
         counts = [f"{facts[key]:,}" for key in keys]
         table.add_row(styled(name), styled(state(facts["state"])), *counts)
     return table
 
 
-def _age(age_s: float | None) -> str:
-    return "-" if age_s is None else format_duration(int(age_s) * 1000)
-
-
-def _table(now: Status, rates: dict[str, float] | None, most: int | None) -> Table:
+def _target_table(now: Status, rates: dict[str, float] | None, most: int | None) -> Table:
     numbers = ["DELIVERED", "WAITING", "DEAD", "OLDEST"]
     if rates is not None:
         numbers = ["RATE/S", *numbers, "BREAKER", "MAILBOX"]
-    table = Table(
-        Column("TARGET", overflow="fold"),
-        Column("STATE", no_wrap=True),
-        *(Column(heading, justify="right", no_wrap=True) for heading in numbers),
-        box=None,
-        padding=(0, 1 if rates else 2, 0, 0),
-        pad_edge=False,
-    )
-    # Those in trouble first, since a long table runs off the screen.
+    table = _empty_table("target", numbers, gap=1 if rates else 2)
+    # Targets in trouble come first, since a long table runs off the screen.
     rows = sorted(now["targets"].items(), key=lambda x: (x[1]["state"] == "ok", not x[1]["dead"]))
     for name, facts in rows[:most]:
         cells = [f"{facts[key]:,}" for key in ("delivered", "backlog", "dead")]
@@ -193,6 +172,23 @@ def _table(now: Status, rates: dict[str, float] | None, most: int | None) -> Tab
             cells = [f"{rates[name]:,.0f}", *cells, facts["breaker"], f"{facts['mailbox']:,}"]
         table.add_row(styled(name), styled(state(facts["state"])), *cells)
     return table
+
+
+def _empty_table(
+    kind: str, numbers: Sequence[str], *, has_state: bool = True, gap: int = 2
+) -> Table:
+    return Table(
+        Column(kind.upper(), overflow="fold"),
+        *([Column("STATE", no_wrap=True)] if has_state else []),
+        *(Column(heading, justify="right", no_wrap=True) for heading in numbers),
+        box=None,
+        padding=(0, gap, 0, 0),
+        pad_edge=False,
+    )
+
+
+def _age(age_s: float | None) -> str:
+    return "-" if age_s is None else format_duration(int(age_s) * 1000)
 
 
 def _troubles(now: Status, is_brief: bool, is_narrowed: bool) -> Iterator[RenderableType]:
