@@ -1,5 +1,8 @@
 """`eventd endpoint`."""
 
+import re
+from collections.abc import Callable
+from inspect import getdoc
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -141,9 +144,15 @@ def delete(name: Name, yes: Yes = False, as_json: Json = False, socket: Socket =
     report(as_json, answer, f"{name} is deleted, with {_events(answer)}.")
 
 
-commands.command()(target.pause)
-commands.command()(target.resume)
-commands.command("test")(target.try_out)
+def _borrow(name: str, command: Callable[..., None]) -> None:
+    """Add a command of `eventd target`, with examples that name an endpoint."""
+    text = re.sub(r"eventd target (\w+) export", r"eventd endpoint \1 acme", getdoc(command) or "")
+    commands.command(name, help=text)(command)
+
+
+_borrow("pause", target.pause)
+_borrow("resume", target.resume)
+_borrow("test", target.try_out)
 
 
 def _events(counts: dict[str, int]) -> str:

@@ -27,7 +27,8 @@ def run(
         Path | None, text_option("--socket", "PATH", "The events socket; control.sock is by it.")
     ] = None,
     http: Annotated[
-        str | None, text_option("--http", "HOST:PORT", "Serve the AWS API here.")
+        str | None,
+        text_option("--http", "HOST:PORT", "Serve the AWS API, the HTTP API and the console."),
     ] = None,
     store: Annotated[
         str | None, text_option("--store", "URL", "Join the cluster in this PostgreSQL database.")

@@ -46,7 +46,7 @@ def status(
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Show how every target is doing, and say what is wrong.
+    """Say what is wrong, and count for each target, queue, pipe and source.
 
     Examples:
     $ eventd status

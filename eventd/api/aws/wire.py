@@ -264,7 +264,7 @@ def _unknown(what: str) -> ApiError:
     return ApiError(
         "UnknownOperationException",
         f"{shorten(what)} is not supported by eventd, which serves EventBridge, "
-        "EventBridge Scheduler and Pipes, SQS and STS's GetCallerIdentity.",
+        "EventBridge Scheduler and Pipes, SQS, Lambda's Invoke and STS's GetCallerIdentity.",
     )
 
 
