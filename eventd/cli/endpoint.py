@@ -44,10 +44,13 @@ def put(
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Make an endpoint and print its secret, or replace one's definition and keep its secret.
+    """Make an endpoint and print its secret.
+
+    If it exists, its definition is replaced and its secret is kept.
 
     Examples:
-    $ eventd endpoint put acme https://acme.example/hook --pattern '{"source": ["shop"]}'
+    $ eventd endpoint put acme https://acme.example/hook \\
+        --pattern '{"source": ["shop"]}'
     """
     given = {key: _value(text) for key, text in _pairs("--set", "=", settings).items()}
     if headers:

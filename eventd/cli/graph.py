@@ -46,7 +46,9 @@ def graph(
     as_json: Json = False,
     socket: Socket = None,
 ) -> None:
-    """Draw sources, buses, rules, schedules, targets, queues and pipes as DOT or Mermaid.
+    """Draw the routes as DOT or Mermaid.
+
+    It has sources, buses, rules, schedules, targets, queues and pipes.
 
     Examples:
     $ eventd graph | dot -Tsvg > routes.svg
