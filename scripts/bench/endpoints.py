@@ -4,13 +4,13 @@ import socket
 import time
 from contextlib import contextmanager
 from itertools import count
-from urllib.request import urlopen
 
 from eventd import Client
-from scripts.bench.daemon import WITH_API, Daemon, toml
+from scripts.bench.daemon import Daemon, toml
 from scripts.bench.harness import Row, Sample, compare, expect, latency
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import encode
+from tests.support.cluster import get
 
 CONFIG = toml() + '[api]\nendpoint_networks = ["127.0.0.1/32"]\n'
 BESIDE = "among 100"
@@ -23,7 +23,7 @@ def measure(run):
         Receiver() as receiver,
         _silent_server() as silent_url,
         Daemon(CONFIG) as few,
-        Daemon(CONFIG, *WITH_API) as many,
+        Daemon(CONFIG) as many,
     ):
         stuck = range(healthy, healthy + hanging)
         _make(few, receiver.url, range(healthy))
@@ -120,8 +120,7 @@ def _look(daemon, total):
         expect("endpoints listed", sum(1 for _ in daemon.control.lines("endpoint/list")), total)
 
     def scrape():
-        with urlopen(f"{daemon.http_url}/metrics") as answer:
-            answer.read()
+        expect("the status of /metrics", get(daemon, "/metrics")[0], 200)
 
     for title, look in ("status", daemon.status), ("/metrics", scrape), ("Listing all", list_all):
         started_s = time.perf_counter()
