@@ -54,7 +54,7 @@ def _takes_url(url: Url = None) -> None:
 
 
 def _add_url(command: Any) -> None:
-    """Whatever takes `--socket` takes `--url`, which `options.endpoint` finds."""
+    """Whatever takes `--socket` takes `--url`, which `options.address` finds."""
     if any(parameter.name == "socket" for parameter in command.params):
         lender = typer.Typer(add_completion=False)
         lender.command()(_takes_url)

@@ -8,7 +8,7 @@ import typer
 
 from eventd.cli.options import Json, Socket, control
 from eventd.cli.output import Failure, report
-from eventd.client.endpoint import Remote
+from eventd.client.address import Remote
 from eventd.config.paths import DATABASE_NAME
 from eventd.runtime import files
 
@@ -30,7 +30,7 @@ def backup(
     $ eventd run --config eventd.toml --data-dir /srv/backups/monday
     """
     daemon = control(socket)
-    if isinstance(daemon.endpoint, Remote):
+    if isinstance(daemon.address, Remote):
         raise Failure("a backup is taken only by the control socket; give --socket, not EVENTD_URL")
     daemon.call("clock/now")  # So that no directory is made for a daemon that is not there.
     # Even a stray write-ahead log would be applied to the copy.

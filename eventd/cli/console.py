@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from eventd.cli.options import Json, Socket, control, endpoint
+from eventd.cli.options import Json, Socket, address, control
 from eventd.cli.output import report, warn
-from eventd.client.endpoint import Remote
+from eventd.client.address import Remote
 
 app = typer.Typer()
 
@@ -29,7 +29,7 @@ def console(
     $ eventd console --print
     """
     link = control(socket).call("console/link")
-    if isinstance(place := endpoint(socket), Remote):
+    if isinstance(place := address(socket), Remote):
         link["url"] = place.url + link["path"]
     if only_print or as_json:
         report(as_json, link, link["url"])

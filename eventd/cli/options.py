@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from eventd.client.endpoint import Local, Remote, find_endpoint
+from eventd.client.address import Local, Remote, find_address
 from eventd.core.units import format_time, parse_duration_ms, parse_moment_ms, parse_time_ms
 
 if TYPE_CHECKING:
@@ -73,9 +73,9 @@ class WrongCall(typer.BadParameter):
         return self.message
 
 
-def endpoint(socket: Path | None) -> Local | Remote:
+def address(socket: Path | None) -> Local | Remote:
     try:
-        return find_endpoint(socket, *_urls_given)
+        return find_address(socket, *_urls_given)
     except ValueError as error:
         raise WrongCall(str(error)) from None
 
@@ -83,7 +83,7 @@ def endpoint(socket: Path | None) -> Local | Remote:
 def control(socket: Path | None, timeout_s: float | None = None) -> "ControlClient":
     from eventd.client.control import ControlClient  # `put` seldom needs HTTP.
 
-    return ControlClient(endpoint(socket), timeout_s)
+    return ControlClient(address(socket), timeout_s)
 
 
 def real_now_ms() -> int:

@@ -15,7 +15,7 @@ from eventd.cli.listings import events_in
 from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCall, text_option
 from eventd.cli.output import Failure, counted, emit, emit_lines, is_interactive, warn
 from eventd.cli.records import Record, RecordReader
-from eventd.client.endpoint import Local
+from eventd.client.address import Local
 from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection
 from eventd.client.replies import read_reply
 from eventd.client.wire import ApiError, in_words
@@ -159,12 +159,12 @@ class _Answers:
 
 def _connect(socket: Path | None) -> "EventsConnection | RemoteEvents":
     connection: EventsConnection | RemoteEvents
-    if isinstance(endpoint := options.endpoint(socket), Local):
-        connection = EventsConnection(endpoint.events_socket)
+    if isinstance(address := options.address(socket), Local):
+        connection = EventsConnection(address.events_socket)
     else:
         from eventd.client import remote_events  # HTTP is slow to import.
 
-        connection = remote_events.RemoteEvents(endpoint)
+        connection = remote_events.RemoteEvents(address)
     try:
         connection.connect()
     except ApiError as error:

@@ -9,22 +9,22 @@ import aiohttp
 from yarl import URL
 
 from eventd.client import wire
-from eventd.client.endpoint import Local, Remote
+from eventd.client.address import Local, Remote
 
 
 class AsyncTransport:
-    def __init__(self, endpoint: Local | Remote, timeout_s: float | None) -> None:
+    def __init__(self, address: Local | Remote, timeout_s: float | None) -> None:
         self._place: object
-        if isinstance(endpoint, Remote):
-            self._url, self._token, self._place = endpoint.url, endpoint.token, endpoint.url
+        if isinstance(address, Remote):
+            self._url, self._token, self._place = address.url, address.token, address.url
             # aiohttp's own context is made at its import, which may be before SSL_CERT_FILE is set.
-            is_tls = endpoint.url.lower().startswith("https")
+            is_tls = address.url.lower().startswith("https")
             context = ssl.create_default_context() if is_tls else True
             connector: Callable[..., aiohttp.BaseConnector]
             connector = partial(aiohttp.TCPConnector, ssl=context)
         else:
-            self._url, self._token, self._place = "http://eventd", None, endpoint.control_socket
-            connector = partial(aiohttp.UnixConnector, str(endpoint.control_socket))
+            self._url, self._token, self._place = "http://eventd", None, address.control_socket
+            connector = partial(aiohttp.UnixConnector, str(address.control_socket))
         self._timeout_s = timeout_s
         self._session = _session(connector())
         # In the same limited pool, a hundred long polls would hold up every other call.

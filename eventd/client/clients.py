@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from eventd.client import calls, endpoint_calls, queue_calls, running, wire
+from eventd.client.address import Local, find_address
 from eventd.client.async_events import AsyncEvents
-from eventd.client.endpoint import Local, find_endpoint
 from eventd.client.events import WINDOW_EVENTS, DaemonUnavailable, EventsConnection, unanswered
 from eventd.client.messages import Message
 from eventd.client.replies import read_reply
@@ -57,15 +57,15 @@ class Client:
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._endpoint = endpoint = find_endpoint(socket_path, url, token)
+        self._address = address = find_address(socket_path, url, token)
         self._timeout_s = timeout
         self._connection: EventsConnection | RemoteEvents
-        if isinstance(endpoint, Local):
-            self._connection = EventsConnection(endpoint.events_socket, timeout)
+        if isinstance(address, Local):
+            self._connection = EventsConnection(address.events_socket, timeout)
         else:
             from eventd.client import remote_events
 
-            self._connection = remote_events.RemoteEvents(endpoint, timeout)
+            self._connection = remote_events.RemoteEvents(address, timeout)
         self._transport: Transport | None = None
         self._lock = threading.Lock()
 
@@ -128,7 +128,7 @@ class Client:
         if self._transport is None:
             from eventd.client import transport
 
-            self._transport = transport.Transport(self._endpoint, self._timeout_s)
+            self._transport = transport.Transport(self._address, self._timeout_s)
         return self._transport.send(request)
 
 
@@ -146,9 +146,9 @@ class AsyncClient:
         url: str | None = None,
         token: str | None = None,
     ) -> None:
-        self._endpoint = endpoint = find_endpoint(socket_path, url, token)
+        self._address = address = find_address(socket_path, url, token)
         self._timeout_s = timeout
-        self._events = AsyncEvents(endpoint.events_socket) if isinstance(endpoint, Local) else None
+        self._events = AsyncEvents(address.events_socket) if isinstance(address, Local) else None
         self._transport: AsyncTransport | None = None
 
     @property
@@ -202,7 +202,7 @@ class AsyncClient:
         if self._transport is None:
             from eventd.client import async_transport
 
-            self._transport = async_transport.AsyncTransport(self._endpoint, self._timeout_s)
+            self._transport = async_transport.AsyncTransport(self._address, self._timeout_s)
         return await self._transport.send(request)
 
     async def _put_window(self, window: list[bytes], replies: list[bytes]) -> None:

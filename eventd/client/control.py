@@ -9,7 +9,7 @@ import msgspec
 import orjson
 
 from eventd.client import wire
-from eventd.client.endpoint import Local, Remote
+from eventd.client.address import Local, Remote
 from eventd.client.events import DaemonUnavailable
 from eventd.client.routes import MAX_PAGE_ITEMS
 from eventd.client.transport import Transport
@@ -45,10 +45,10 @@ _decode_page = msgspec.json.Decoder(Page).decode
 class ControlClient:
     """Operations go by their names in `routes`. Arguments that are None are left out."""
 
-    def __init__(self, endpoint: Local | Remote | Path, timeout_s: float | None = None) -> None:
+    def __init__(self, address: Local | Remote | Path, timeout_s: float | None = None) -> None:
         """A path is the events socket's. Past `timeout_s` with no word, TimeoutError is raised."""
-        self.endpoint = Local(endpoint) if isinstance(endpoint, Path) else endpoint
-        self._transport = Transport(self.endpoint, timeout_s)
+        self.address = Local(address) if isinstance(address, Path) else address
+        self._transport = Transport(self.address, timeout_s)
 
     def pages(
         self, operation: str, /, limit: int | None = None, **arguments: object

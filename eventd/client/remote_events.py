@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from eventd.client import wire
-from eventd.client.endpoint import Remote
+from eventd.client.address import Remote
 from eventd.client.events import unanswered
 from eventd.client.transport import Transport
 
@@ -11,8 +11,8 @@ from eventd.client.transport import Transport
 class RemoteEvents:
     """Requests go one after another, which keeps the events in order."""
 
-    def __init__(self, endpoint: Remote, timeout_s: float | None = None) -> None:
-        self._transport = Transport(endpoint, timeout_s)
+    def __init__(self, address: Remote, timeout_s: float | None = None) -> None:
+        self._transport = Transport(address, timeout_s)
         self._unsent: list[bytes] = []
 
     def connect(self) -> None:

@@ -18,7 +18,7 @@ from urllib.parse import urlsplit
 import httptools
 
 from eventd.client import wire
-from eventd.client.endpoint import Local, Remote
+from eventd.client.address import Local, Remote
 
 if TYPE_CHECKING:
     import ssl
@@ -35,11 +35,11 @@ _opened = weakref.WeakSet[socket.socket]()
 class Transport:
     """Threads may share one. Its errors are all DaemonUnavailable."""
 
-    def __init__(self, endpoint: Local | Remote, timeout_s: float | None) -> None:
-        self._endpoint = endpoint
+    def __init__(self, address: Local | Remote, timeout_s: float | None) -> None:
+        self._address = address
         self._timeout_s = timeout_s
-        self._token = endpoint.token if isinstance(endpoint, Remote) else None
-        self._url = urlsplit(endpoint.url if isinstance(endpoint, Remote) else "http://eventd")
+        self._token = address.token if isinstance(address, Remote) else None
+        self._url = urlsplit(address.url if isinstance(address, Remote) else "http://eventd")
         self._idle: _Idle = defaultdict(deque)
         weakref.finalize(self, _close_all, self._idle)
 
@@ -67,7 +67,7 @@ class Transport:
         _close_all(self._idle)
 
     def _encode(self, request: wire.Request) -> bytes:
-        """The endpoint and `wire` have let nothing through that could end a line."""
+        """The address and `wire` have let nothing through that could end a line."""
         body = request.body or b""
         headers = "".join([f"{k}: {text}\r\n" for k, text in request.headers(self._token).items()])
         return (
@@ -76,19 +76,19 @@ class Transport:
         ).encode() + body
 
     def _connect(self) -> socket.socket:
-        endpoint, url = self._endpoint, self._url
+        address, url = self._address, self._url
         try:
-            if isinstance(endpoint, Local):
+            if isinstance(address, Local):
                 with socket.socket(socket.AF_UNIX) as local:
-                    local.connect(str(endpoint.control_socket))
+                    local.connect(str(address.control_socket))
                     return local.dup()
             is_tls = url.scheme == "https"
-            address = (url.hostname, url.port or (443 if is_tls else 80))
-            plain = socket.create_connection(address, self._timeout_s)
+            host_and_port = (url.hostname, url.port or (443 if is_tls else 80))
+            plain = socket.create_connection(host_and_port, self._timeout_s)
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return self._tls.wrap_socket(plain, server_hostname=url.hostname) if is_tls else plain
         except (OSError, UnicodeError) as error:
-            place = endpoint.url if isinstance(endpoint, Remote) else endpoint.control_socket
+            place = address.url if isinstance(address, Remote) else address.control_socket
             raise wire.unreachable(place, error) from None
 
     @cached_property

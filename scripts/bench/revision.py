@@ -75,7 +75,7 @@ class _TreeDaemon(Daemon):
         super().__init__(config, *flags, env=tree.environment)
         self.eventd = tree.command("eventd")
         if tree.has_first_protocol:
-            self.control = FirstControl(self.control.endpoint.control_socket)
+            self.control = FirstControl(self.control.address.control_socket)
 
     @property
     def command(self):

@@ -256,7 +256,7 @@ def test_targets_are_filtered_in_status_listings_and_metrics(start):
         assert [x["name"] for x in listed(daemon, "/api/targets", limit=2, **query)] == sorted(
             wanted
         )
-        with daemon.connect(daemon.control.endpoint.control_socket) as control:
+        with daemon.connect(daemon.control.address.control_socket) as control:
             filters = "&".join(map("=".join, query.items()))
             control.sendall(f"GET /metrics?{filters} HTTP/1.0\r\n\r\n".encode())
             text = control.makefile().read()

@@ -12,7 +12,7 @@ import trustme
 
 from eventd import DaemonUnavailable
 from eventd.client import transport, wire
-from eventd.client.endpoint import Remote
+from eventd.client.address import Remote
 
 GET = wire.Request("GET", "/")
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

@@ -187,7 +187,7 @@ def test_an_unmatched_event_is_accepted_and_counted(daemon):
 
 
 def test_sockets_and_data_are_private(daemon):
-    paths = (daemon.socket, daemon.control.endpoint.control_socket, daemon.data_dir)
+    paths = (daemon.socket, daemon.control.address.control_socket, daemon.data_dir)
     assert [stat.S_IMODE(path.stat().st_mode) for path in paths] == [0o660, 0o600, 0o700]
 
 

@@ -229,7 +229,7 @@ def test_metrics_count_what_happened_and_their_port_serves_nothing_else(start_ma
     with pytest.raises(urllib.error.HTTPError, match="404"):
         fetch(f"{url}/api/status", b"{}")
     with socket.socket(socket.AF_UNIX) as control:
-        control.connect(str(daemon.control.endpoint.control_socket))
+        control.connect(str(daemon.control.address.control_socket))
         control.sendall(b"GET /healthz HTTP/1.0\r\n\r\n")
         assert b" 200 OK" in control.recv(1000)
 

@@ -35,7 +35,7 @@ def depth(daemon, name="work"):
 def poll(daemon, wait=20):
     """A connection that has asked for a message, and is waiting."""
     body = json.dumps({"wait": wait})
-    connection = daemon.connect(daemon.control.endpoint.control_socket)
+    connection = daemon.connect(daemon.control.address.control_socket)
     connection.sendall(
         "POST /api/queues/work/receive HTTP/1.1\r\nHost: eventd\r\nConnection: close\r\n"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()

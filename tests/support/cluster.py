@@ -52,7 +52,7 @@ def written(nodes, name="out.jsonl"):
 def get(node, path):
     """The status and text of a page on the control socket."""
     with closing(http.client.HTTPConnection("eventd")) as connection:
-        connection.sock = node.connect(node.control.endpoint.control_socket)
+        connection.sock = node.connect(node.control.address.control_socket)
         connection.request("GET", path)
         reply = connection.getresponse()
         return reply.status, reply.read().decode()

@@ -25,7 +25,7 @@ class Remote:
     token: str | None = field(repr=False)
 
 
-def find_endpoint(
+def find_address(
     socket_path: str | os.PathLike[str] | None, url: str | None = None, token: str | None = None
 ) -> Local | Remote:
     """What is given beats the environment, where a URL beats a socket. Raises ValueError."""
