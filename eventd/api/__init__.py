@@ -1,1 +1,1 @@
-"""The ways in: the events socket, the control socket and the AWS API."""
+"""The ways in: the events socket, the HTTP API, the console, the AWS API and webhooks."""

@@ -43,7 +43,7 @@ def read_whole(
     config = Config() if file is None else load_config(file, read_secrets=read_secrets)
     if not (stacks := with_flags(config.stacks, template, given)):
         return config
-    from eventd.templates.load import with_templates  # So are YAML and botocore.
+    from eventd.templates.load import with_templates  # YAML and botocore are slow to import.
 
     return with_templates(replace(config, stacks=stacks))
 

@@ -212,7 +212,7 @@ def _delivery_time(
 
     def after_delay() -> str:
         try:
-            now_ms = daemon_now_ms()  # Its clock may be the manual one.
+            now_ms = daemon_now_ms()  # The daemon's clock may be the manual one.
         except CommandFailed:  # A mere sender may not use the control socket.
             now_ms = options.real_now_ms()
         return format_time(min(now_ms + delay_ms, LAST_MS), milliseconds=True)

@@ -168,7 +168,7 @@ def _report_note(record: Record, note: dict[str, Any], as_json: bool) -> None:
 def _report_saved(daemon: ControlClient, name: str, group: str, as_json: bool) -> None:
     try:
         (line,) = daemon.lines("schedule/show", name=name, group=group)
-    except CommandFailed:  # It was due at once, and has already deleted itself.
+    except CommandFailed:  # The schedule was due at once, and has deleted itself.
         report(as_json, {"name": name, "group": group, "next": None}, f"Saved {name}.")
         return
     if as_json:

@@ -167,7 +167,7 @@ class Response:
             raise wire.NoAnswer
         if self._has_ended or not data:
             self._has_ended, self.is_reusable = True, bool(data) and not self._is_spoilt
-            del self._parser  # It refers back to this, which would leave both to the collector.
+            del self._parser  # The parser refers back to this, and a cycle waits for the collector.
 
 
 def _still_open(idle: _Kept) -> socket.socket | None:

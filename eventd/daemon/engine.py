@@ -127,7 +127,7 @@ async def run_engine(
     budgets = Budgets(Budget(LOADED_BYTES), Budget(RENDERED_BYTES), descriptors)
     functions = FunctionHost(catalog, descriptors, awaits_endpoint=will_listen)
     async with aclosing(functions), anyio.create_task_group() as outer:
-        outer.start_soon(store.run)  # It outlasts the others, which use it as they end.
+        outer.start_soon(store.run)  # The store outlasts the tasks that use it as they end.
         async with anyio.create_task_group() as tasks:
             await store.flush()  # By then a node has joined its cluster.
             clock = store.cluster.clock if store.cluster else Clock()

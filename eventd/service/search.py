@@ -167,7 +167,7 @@ class Search:
         wanted_bus, holds, matches = self._wanted.bus, self._filter.holds, []
         for offset in reversed(range(count)):
             if routed is None:
-                if batch.origins[offset] == Origin.RESENT:  # It is a delivery, and no new event.
+                if batch.origins[offset] == Origin.RESENT:  # A resend is no new event.
                     continue
             elif offset not in routed:
                 continue

@@ -42,7 +42,7 @@ class SendingService:
         copy = next((each for each in copies if self._routes_taken(each, target)), copies[0])
         event = Event(event_id, copy.body, copy.bus, origin=Origin.RESENT)
         routes = self._routes_taken(copy, target) or await self._routes_today(event, target)
-        if not routes and target in self._context.catalog.endpoints:  # It is another customer's.
+        if not routes and target in self._context.catalog.endpoints:  # Another customer's event.
             raise Conflict(f"that event never went to {target}, and does not match its pattern")
         event.routes = tuple(routes or [Route(target=target, rule=RESEND_RULE, bus=copy.bus)])
         await self._context.ingest.publish([event], Admission.NEW)

@@ -104,7 +104,7 @@ class PageReader:
 
     async def read(self, want: deliveries.FromBacklog, shard: Shard, arrivals: Arrivals) -> Work:
         if type(want) is not deliveries.Fresh:
-            arrivals.forget(shard)  # This read may take some of them.
+            arrivals.forget(shard)  # This read may take some of the arrivals.
         match want:
             case deliveries.Fresh():
                 return await self._to_send(shard, arrivals)

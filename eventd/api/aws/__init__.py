@@ -1,4 +1,4 @@
-"""AWS's `events` and `scheduler` APIs, and STS's GetCallerIdentity, on one HTTP port.
+"""EventBridge, Scheduler, Pipes, SQS, Lambda's Invoke and STS's GetCallerIdentity, on one port.
 
-server (sockets, TLS) → front (one request) → access → wire → shapes → an operation
+http_listener → front (one request) → access → wire → shapes → an operation
 """

@@ -1,4 +1,4 @@
-"""Tags, which both services keep in the same way."""
+"""Tags, which EventBridge and Scheduler keep in the same way."""
 
 from collections.abc import Awaitable, Callable
 

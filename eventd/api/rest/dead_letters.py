@@ -153,7 +153,7 @@ async def _holder(call: Call, target: str | None) -> str | None:
 
 
 def _describe_groups(target: str, count: int, found: list[ReasonCount]) -> answers.LetterGroups:
-    count = max(count, sum([each.letters for each in found]))  # It was read before they were.
+    count = max(count, sum([each.letters for each in found]))  # `count` was read earlier.
     return {
         "target": target,
         "count": count,

@@ -60,7 +60,7 @@ class Operation:
 
 async def describe(_call: Call, _: Arguments) -> dict[str, Any]:
     """Describe every route, in OpenAPI 3.1."""
-    from eventd.api.rest.openapi import document  # It needs this module's table.
+    from eventd.api.rest.openapi import document  # openapi.py imports this module's table.
 
     return document()
 

@@ -98,11 +98,8 @@ async def send(call: Call, given: Sending) -> answers.Published:
 
 async def receive(call: Call, given: Receiving) -> answers.Received:
     """Take up to `limit` messages, and hide them from others. It may `wait` for the first."""
-    queues, wait_ms, hidden_ms = (
-        call.services.queues,
-        ms_or_none(given.wait),
-        ms_or_none(given.visibility),
-    )
+    queues = call.services.queues
+    wait_ms, hidden_ms = ms_or_none(given.wait), ms_or_none(given.visibility)
     found = await queues.receive(queues.get(given.name), given.limit, wait_ms, hidden_ms)
     return {"messages": [{**_describe(x.message), "receipt": str(x.receipt)} for x in found]}
 

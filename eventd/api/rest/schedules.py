@@ -75,7 +75,7 @@ async def change(call: Call, given: ByName) -> answers.Schedule:
         sends_anew = not _SENDING_KEYS.isdisjoint(changes)
         return await _save(call, table | changes, must_exist=True, sends_anew=sends_anew)
 
-    return await call.services.resources.edit(merge)  # It may fire, and go, meanwhile.
+    return await call.services.resources.edit(merge)  # The schedule may fire, and go, meanwhile.
 
 
 async def import_many(call: Call, _: Arguments) -> answers.Imported:

@@ -57,7 +57,7 @@ class Inside:
     ) -> None:
         assert isinstance(shaper.end.settings, QueueTarget)
         queue, now_ms = queue_of(self._context.catalog, shaper.end.settings), self._now_ms()
-        if queue is None:  # It has just been deleted, and the pipe is about to stop.
+        if queue is None:  # The queue has just been deleted, and the pipe is about to stop.
             results.keep_all(UNTRIED)
             return
         placed, size_bytes = [], 0

@@ -118,7 +118,7 @@ def _explain(error: Exception) -> str:
         case asyncpg.InsufficientPrivilegeError():
             return f"says: {error.message}; connect as the user that owns the database"
         case asyncpg.UndefinedObjectError() if any(f'"{x}"' in str(error) for x in _SETTINGS):
-            # It refuses a setting before it has said what its version is.
+            # The server refuses a setting before it has said what its version is.
             return f"is too old; eventd needs {OLDEST_POSTGRES} or later, so upgrade it"
         case asyncpg.UndefinedObjectError():
             return f"says: {error.message}; remove that from the store's URL"

@@ -52,7 +52,7 @@ class Leases:
                 return Lease(
                     shard[0], number, msgspec.convert(outcome.result, TargetRecord), shard[1]
                 )
-            self._write("release", shard)  # It may have been granted to the next session.
+            self._write("release", shard)  # The next session may have been granted the lease.
         return None
 
     def release(self, lease: Lease) -> asyncio.Future[Any]:

@@ -313,7 +313,7 @@ class Writer:
 
     def _drop(self, writes: Iterable[_Write], refusal: WriteRefused) -> None:
         for write in writes:
-            if write.answer.cancelled():  # It would go ahead, with nobody to tell.
+            if write.answer.cancelled():  # The write would go ahead, with nobody to tell.
                 write.answer = asyncio.get_running_loop().create_future()
             _refuse(write, refusal)
         self._waiting = deque(

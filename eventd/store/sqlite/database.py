@@ -307,7 +307,7 @@ class Database:
         self._space.drop_reserve_file()
         wal.checkpoint(self._writer, self._log)  # So the log is written over, and does not grow.
         self._space.measure(self._writer)
-        writes += self._waiting  # They would fare no better, and senders are told at once.
+        writes += self._waiting  # Later writes would fail too, and senders are told at once.
         self._waiting = [write for write in writes if write.when_full is WhenFull.WAIT]
         for write in writes:
             if write.when_full is WhenFull.REFUSE:

@@ -35,7 +35,7 @@ class FunctionError:
 
         try:
             given = orjson.loads(body)
-            orjson.dumps(given)  # It writes less deeply than it reads.
+            orjson.dumps(given)  # orjson writes less deeply than it reads.
         except (ValueError, TypeError):
             given = None
         if not isinstance(given, dict) or not given.keys() & {"errorType", "errorMessage"}:
