@@ -17,7 +17,6 @@ from eventd.targets.aws_errors import Fault, classify, fault_of
 from eventd.targets.aws_services import Entry, Service
 from eventd.targets.error_chain import drop_tracebacks
 from eventd.targets.failures import (
-    Redactor,
     Unsendable,
     failure,
     is_shortage,
@@ -25,6 +24,7 @@ from eventd.targets.failures import (
     postponed,
     timed_out,
 )
+from eventd.targets.redaction import Redactor
 
 _QUOTED_VALUE = re.compile(r", value: .*(?=, type: <)", re.DOTALL)  # It may be a password.
 _TIMEOUTS = (

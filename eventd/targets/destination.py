@@ -17,12 +17,13 @@ from eventd.targets.destination_requests import (
     add_headers,
     merge_into_body,
 )
-from eventd.targets.failures import Redactor, Unsendable
+from eventd.targets.failures import Unsendable
 from eventd.targets.http_answers import Answer, judge_answer, judge_error, with_whole_body
 from eventd.targets.http_client import MAX_ANSWER_BYTES, NETWORK_ERRORS, HttpClient
 from eventd.targets.http_requests import basic_credentials, id_headers
 from eventd.targets.oauth import TokenSource, kept_token
 from eventd.targets.parameters import resolve_all
+from eventd.targets.redaction import Redactor
 from eventd.targets.sink import WHOLE_ANSWER_BYTES, Sink
 
 _SHORTEST_TIMEOUT_S = 0.001  # To aiohttp, zero means none.

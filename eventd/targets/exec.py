@@ -11,7 +11,7 @@ from typing import IO
 
 from eventd.config.targets import ExecTarget
 from eventd.core.model import ANSWER_CHARS, DELIVERED, Delivery, Outcome, Verdict
-from eventd.targets.failures import Redactor, answered, failure, one_line, secret_values, timed_out
+from eventd.targets.failures import answered, failure, one_line, timed_out
 from eventd.targets.processes import (
     LARGEST_PIPE_BYTES,
     READ_BYTES,
@@ -22,6 +22,7 @@ from eventd.targets.processes import (
     not_started,
     spawn,
 )
+from eventd.targets.redaction import Redactor, secret_values
 from eventd.targets.sink import Sink
 from eventd.targets.workers import Workers
 

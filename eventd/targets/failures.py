@@ -1,28 +1,20 @@
-"""Word a failed attempt: short, on one line, cause first, and free of secrets."""
+"""Word a failed attempt: short, on one line, and cause first."""
 
 import errno
-import html
-import json
 import os
 import re
 import socket
 import ssl
-from collections.abc import Iterable
 from contextlib import ExitStack
-from functools import cached_property
-from urllib.parse import quote, quote_plus
 
 from msgspec.structs import replace
 
-from eventd.config.values import Secret
 from eventd.core.error_text import is_out_of_threads
 from eventd.core.model import ANSWER_CHARS, Outcome, Verdict
 from eventd.core.units import format_duration, shorten
 from eventd.targets.error_chain import error_chain
 from eventd.targets.sink import MAX_ERROR_CHARS
 
-HIDDEN = "***"
-SHORTEST_TOKEN_CHARS = 8  # Anything shorter could well be part of an ordinary word.
 SPARE_DESCRIPTORS = 4  # With fewer free, a library may just have run out and said something else.
 _SHORTAGES = {
     errno.EMFILE: "file descriptors",
@@ -109,51 +101,3 @@ def os_reason(error: OSError) -> str:
     else:
         reason = error.strerror or str(error) or type(error).__name__
     return reason[0].lower() + reason[1:]
-
-
-def secret_values(settings: Iterable[Secret]) -> list[str]:
-    """All but the short values written in place, such as "1" or "debug"."""
-    return [s.value for s in settings if not s.in_place or len(s.value) >= SHORTEST_TOKEN_CHARS]
-
-
-class Redactor:
-    """Hides secrets that a target echoes, whole or by the word, as they are or escaped."""
-
-    def __init__(self, secrets: Iterable[str]) -> None:
-        self.secrets = [secret for secret in secrets if secret.strip()]
-
-    @cached_property
-    def _spellings(self) -> list[str]:
-        """Longest first, so that none is left half hidden by another."""
-        words = [word for secret in self.secrets for word in secret.split()]
-        found = set()
-        for text in self.secrets + [word for word in words if len(word) >= SHORTEST_TOKEN_CHARS]:
-            data = text.encode(errors="replace")
-            in_json = json.dumps(text)[1:-1]  # Only `json` writes \u escapes, as many servers do.
-            found |= {text, data.decode("latin-1"), html.escape(text)}
-            found |= {in_json, in_json.replace("/", "\\/"), quote(data), quote_plus(data)}
-        return sorted(found, key=len, reverse=True)
-
-    @property
-    def longest_chars(self) -> int:
-        return len(self._spellings[0]) if self._spellings else 0
-
-    def hide(self, text: str) -> str:
-        for spelling in self._spellings:
-            if len(spelling) >= SHORTEST_TOKEN_CHARS:
-                text = text.replace(spelling, HIDDEN)
-            elif spelling in text:
-                before = r"(?<![^\W_])" if spelling[0].isalnum() else ""
-                text = re.sub(rf"{before}{re.escape(spelling)}(?![^\W_])", HIDDEN, text)
-        return text
-
-    def hide_in_beginning(self, text: str) -> str:
-        """As `hide`, for text that may have been cut off in the middle of a secret."""
-        text = self.hide(text)
-        for spelling in self._spellings:
-            start = text.find(spelling[:3], max(0, len(text) - len(spelling)))
-            while start >= 0 and not spelling.startswith(text[start:]):
-                start = text.find(spelling[:3], start + 1)
-            if start >= 0:
-                text = text[:start] + HIDDEN
-        return text

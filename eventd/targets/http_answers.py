@@ -13,15 +13,8 @@ import aiohttp
 from eventd.core.model import DELIVERED, Outcome, Verdict
 from eventd.targets.address_guard import AddressRefused
 from eventd.targets.error_chain import drop_tracebacks
-from eventd.targets.failures import (
-    Redactor,
-    answered,
-    failure,
-    is_shortage,
-    os_reason,
-    postponed,
-    timed_out,
-)
+from eventd.targets.failures import answered, failure, is_shortage, os_reason, postponed, timed_out
+from eventd.targets.redaction import Redactor
 from eventd.targets.sink import WHOLE_ANSWER_BYTES
 
 MAX_RETRY_AFTER_MS = 24 * 3_600_000

@@ -7,7 +7,8 @@ from urllib.parse import quote
 from yarl import URL
 
 from eventd.config.http import is_header_value
-from eventd.targets.failures import SHORTEST_TOKEN_CHARS, Unsendable
+from eventd.targets.failures import Unsendable
+from eventd.targets.redaction import SHORTEST_TOKEN_CHARS
 
 MAX_HEADER_BYTES = 8000  # Of a value taken from an event. Common servers stop at 8 KiB a line.
 _is_plain_id = re.compile(r"[A-Za-z0-9_-]+").fullmatch

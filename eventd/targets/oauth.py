@@ -18,10 +18,11 @@ from multidict import CIMultiDict
 from eventd.config.targets import DestinationTarget
 from eventd.core.model import Outcome, Verdict
 from eventd.targets.destination_requests import ConnectionParameters, Endpoint, add_headers
-from eventd.targets.failures import Redactor, failure
+from eventd.targets.failures import failure
 from eventd.targets.http_answers import Answer, judge_answer, judge_error
 from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
 from eventd.targets.http_requests import basic_credentials
+from eventd.targets.redaction import Redactor
 
 RENEW_WITHIN_S = 60  # Or half the lifetime, if that is less.
 _REFUSED = (400, 401, 403, 422)  # Some frameworks answer 422 to a form that lacks a field.

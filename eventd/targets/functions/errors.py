@@ -7,7 +7,8 @@ from pathlib import Path
 import orjson
 
 from eventd.core.units import shorten
-from eventd.targets.failures import Redactor, one_line
+from eventd.targets.failures import one_line
+from eventd.targets.redaction import Redactor
 from eventd.targets.sink import MAX_ERROR_CHARS
 
 MAX_MESSAGE_CHARS = 2048

@@ -9,8 +9,8 @@ from pathlib import Path
 from eventd.config.daemon import DaemonSettings
 from eventd.config.targets import FunctionTarget, InlineFunctionTarget, TemplateFunctionTarget
 from eventd.core.queue_urls import at_endpoint
-from eventd.targets.failures import Redactor, secret_values
 from eventd.targets.processes import inherited_environment
+from eventd.targets.redaction import Redactor, secret_values
 
 CLIENTS = Path(__file__).with_name("clients")
 NO_ENDPOINT = "http://127.0.0.1:1"  # Nothing listens there. With none, an SDK would call AWS.
