@@ -1,9 +1,10 @@
 """Add to a configuration's error the cause that an editor does not show."""
 
 import re
-import tomllib
 from collections.abc import Iterator
 from typing import Any
+
+import tomli  # The standard library's parser, compiled: twice as fast on a file of many rules.
 
 from eventd.config.values import ConfigError
 from eventd.core.characters import first_invisible, hidden_cause
@@ -14,8 +15,8 @@ _BARE_CR = re.compile(r"\r(?!\n)")
 
 def parse_toml(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
+        return tomli.loads(text)
+    except tomli.TOMLDecodeError as error:
         raise ConfigError(f"{error}{_syntax_cause(text, str(error))}") from None
 
 
