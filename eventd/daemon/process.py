@@ -187,7 +187,7 @@ class _Daemon:
             if not self._broken.done():
                 self._broken.set_exception(error)
         else:
-            log.warning(context["message"], error=repr(error))
+            log.warning(context.get("message") or "unhandled error", error=repr(error))
 
     async def _crash_if_broken(self) -> None:
         await self._broken
