@@ -24,6 +24,8 @@ IDLE_TIMEOUT_S = 120.0  # Longer than the SDKs' own, so that they are the ones t
 HANDSHAKE_TIMEOUT_S = 10.0
 SHUTDOWN_S = 0.5
 FIRST_REQUEST_S = 10.0  # For the headers, on a public port.
+PUBLIC_HEAD_BYTES = 32 * 1024
+HEAD_BYTES = (MAX_HEADERS + 2) * MAX_LINE_BYTES  # More than the parser takes.
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 RequestTest = Callable[[web.BaseRequest], bool]
@@ -49,7 +51,7 @@ async def serve_http(
     """Yields the HOST:PORT it listens on. `hosts` are what the address resolved to.
 
     The requests that `ends_with_caller` picks are cancelled if their connection is lost.
-    On a port that `is_public`, parsing is metered and a new connection must soon send a request.
+    On a port that `is_public`, headers must be small and a new connection must soon send some.
     """
     server = _Server(handle, note_refusal, ends_with_caller, is_public)
     listener = await asyncio.get_running_loop().create_server(
@@ -103,7 +105,7 @@ class _Server(web.Server):
         is_public: bool,
     ) -> None:
         self._first_request_s = FIRST_REQUEST_S if is_public else IDLE_TIMEOUT_S
-        self._meter = Meter() if is_public else None
+        self._meter = Meter(PUBLIC_HEAD_BYTES if is_public else HEAD_BYTES)
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         self._ends_with_caller = ends_with_caller
         self._to_cancel: dict[web.RequestHandler, asyncio.Task[Any]] = {}
@@ -127,8 +129,7 @@ class _Server(web.Server):
         )
 
     def new_protocol(self, handler: web.RequestHandler | None = None) -> asyncio.Protocol:
-        handler = handler or self()
-        return handler if self._meter is None else Metered(handler, self._meter)
+        return Metered(handler or self(), self._meter)
 
     def start_tls(self, plain: socket.socket, host: str, context: ssl.SSLContext) -> None:
         loop, handler = asyncio.get_running_loop(), self()

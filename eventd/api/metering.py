@@ -7,22 +7,25 @@ One read can hold 40,000 chunks, which take a good part of a second to parse; an
 import asyncio
 from collections import deque
 from time import perf_counter
-from typing import cast
+from typing import Any, cast
 
 from aiohttp import StreamReader, web
 
-MAX_AHEAD_BYTES = 32 * 1024  # Of requests that have not begun, so also of one's headers.
 SLICE_BYTES = 16 * 1024
-SLICE_LINES = 100  # Each header and chunk ends a line, and that is where parsing is slow.
+SLICE_LINES = 100  # Each header and chunk ends in CRLF, and that is where parsing is slow.
 DENSE_SLICE_BYTES = 512
 BODY_SLICE_BYTES = 256 * 1024  # With no line in it.
 TURN_S = 0.001
+UNCOUNTED_BYTES = 8 * 1024  # Ahead of one request, so that small ones never wait for a recount.
+IDLE_TURNS = 2  # Of the loop, from one answer until aiohttp begins a request that it holds.
 
 
 class Meter:
     """Connections with more than a slice take turns, for a moment of each turn of the loop."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_ahead_bytes: int) -> None:
+        """The limit is on a connection's requests that have not begun, so also on one's headers."""
+        self.max_ahead_bytes = max_ahead_bytes
         self._line: deque[Metered] = deque()
 
     def enter(self, connection: "Metered") -> None:
@@ -50,19 +53,18 @@ class Metered(asyncio.Protocol):
     def __init__(self, handler: web.RequestHandler, meter: Meter) -> None:
         self._handler = handler
         self._meter = meter
+        self._loop = asyncio.get_running_loop()
         self._unfed = bytearray()
         self._ahead_bytes = 0
         self._body: StreamReader | None = None  # Of the latest request to have begun.
+        self._answering: asyncio.Task[Any] | None = None  # Its task, until a recount.
         self._is_paused = self._is_in_line = False
 
     def begin(self, request: web.BaseRequest) -> None:
-        self._body = request.content
-        if self._ahead_bytes < MAX_AHEAD_BYTES // 4:  # Too little to be worth the counting.
+        """Called in the request's task."""
+        self._body, self._answering = request.content, asyncio.current_task(self._loop)
+        if self._ahead_bytes < UNCOUNTED_BYTES or not self._body.is_eof():
             self._ahead_bytes = 0
-        else:
-            head = [request.raw_path, *map(b": \r\n".join, request.raw_headers)]
-            self._ahead_bytes -= sum(map(len, head)) + request.content.total_bytes
-            self._ahead_bytes = max(0, self._ahead_bytes)
         if self._unfed:
             self._go_on()
 
@@ -70,9 +72,9 @@ class Metered(asyncio.Protocol):
         self._is_in_line = False
         if self._may_feed():
             size_bytes = SLICE_BYTES
-            if self._unfed.count(b"\r\n", 0, SLICE_BYTES) > SLICE_LINES:
+            if _is_dense(self._unfed):
                 size_bytes = DENSE_SLICE_BYTES
-            elif self._is_in_body() and self._unfed.find(b"\r\n", 0, BODY_SLICE_BYTES) < 0:
+            elif self._is_in_body() and self._unfed.find(b"\r", 0, BODY_SLICE_BYTES) < 0:
                 size_bytes = BODY_SLICE_BYTES
             data = bytes(self._unfed[:size_bytes])
             del self._unfed[: len(data)]
@@ -82,7 +84,7 @@ class Metered(asyncio.Protocol):
     def _may_feed(self) -> bool:
         if self._is_paused or self._transport.is_closing():
             return False
-        return self._ahead_bytes < MAX_AHEAD_BYTES or self._is_in_body()
+        return self._ahead_bytes < self._meter.max_ahead_bytes or self._is_in_body()
 
     def _is_in_body(self) -> bool:
         return self._body is not None and not self._body.is_eof()
@@ -100,6 +102,18 @@ class Metered(asyncio.Protocol):
         elif self._may_feed():
             self._is_in_line = True
             self._meter.enter(self)
+        elif self._answering is not None:
+            self._answering.add_done_callback(self._recount)
+
+    def _recount(self, answered: "asyncio.Task[Any]", turns: int = IDLE_TURNS) -> None:
+        """If no request follows the one that was answered, aiohttp holds none."""
+        if answered is not self._answering:
+            return
+        if turns:
+            self._loop.call_soon(self._recount, answered, turns - 1)
+        else:
+            self._ahead_bytes, self._answering = 0, None
+            self._go_on()
 
     # As a protocol
 
@@ -112,9 +126,8 @@ class Metered(asyncio.Protocol):
         self._handler.connection_made(cast(asyncio.Transport, self))
 
     def data_received(self, data: bytes) -> None:
-        is_light = len(data) <= SLICE_BYTES and data.count(b"\r\n") <= SLICE_LINES
-        has_room = self._ahead_bytes < MAX_AHEAD_BYTES and not (self._unfed or self._is_paused)
-        if is_light and has_room:
+        has_room = self._ahead_bytes < self._meter.max_ahead_bytes and not self._is_paused
+        if has_room and not self._unfed and len(data) <= SLICE_BYTES and not _is_dense(data):
             self._feed(data)
         elif not self._transport.is_closing():
             self._unfed += data
@@ -123,7 +136,7 @@ class Metered(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._unfed.clear()
-        self._is_paused, self._body = True, None
+        self._is_paused, self._body, self._answering = True, None, None
         self._handler.connection_lost(exc)
 
     def pause_writing(self) -> None:
@@ -142,3 +155,9 @@ class Metered(asyncio.Protocol):
         if self._is_paused:
             self._is_paused = False
             self._go_on()
+
+
+def _is_dense(data: bytes | bytearray) -> bool:
+    """Of its first slice. Finding is far quicker than counting, and most bodies have no CR."""
+    end = data.rfind(b"\r", 0, SLICE_BYTES)
+    return end > DENSE_SLICE_BYTES and data.count(b"\r", 0, end) > SLICE_LINES

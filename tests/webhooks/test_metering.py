@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from eventd.api import metering
-from eventd.api.http_server import serve_http
+from eventd.api.http_server import MAX_HEADERS, PUBLIC_HEAD_BYTES, serve_http
 from eventd.config.values import parse_address
 
 START = b"POST / HTTP/1.1\r\nHost: x\r\n"
@@ -29,9 +29,9 @@ def parsed(monkeypatch):
 
 
 @asynccontextmanager
-async def connected(handle):
+async def connected(handle, is_public=True):
     address = parse_address("127.0.0.1:0")
-    async with serve_http(handle, print, address, [address.host], is_public=True) as place:
+    async with serve_http(handle, print, address, [address.host], is_public=is_public) as place:
         reader, writer = await asyncio.open_connection(
             sock=socket.create_connection(parse_address(place))
         )
@@ -41,7 +41,8 @@ async def connected(handle):
             writer.transport.abort()
 
 
-async def test_tiny_chunks_and_large_bodies_arrive_whole_in_small_slices(parsed):
+@pytest.mark.parametrize("is_public", [True, False])
+async def test_tiny_chunks_and_large_bodies_arrive_whole_in_small_slices(parsed, is_public):
     bodies, lines = [], b"0123456789\r\n" * 50_000
 
     async def keep(request):
@@ -52,7 +53,7 @@ async def test_tiny_chunks_and_large_bodies_arrive_whole_in_small_slices(parsed)
     sized = [
         b"Content-Length: %d\r\n\r\n%b" % (len(x), x) for x in (lines, *[bytes(20_000)] * 50, b"{}")
     ]
-    async with connected(keep) as (reader, writer):
+    async with connected(keep, is_public) as (reader, writer):
         writer.write(b"".join(START + each for each in (chunked, *sized)) + LAST)
         assert (await reader.read()).count(b" 200 OK") == 54
     assert bodies == [b"x" * 5_000, lines, *[bytes(20_000)] * 50, b"{}", b""]
@@ -72,4 +73,35 @@ async def test_little_is_parsed_ahead_of_a_request_that_waits(parsed):
     async with connected(linger) as (reader, writer):
         writer.write(request * 30 + LAST)
         assert (await reader.read()).count(b" 200 OK") == 31
-    assert 0 < max(ahead) < 2 * metering.MAX_AHEAD_BYTES
+    assert 0 < max(ahead) < 2 * PUBLIC_HEAD_BYTES
+
+
+async def read_all(request):
+    await request.read()
+    return web.Response()
+
+
+@pytest.mark.parametrize("at_once", [1, 10])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        b"Content-Length: 9000\r\n\r\n" + bytes(9_000),
+        b"Content-Length: 40000\r\n\r\n" + bytes(40_000),
+        b"Transfer-Encoding: chunked\r\n\r\n" + b"1\r\nx\r\n" * 1_500 + b"0\r\n\r\n",
+        b"X:%bx\r\n" % (b" " * 5_000) * 2 + b"\r\n",
+    ],
+    ids=["sized", "large", "chunked", "padded"],
+)
+async def test_a_connection_never_uses_up_its_allowance(rest, at_once):
+    async with connected(read_all) as (reader, writer), asyncio.timeout(60):
+        for _ in range(20 // at_once):
+            writer.write((START + rest) * at_once)
+            for _ in range(at_once):
+                assert b" 200 OK" in await reader.readuntil(b"\r\n\r\n")
+
+
+async def test_a_port_that_is_not_public_takes_the_largest_headers():
+    headers = b"".join(b"X%d: %b\r\n" % (n, b"x" * 8_180) for n in range(MAX_HEADERS - 2))
+    async with connected(read_all, is_public=False) as (reader, writer), asyncio.timeout(60):
+        writer.write((START + headers + b"\r\n") * 3 + LAST)
+        assert (await reader.read()).count(b" 200 OK") == 4
