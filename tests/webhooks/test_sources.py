@@ -173,7 +173,9 @@ def test_slacks_handshakes_are_answered_and_store_nothing(daemon, delivered):
     assert (answer.status, answer.body) == (200, b"<b>3eZbrw")
     assert answer.headers.get_content_type() == "text/plain"
     assert post(daemon, "slack", body).status == 401
-    assert post(daemon, "slack", b"ssl_check=1&token=abc", FORM)[:2] == (200, b"")
+    probe = b"ssl_check=1&token=abc"
+    for headers in (FORM, senders.slack(probe) | FORM):
+        assert post(daemon, "slack", probe, headers)[:2] == (200, b"")
     assert post(daemon, "slack", b"ssl_check=1&text=abc", FORM).status == 401
     assert delivered() == []
 
@@ -187,11 +189,13 @@ def test_forms_become_objects(daemon, delivered):
     post(daemon, "slack", wrapped, senders.slack(wrapped) | FORM)
     post(daemon, "github", wrapped, senders.github(wrapped, "form") | FORM)
     post(daemon, "open", b'{"from": "curl"}', FORM)
+    post(daemon, "open", b'\xef\xbb\xbf {"from": "Notepad"}', FORM)
     assert [(each["detail-type"], each["detail"]) for each in delivered()] == [
         ("Webhook", {"command": "/ship", "text": "é + 1", "to": ["a", "b"]}),
         ("block_actions", {"type": "block_actions"}),
         ("push", {"type": "block_actions"}),
         ("Webhook", {"from": "curl"}),
+        ("Webhook", {"from": "Notepad"}),
     ]
 
 
@@ -306,6 +310,7 @@ def test_a_batch_of_cloudevents_is_taken_whole(daemon, delivered):
     bad = [cloud_event(source=name) for name in ("eventd", "aws.s3", "github", "")]
     bad += [cloud_event(specversion="0.3"), cloud_event(id=7), cloud_event(time="noon"), 7]
     bad += [cloud_event(Upper="x"), cloud_event(nested={}), cloud_event(data_base64="!")]
+    bad += [cloud_event(type="x" * 257)]
     assert {post(daemon, "knative", [one, each], BATCH).status for each in bad} == {400}
     assert delivered() == []
     assert post(daemon, "knative", [], BATCH).status == 200

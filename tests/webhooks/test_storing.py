@@ -61,6 +61,7 @@ def test_an_id_lasts_four_days_and_then_gives_its_room_back(start_manual):
     assert "duplicate" not in post(daemon, "ids", many[:1]).json["results"][0]
 
 
+@pytest.mark.slow
 @pytest.mark.sqlite_only("it starts on SQLite")
 def test_ids_go_through_a_migration_and_counts_are_the_clusters(start, database):
     config = LISTEN + 'dedup_window = "1ms"\n' + source("github", "github")

@@ -23,8 +23,9 @@ MAX_ELEMENTS = 10_000
 MAX_TYPE_CHARS = 256
 MAX_KEPT_BYTES = 8 * 1024**2  # Of kept headers, over all the events of one request.
 
+_LONG_TYPE = f"the type is longer than the limit of {MAX_TYPE_CHARS} characters"
 _TYPE, _CHALLENGE = Selector("$.type"), Selector("$.challenge")
-_is_like_json = re.compile(rb"\s*+[\[{]").match
+_is_like_json = re.compile(rb"(?:%b)?\s*+[\[{]" % BOM).match
 _is_ssl_check = re.compile(rb"(?:token=[\w%-]*+&)?ssl_check=1(?:&token=[\w%-]*+)?").fullmatch
 
 
@@ -54,8 +55,8 @@ class Reader:
     source_names: frozenset[str]
 
     def is_probe(self, body: bytes) -> bool:
-        """Slack tests the certificate with a request that it does not sign."""
-        return self.preset.is_slack and _is_ssl_check(body[:1024]) is not None
+        """Slack tests the certificate with a request that it may not sign."""
+        return _is_ssl_check(body[:1024]) is not None
 
     def read(
         self,
@@ -67,6 +68,8 @@ class Reader:
         """Raises BadBody."""
         if (header("Content-Encoding") or "identity").lower() != "identity":
             raise BadBody("the body is compressed; send it as it is")
+        if self.preset.is_slack and self.is_probe(body):
+            return Reading([], [])
         try:
             if self.is_cloudevents:
                 reading = self._read_cloudevents(header, all_headers(), body)
@@ -124,7 +127,7 @@ class Reader:
 
     def _envelope(self, detail_type: str | None, detail: bytes) -> Envelope:
         if detail_type and len(detail_type) > MAX_TYPE_CHARS:
-            raise BadBody(f"the type is longer than the limit of {MAX_TYPE_CHARS} characters")
+            raise BadBody(_LONG_TYPE)
         if not (detail_type := detail_type or DEFAULT_TYPE).isascii():
             detail_type = _readable(detail_type)
         return Envelope(source=self.name, detail_type=detail_type, detail=Raw(detail))
@@ -162,6 +165,8 @@ class Reader:
         source = envelope.source
         if is_reserved(source) or (source != self.name and source in self.source_names):
             raise cloudevents.InvalidCloudEvent(f"it may not publish as {shorten(source)!r}")
+        if len(envelope.detail_type) > MAX_TYPE_CHARS:
+            raise cloudevents.InvalidCloudEvent(_LONG_TYPE)
         return envelope
 
     def _key(self, delivery_id: str) -> str:
