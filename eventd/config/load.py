@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from eventd.config.aws import AwsSettings
 from eventd.config.daemon import ApiSettings, ApiToken, DaemonSettings
 from eventd.config.invisible import parse_toml, value_cause
 from eventd.config.queues import check_queue_name, read_queues
@@ -16,7 +17,6 @@ from eventd.config.sources import Source, read_sources, source_warnings
 from eventd.config.stacks import LoadedStack, StackSettings, read_stacks
 from eventd.config.targets import (
     CONFIGURABLE,
-    AwsSettings,
     BusTarget,
     ExecTarget,
     FileTarget,

@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,8 +13,9 @@ from msgspec import Meta, field
 from msgspec.structs import replace
 
 from eventd.config import http
+from eventd.config.aws import AwsSettings
 from eventd.config.triggers import Trigger
-from eventd.config.values import Duration, Secret, Settings, Size
+from eventd.config.values import Duration, Secret, Settings, Size, checking
 from eventd.core.aws_arn import parse_arn
 from eventd.core.jsonpath import JsonPath
 from eventd.core.model import Route
@@ -30,18 +31,6 @@ BY_MESSAGE_GROUP = "MessageGroupId"  # An `order_path` that each route fills in 
 Concurrency = Annotated[int, Meta(ge=1, le=1024)]
 Format = Literal["plain", "cloudevents", "cloudevents-binary"]
 FailureStatus = Annotated[int, Meta(ge=1, le=599)]  # Of an HTTP answer, or of a command's exit.
-
-
-@contextmanager
-def _checking(key: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
-
-
-def _was_read(secret: Secret) -> bool:
-    return secret.in_place or bool(secret.value)
 
 
 def _check_env(env: dict[str, Secret]) -> None:
@@ -88,7 +77,7 @@ class Target(Settings, frozen=True, kw_only=True):
         if self.disable_after_ms is not None and self.disable_after_ms <= 0:
             raise ValueError("disable_after must be at least 1ms")
         if self.order_by is not None:
-            with _checking("order_by"):
+            with checking("order_by"):
                 JsonPath(self.order_by)
         if self.arn is not None and not re.match(r"arn:|\*", self.arn):
             raise ValueError('arn must be an ARN, such as "arn:aws:lambda:*:*:function:export"')
@@ -153,14 +142,14 @@ class HttpTarget(Target, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if _was_read(self.url):
-            with _checking("url"):
+        if self.url.was_read:
+            with checking("url"):
                 http.parse_url(self.url.value)
-        if self.signing_secret is not None and _was_read(self.signing_secret):
-            with _checking("signing_secret"):
+        if self.signing_secret is not None and self.signing_secret.was_read:
+            with checking("signing_secret"):
                 http.parse_signing_keys(self.signing_secret.value)
         if self.ca_file is not None:
-            with _checking("ca_file"):
+            with checking("ca_file"):
                 http.check_ca_file(self.ca_file)
         if not 1 <= self.batch_bytes <= MAX_BATCH_BYTES:
             raise ValueError("batch_bytes: must be from 1B to 64MiB")
@@ -177,7 +166,7 @@ class HttpTarget(Target, frozen=True, kw_only=True):
                 raise ValueError(
                     f"headers: name number {place} is not valid; use letters, digits and '-'"
                 )
-            with _checking(f"headers.{shorten(name)}"):
+            with checking(f"headers.{shorten(name)}"):
                 if name.lower() in http.OWN_HEADERS:
                     raise ValueError("eventd decides this header; remove it")
                 if self.format != "plain" and re.match("content-type$|ce-", name.lower()):
@@ -364,35 +353,6 @@ CONFIGURABLE: dict[str, type[Target]] = {
     "bus": BusTarget,
     "queue": QueueTarget,
 }
-
-
-class AwsSettings(Settings, frozen=True, kw_only=True):
-    """`[aws]`: where targets named by ARN are really called. Unset keys follow botocore."""
-
-    endpoint_url: str | None = None
-    region: str | None = None  # By default, the one in the target's ARN.
-    profile: str | None = None
-    access_key_id: Secret | None = None
-    secret_access_key: Secret | None = None
-    session_token: Secret | None = None
-    assume_roles: bool = False
-
-    def __post_init__(self) -> None:
-        if self.endpoint_url is not None:
-            with _checking("endpoint_url"):
-                http.parse_url(self.endpoint_url)
-        if self.region is not None and not re.fullmatch(r"[a-z]+(-[a-z0-9]+)*", self.region):
-            raise ValueError('region: is not a region; write one like "eu-west-1"')
-        if (self.access_key_id is None) != (self.secret_access_key is None):
-            raise ValueError("access_key_id and secret_access_key go together")
-        if self.access_key_id is None and self.session_token is not None:
-            raise ValueError("session_token: needs access_key_id and secret_access_key")
-        if self.access_key_id is not None and self.profile is not None:
-            raise ValueError("profile: give a profile or keys, not both")
-        for name in ("access_key_id", "secret_access_key", "session_token"):
-            key = getattr(self, name)
-            if key is not None and _was_read(key) and not re.fullmatch(r"[!-~]+", key.value):
-                raise ValueError(f"{name}: must be one word of ASCII text")
 
 
 class AwsTarget(Target, frozen=True, kw_only=True):

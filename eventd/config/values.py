@@ -4,7 +4,8 @@ import difflib
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -57,6 +58,11 @@ class Secret:
         self.value = value
         self.in_place = in_place
 
+    @property
+    def was_read(self) -> bool:
+        """False under `--skip-secrets`, which leaves variables and files empty."""
+        return self.in_place or bool(self.value)
+
     def __repr__(self) -> str:
         return "Secret(…)"
 
@@ -77,6 +83,15 @@ def parse_address(text: str) -> Address:
     if not found or int(found[3]) > 65535:
         raise ValueError(f"{shorten(text)!r} is not HOST:PORT; write it as 127.0.0.1:4010")
     return Address(found[1] or found[2], int(found[3]))
+
+
+@contextmanager
+def checking(key: str) -> Iterator[None]:
+    """Put the key in front of a ValueError's message."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
 
 
 def check_name(key: str, name: str) -> None:

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from eventd.config.targets import AwsSettings, AwsTarget
+from eventd.config.aws import AwsSettings
+from eventd.config.targets import AwsTarget
 from eventd.core.aws_arn import SdkAction, parse_arn, parse_sdk_action
 from eventd.core.model import Delivery, Outcome, Verdict
 from eventd.targets.aws_answers import ANSWERING

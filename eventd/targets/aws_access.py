@@ -10,7 +10,7 @@ from botocore.config import Config
 from botocore.credentials import Credentials
 from botocore.exceptions import ClientError, NoCredentialsError
 
-from eventd.config.targets import AwsSettings
+from eventd.config.aws import AwsSettings
 from eventd.targets.aws_clients import Clients, Connections, Keys, open_session
 from eventd.targets.aws_errors import fault_of
 from eventd.targets.failures import require_descriptors

@@ -9,7 +9,7 @@ from botocore import exceptions
 from urllib3.exceptions import HTTPError
 from urllib3.exceptions import TimeoutError as PoolTimeoutError
 
-from eventd.config.targets import AwsSettings
+from eventd.config.aws import AwsSettings
 from eventd.core.model import DELIVERED, Delivery, Outcome, Verdict
 from eventd.targets.aws_access import Access
 from eventd.targets.aws_clients import AnswerTooLong, Connections, Keys

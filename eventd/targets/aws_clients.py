@@ -15,7 +15,7 @@ import botocore.session
 import urllib3
 from botocore.config import Config
 
-from eventd.config.targets import AwsSettings
+from eventd.config.aws import AwsSettings
 from eventd.targets.failures import require_descriptors
 
 MAX_ANSWER_BYTES = 1024 * 1024

@@ -61,7 +61,7 @@ def read_parameters(declared: Map, given: Mapping[str, Secret]) -> Parameters:
 
 
 def value_of(given: Secret) -> str:
-    return given.value if given.in_place or given.value else UNREAD
+    return given.value if given.was_read else UNREAD
 
 
 def _breach(text: str, rules: Map, is_number: bool) -> str | None:

@@ -1,13 +1,7 @@
 """Settings for each kind of target, for tests that hold them all to one promise."""
 
-from eventd.config.targets import (
-    AwsSettings,
-    AwsTarget,
-    DestinationTarget,
-    ExecTarget,
-    FileTarget,
-    HttpTarget,
-)
+from eventd.config.aws import AwsSettings
+from eventd.config.targets import AwsTarget, DestinationTarget, ExecTarget, FileTarget, HttpTarget
 from eventd.config.values import Converter, Duration
 from eventd.core.resources import Connection, Destination
 from tests.targets.support import answer

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 import pytest
 
-from eventd.config.targets import AwsSettings, AwsTarget
+from eventd.config.aws import AwsSettings
+from eventd.config.targets import AwsTarget
 from eventd.config.values import Converter, Duration
 from eventd.core.aws_arn import is_callable
 from eventd.core.model import DELIVERED, Verdict
@@ -59,7 +60,8 @@ def test_only_what_can_really_be_called_is_callable():
 def test_botocore_is_not_loaded_until_it_is_needed():
     script = f"""
 import sys
-from eventd.config.targets import AwsSettings, AwsTarget
+from eventd.config.aws import AwsSettings
+from eventd.config.targets import AwsTarget
 from eventd.targets.factory import open_sink
 open_sink("t", AwsTarget(resource_arn={EVERY_KIND[0]!r}, aws=AwsSettings()), None)
 assert "botocore" not in sys.modules

@@ -5,7 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from eventd.config.targets import AwsSettings, AwsTarget
+from eventd.config.aws import AwsSettings
+from eventd.config.targets import AwsTarget
 from eventd.config.values import Converter
 from eventd.core.model import DELIVERED, Verdict
 from eventd.targets import aws_clients

@@ -1,6 +1,7 @@
 import pytest
 
-from eventd.config.targets import AwsSettings, ExecTarget, HttpTarget
+from eventd.config.aws import AwsSettings
+from eventd.config.targets import ExecTarget, HttpTarget
 from eventd.config.values import ConfigError, Converter
 
 URL = {"url": "http://127.0.0.1/"}
