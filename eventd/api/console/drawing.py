@@ -15,7 +15,7 @@ _HEADINGS = ("Sources", "Buses", "Rules", "Targets", "Queues and pipes")
 _SOURCES, _BUSES, _RULES, _TARGETS, _QUEUES = range(5)
 _COLUMNS = {"bus": _BUSES, "rule": _RULES, "target": _TARGETS, "queue": _QUEUES, "pipe": _QUEUES}
 _TONES = {None: "", "ok": "", "stopped": "off", "paused": "warn"}  # Any other state is bad.
-_WORDS = {
+_WORDS = {  # Shorter than the tables' headings, since a box must fit two counts.
     "backlog": "waiting",
     "dead": "dead",
     "visible": "visible",
