@@ -188,6 +188,7 @@ def test_forms_become_objects(daemon, delivered):
     wrapped = urlencode({"payload": '{"type": "block_actions"}'}).encode()
     post(daemon, "slack", wrapped, senders.slack(wrapped) | FORM)
     post(daemon, "github", wrapped, senders.github(wrapped, "form") | FORM)
+    assert post(daemon, "open", b"@forgotten.json", FORM).status == 400
     post(daemon, "open", b'{"from": "curl"}', FORM)
     post(daemon, "open", b'\xef\xbb\xbf {"from": "Notepad"}', FORM)
     assert [(each["detail-type"], each["detail"]) for each in delivered()] == [

@@ -86,13 +86,13 @@ class Reader:
         return reading
 
     def _as_json(self, header: Header, body: bytes) -> bytes:
-        """curl calls every body a form, so one that looks like JSON is taken for that."""
-        if not _is_like_json(body) and cloudevents.media_type(header("Content-Type") or "") == FORM:
+        """curl calls every body a form, so it must also look like one."""
+        is_like_form = not _is_like_json(body) and b"=" in body
+        if is_like_form and cloudevents.media_type(header("Content-Type") or "") == FORM:
             fields, field = parse_form(body), self.preset.form_field
-            if field is not None and isinstance(inner := fields.get(field), str):
-                body = inner.encode()
-            elif fields:
+            if field is None or not isinstance(inner := fields.get(field), str):
                 return msgspec.json.encode(fields)
+            body = inner.encode()
         return _checked(body)
 
     def _read_plain(self, header: Header, body: bytes, signed_id: str | None) -> Reading:
