@@ -1,5 +1,6 @@
 """Logging in and out, rights, and changes that come from elsewhere."""
 
+import json
 import re
 from contextlib import ExitStack
 
@@ -11,6 +12,7 @@ from eventd.api.console.live import MAX_STREAMS_OF_A_SESSION
 from tests.api.support import HTTP, SECRETS, TOKENS
 from tests.console.support import VIEWS
 from tests.support.console import Visitor
+from tests.support.daemon import event
 
 PRESSES = {
     "pause": {"name": "ledger"},
@@ -128,3 +130,17 @@ def test_one_browser_may_have_only_so_many_live_pages(daemon):
         tries = range(MAX_STREAMS_OF_A_SESSION + 1)
         statuses = [stack.enter_context(visitor.watch(url()))[0] for _ in tries]
     assert statuses == [200] * MAX_STREAMS_OF_A_SESSION + [429]
+
+
+def test_no_link_is_too_long_to_follow(daemon):
+    long, longer = (json.dumps({"source": list(map(str, range(n)))}) for n in (500, 700))
+    endpoint = {"name": "wide", "url": daemon.receiver.url, "pattern": json.loads(longer)}
+    daemon.control.call("endpoint/put", **endpoint)
+    daemon.put(event({"text": "/" * 2700}, id="wide"))
+    visitor, tail = Visitor(daemon).log_in(), url("events", live=1, pattern=long)
+    for path in url("rules", "default", "wide"), url("events", "wide"):
+        links = visitor.get(path).values(r'href="(/[^"#]*)')
+        assert {visitor.get(link).status for link in links} == {200}
+    with visitor.watch(tail) as (status, _):
+        assert status == 200
+    assert visitor.get(Visitor(daemon).get(tail).headers["Location"]).status == 200

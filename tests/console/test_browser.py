@@ -15,7 +15,8 @@ from eventd.api.console.links import url
 from tests.api.support import HTTP, SECRETS
 from tests.console.support import MARKUP, VIEWS
 from tests.support.browser import NoChromium, chromium
-from tests.support.daemon import event, eventually
+from tests.support.console import Visitor
+from tests.support.daemon import event, eventually, routed_to
 
 PATIENCE_MS = 45_000
 UNLABELLED = """
@@ -118,6 +119,22 @@ def test_the_tail_follows_events_and_keeps_what_is_typed(page, daemon):
     expect(page.locator("tbody .name")).to_have_text([MARKUP])
     expect(page.locator("#injected")).to_have_count(0)
     expect(page.get_by_label("Pattern")).to_have_value("half a thought")
+
+
+def test_a_list_that_was_held_still_catches_up(page, start, webhook):
+    webhook.answer = 400
+    daemon = start(routed_to(hook=webhook.target()), *HTTP)
+    daemon.put(event())
+    daemon.wait()
+    page.goto(daemon.control.call("console/link")["url"])
+    follow(page, "Dead letters")
+    page.get_by_role("link", name="Purge all of hook").focus()
+    visitor = Visitor(daemon).log_in()
+    with visitor.watch(url("dead-letters")) as (_, messages):  # It is served after the page is.
+        visitor.press("letters", act="purge", total=1)
+        next(each for each in messages if "No dead letters" in (each["html"] or ""))
+    page.locator("main").focus()
+    shows(page, "No dead letters")
 
 
 def test_from_the_flow_to_a_targets_test_pause_and_resume(page, daemon):

@@ -144,3 +144,21 @@ def test_a_purge_spares_letters_that_die_after_its_count(start, webhook):
     daemon.wait()
     assert "Purged 3 of 3 letters" in visitor.post(url("do/letters"), asked.hidden).text
     assert [letter["id"] for letter in daemon.dead_letters()] == later
+
+
+def test_odd_text_turns_no_words_round_and_selects_only_its_own_letter(start, webhook):
+    webhook.answer = lambda _: (400, {}, "no \u202egood")
+    daemon = start(routed_to(hook=webhook.target()), *HTTP)
+    odd = [" ", " a ", "a\r\nb", "a\0b", "\u202eab"]
+    daemon.put(*[event(id=x, detail_type=x) for x in (*odd, "a", "a\nb")])
+    daemon.wait()
+    visitor = Visitor(daemon).log_in()
+    assert "(blank)" in visitor.get(url("events")).text
+    for path in url("events"), url("events", odd[-1]), url("targets", "hook"), url("dead-letters"):
+        shown = visitor.get(path).html
+        assert ("\u202e" in shown, "\\u202e" in shown) == (False, True), path
+    for each in odd:
+        form = visitor.get(url("dead-letters/confirm", act="purge", id=each)).hidden
+        assert all(value.isprintable() for _, value in form)  # So a browser sends it unchanged.
+        assert "Purged 1 of 1 letter" in visitor.post(url("do/letters"), form).text
+    assert sorted(letter["id"] for letter in daemon.dead_letters()) == ["a", "a\nb"]

@@ -65,7 +65,7 @@ class Visitor:
     @contextmanager
     def watch(self, page):
         """Yields the answer's status, and an iterator of its messages."""
-        with self._request("GET", url("live", page=page), None, {}) as answer:
+        with self._request("GET", f"{url('live')}?{page}", None, {}) as answer:
             yield answer.status, (json.loads(x[6:]) for x in answer if x.startswith(b"data: "))
 
     def _ask(self, method, path, body, headers):

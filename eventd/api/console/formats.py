@@ -34,7 +34,13 @@ def brief(event: Raw) -> Brief:
     )
     event_id, source, kind = map(as_text, named)
     start = detail[:600].decode(errors="ignore")
+    kind = kind if kind.strip() else "(blank)"  # It is the text of a link.
     return Brief(event_id, shorten(source), shorten(kind), shorten(start, 160))
+
+
+def in_plain_order(value: object) -> object:
+    """For whatever a template writes. A mark that reorders text would turn our own words round."""
+    return escape_json_controls(value) if type(value) is str and not value.isascii() else value
 
 
 def pretty(value: Raw | str | dict[str, Any], limit: int = MAX_JSON_CHARS) -> Markup:
@@ -43,7 +49,7 @@ def pretty(value: Raw | str | dict[str, Any], limit: int = MAX_JSON_CHARS) -> Ma
         value = orjson.dumps(value).decode()
     text = value if isinstance(value, str) else bytes(value).decode()
     if isinstance(value, str) and not _is_json(text):
-        return escape(shorten(text, limit))
+        return escape(in_plain_order(shorten(text, limit)))
     parts, depth, left = list[str](), 0, limit
     for found in _TOKENS.finditer(text):
         token = found[0]
@@ -91,7 +97,7 @@ def moment(text: str, now_ms: int, *, is_relative: bool = False) -> Markup:
 
 
 def with_commands(text: str) -> Markup:
-    parts = enumerate(text.split("`"))
+    parts = enumerate(escape_json_controls(text).split("`"))
     return Markup().join(Markup("<code>%s</code>") % x if odd % 2 else x for odd, x in parts)
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
-from urllib.parse import parse_qsl
 
 import orjson
 from aiohttp import web
@@ -13,7 +12,7 @@ from eventd.api.bodies import Bodies
 from eventd.api.console import pages
 from eventd.api.console.access import HEADERS, Access, check_csrf, check_origin
 from eventd.api.console.actions import ACTIONS, Notice
-from eventd.api.console.links import ROOT, inside, url
+from eventd.api.console.links import ROOT, fields_in, fits, inside, url
 from eventd.api.console.live import Sampler, Stream
 from eventd.api.console.pages import Page, letters
 from eventd.api.console.rendering import Renderer
@@ -25,7 +24,6 @@ from eventd.core.errors import ControlError, NotFound
 
 MAX_FORM_BYTES = 4 * 1024**2
 MAX_LOGIN_BYTES = 32 * 1024
-MAX_FIELDS = 1_100
 MAX_NOTICES = 16
 HEARTBEAT_S = 2.0
 MANY = 500  # Targets and queues. With more, a page may open on counts that were read for another.
@@ -61,16 +59,16 @@ class Console:
             if not request.raw_path.isascii():
                 raise ControlError("the path and the query must be percent-encoded")
             if path == _LOGIN:
-                return await self._log_in(request, _fields(query))
+                return await self._log_in(request, fields_in(query))
             if (session := self._access.session(request)) is None:
                 raise Refusal(401, "Unauthorized", "log in first")
             if request.method == "POST":
                 return await self._post(request, session, path)
             if path == url("live") and request.method == "GET":
-                return await self._stream(request, session, _fields(query).get("page", ""))
+                return await self._stream(request, session, query)
             if path + "/" == ROOT:
                 return _redirect(ROOT)
-            return await self._show(self._visit(session, path, _fields(query)), *pages.find(path))
+            return await self._show(self._visit(session, path, fields_in(query)), *pages.find(path))
         except Exception as error:
             return self._refuse(request, session, refusal_for(error))
 
@@ -122,9 +120,7 @@ class Console:
         except Exception as error:
             if (refusal := refusal_for(error)).status in (401, 403):
                 raise
-            notice = Notice(
-                f"Not done: {refusal.body['message']}", "bad", draft=form.get("event", "")
-            )
+            notice = Notice(f"Not done: {refusal.body['message']}", "bad", draft=visit.get("event"))
         self._notices[session.key] = notice
         if len(self._notices) > MAX_NOTICES:
             del self._notices[next(iter(self._notices))]
@@ -134,7 +130,7 @@ class Console:
         check_origin(request)
         body = await self._bodies.read(request, limit_bytes)
         try:
-            return _fields(body.decode())
+            return fields_in(body.decode())
         finally:
             self._bodies.release(body)
 
@@ -158,12 +154,15 @@ class Console:
     async def _stream(
         self, request: web.BaseRequest, session: Session, target: str
     ) -> web.StreamResponse:
-        """Server-sent events: the page's live part when it changes, and a heartbeat."""
+        """Server-sent events: the page's live part when it changes, and a heartbeat.
+
+        The query is the page's URL as it is: encoded again, a long one would pass the limit.
+        """
         path, _, query = target.partition("?")
         page, names = pages.find(path)
         if not self._renderer.has_live_part(page.template):
             raise NotFound("that page has no live part")
-        visit = self._visit(session, path, _fields(query))
+        visit = self._visit(session, path, fields_in(query))
         visit.is_update = True
         stream = Stream(visit, partial(self._live_part, visit, page, names))
         answer = web.StreamResponse(headers=HEADERS | {"X-Accel-Buffering": "no"})
@@ -190,9 +189,8 @@ class Console:
     ) -> web.Response:
         is_stream = request.raw_path.startswith(url("live"))
         if refusal.status == 401 and request.method != "POST" and not is_stream:
-            return _redirect(
-                url("login", next=None if request.raw_path == ROOT else request.raw_path)
-            )
+            target = url("login", next=None if request.raw_path == ROOT else request.raw_path)
+            return _redirect(target if fits(target) else _LOGIN)
         self._gateway.api.note_refusal(request, refusal)
         if is_stream:
             return web.json_response(refusal.body, status=refusal.status, headers=HEADERS)
@@ -202,14 +200,6 @@ class Console:
         visit = session and self._visit(session, ROOT, MultiDict())
         context |= {"visit": visit, "notice": None, "is_live": False}
         return _html(self._renderer.page("error", context), refusal.status)
-
-
-def _fields(text: str) -> MultiDict[str]:
-    """A browser ends a form's lines with CR LF, whatever was typed."""
-    if text.count("&") >= MAX_FIELDS:
-        raise ControlError(f"there are more fields than the limit of {MAX_FIELDS:,}")
-    pairs = parse_qsl(text, keep_blank_values=True, errors="strict")
-    return MultiDict([(key, value.replace("\r\n", "\n")) for key, value in pairs])
 
 
 def _html(text: str, status: int = 200) -> web.Response:

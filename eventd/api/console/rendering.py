@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from eventd.api.console import charts, drawing, formats
-from eventd.api.console.links import url
+from eventd.api.console.links import fits, hidden_field, url
 from eventd.api.console.visit import Context
 from eventd.core.units import counted, format_size, shorten
 
@@ -29,6 +29,7 @@ class Renderer:
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
             autoescape=True,
+            finalize=formats.in_plain_order,
             undefined=jinja2.StrictUndefined,
             auto_reload=False,
             trim_blocks=True,
@@ -37,6 +38,8 @@ class Renderer:
         self._templates.filters |= _FILTERS
         self._templates.globals |= {
             "url": url,
+            "fits": fits,
+            "hidden_field": hidden_field,
             "static": lambda name: url("static", digest, name),
             "charts": charts,
             "box": (drawing.BOX_WIDTH, drawing.BOX_HEIGHT),

@@ -52,7 +52,8 @@ class Visit:
     memory: dict[str, Any] = field(default_factory=dict)  # Kept from one update to the next.
 
     def get(self, key: str) -> str:
-        return self.given.get(key, "").strip()
+        """As it was typed: a browser ends a form's lines with CR LF. `given` has it exactly."""
+        return self.given.get(key, "").replace("\r\n", "\n").strip()
 
     def pick(self, *keys: str) -> dict[str, str]:
         """Those that are filled in."""

@@ -8,7 +8,8 @@ from eventd.core.errors import ControlError
 
 STEP_S = 0.5
 STEP_LETTERS = 256
-_FILTERS = ("target", "pattern", "since", "until", "id")
+_FILTERS = ("target", "pattern", "since", "until")
+_EXACT_FILTERS = ("group", "id")
 _OPERATIONS = {"redrive": "dlq/redrive", "purge": "dlq/purge"}
 
 
@@ -92,10 +93,9 @@ def _operation(visit: Visit) -> str:
 
 
 def _filters(visit: Visit) -> dict[str, str]:
-    """A group is taken as it is, even if empty: dropping a filter would widen a purge."""
-    return visit.pick(*_FILTERS) | (
-        {"group": visit.given["group"]} if "group" in visit.given else {}
-    )
+    """A group or an id is taken as it is, even if blank: dropping it would widen a purge."""
+    exact = {key: visit.given[key] for key in _EXACT_FILTERS if key in visit.given}
+    return visit.pick(*_FILTERS) | exact
 
 
 def _selection(visit: Visit) -> dict[str, Any]:

@@ -13,6 +13,7 @@ export async function follow(indicator) {
   };
   let failures = 0;
   let stream;
+  let html;
   let leftAt = -Infinity;
   const isLeaving = () => performance.now() - leftAt < LEAVING_MS;
   // A browser has few connections to one host, so a tab that is out of sight gives its own up.
@@ -28,7 +29,8 @@ export async function follow(indicator) {
         if (news.ended && isLeaving()) break;
         if (news.ended) return location.reload();
         failures = 0;
-        if (news.html) morph(document.getElementById("live"), parse(news.html).body);
+        html = news.html ?? html; // A list that was held still catches up at the next heartbeat.
+        if (html) morph(document.getElementById("live"), parse(html).body);
         if (news.problem) show("lost", "Not updating", `This page cannot be updated: ${news.problem}`);
         else show("live", news.every > 1 ? `Live, every ${news.every} s` : "Live");
       }
