@@ -9,7 +9,7 @@ batch and all behind it; once the change arrives here, whatever is unanswered is
 
 import asyncio
 from collections import deque
-from collections.abc import Generator, Hashable, Iterator
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from time import perf_counter
 from typing import Any, cast
 
@@ -31,6 +31,7 @@ from eventd.core.errors import WriteRefused
 from eventd.core.model import TO_BUS, Accepted, Event, Refused, Route
 from eventd.core.packing import BATCH_BYTES, BATCH_DELIVERIES, BatchBuilder
 from eventd.core.patterns.stepped import Matching, SteppedRuleSet
+from eventd.core.resources import Bus, Resource, Rule
 from eventd.core.routing import RoutingTable
 from eventd.core.units import shorten
 from eventd.runtime.turns import SLICE_S
@@ -66,6 +67,7 @@ class MatcherActor:
 
         self._indexing: deque[Iterator[None]] = deque()
         self._to_apply: ApplyChanges | None = None
+        self._deleted: Sequence[Resource] = ()  # By the staged change.
         self._long_matches = 0  # Under way. The index must not change beneath them.
         self._indexing_waits = False
 
@@ -110,6 +112,7 @@ class MatcherActor:
 
     def _stage(self, message: StageChanges) -> Steps:
         yield from self._table.stage(message.saved, message.deleted, message.parsed)
+        self._deleted = message.deleted
         message.answer.set_result(None)
 
     def _index_for_a_slice(self) -> None:
@@ -123,10 +126,19 @@ class MatcherActor:
 
     def _apply(self, message: ApplyChanges) -> None:
         self._table.apply()
+        self._forget_counts()
         self._version, self._to_apply = message.version, None
         self._indexing.append(self._table.clean())
         self._match_again()
         message.answer.set_result(None)
+
+    def _forget_counts(self) -> None:
+        stats, deleted, self._deleted = self._context.stats, self._deleted, ()
+        for resource in deleted:
+            if isinstance(resource, Bus):
+                stats.routed.pop(resource.name, None)
+            elif isinstance(resource, Rule):
+                stats.matched.pop(resource.key, None)
 
     def _match_again(self) -> None:
         for lane in self._lanes.values():

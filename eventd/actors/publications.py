@@ -7,6 +7,7 @@ from eventd.actors.messages import FindRoutes, Match
 from eventd.core.errors import WriteRefused
 from eventd.core.model import Refused, Reply, Route
 from eventd.core.packing import BatchBuilder
+from eventd.core.routing import key_in
 from eventd.core.units import format_time
 from eventd.runtime.stats import Stats
 from eventd.store.events import Admission, Progress, Publication, Published
@@ -85,6 +86,7 @@ def answer_stored(draft: Draft, published: Published, stats: Stats) -> list[Job]
         for offset, (job, place) in enumerate(_places_of_events(draft)):
             job.replies[place] = published.replies.get(offset) or job.replies[place]
     answered = _answer_finished(draft, stats)
+    _count_routed(draft, published, stats)
     _log_accepted(draft.publication, published, stats)
     return answered
 
@@ -125,6 +127,19 @@ def _answer_finished(draft: Draft, stats: Stats) -> list[Job]:
                     if isinstance(reply, Refused):
                         stats.count_refusal(reply.error, reply.message)
     return answered
+
+
+def _count_routed(draft: Draft, published: Published, stats: Stats) -> None:
+    buses, left_out = draft.publication.batch.buses, {*published.replies, *published.delayed}
+    if buses and buses.count(buses[0]) == len(buses):
+        stats.routed[buses[0]] += len(buses)
+    else:
+        stats.routed.update(buses)
+    stats.routed.subtract(map(buses.__getitem__, left_out))
+    matched = stats.matched
+    for name, count in draft.builder.counts_by_rule(left_out):
+        key = name if name in matched else key_in(name)
+        matched[key] = matched.get(key, 0) + count
 
 
 def _log_accepted(publication: Publication, published: Published, stats: Stats) -> None:

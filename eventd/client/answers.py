@@ -301,7 +301,10 @@ class Routes(TypedDict):
 
 
 class Trouble(TypedDict):
-    """`name` is set if it is about one thing of its `kind`."""
+    """`name` is set if it is about one thing of its `kind`.
+
+    `advice`, unless empty, is the remedy for a page that has buttons for the `operations`.
+    """
 
     kind: str
     subject: str
@@ -309,6 +312,8 @@ class Trouble(TypedDict):
     remedy: str
     name: str | None
     is_urgent: bool
+    advice: str
+    operations: list[str]
 
 
 class Overview(TypedDict):

@@ -1,7 +1,7 @@
 """Pack matched events into a batch of a bounded size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from eventd.core.batch import Batch
 from eventd.core.model import Event, Route
@@ -41,6 +41,11 @@ class BatchBuilder:
         self.deliveries += deliveries
         self.size_bytes += len(event.body)
         return self.size_bytes >= self._max_bytes or self.deliveries >= self._max_deliveries
+
+    def counts_by_rule(self, left_out: set[int]) -> Iterator[tuple[str, int]]:
+        """Of the events at other offsets, by the names that `add` was given."""
+        for rule, taken in self._by_rule.items():
+            yield rule, len(taken) - len(left_out.intersection(taken)) if left_out else len(taken)
 
     def build(self, resolve: Callable[[Route], Route], now_ms: int) -> Batch:
         """`resolve` gives a route the target that serves its ARN."""

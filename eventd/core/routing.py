@@ -29,6 +29,11 @@ class _Change:
     removed: dict[str, _Indexed] = field(default_factory=dict)
 
 
+def key_in(name: str) -> str:
+    """The key of the rule that is indexed under this name."""
+    return name.partition("\0")[0]
+
+
 class RoutingTable:
     def __init__(self) -> None:
         self.buses = {DEFAULT_BUS: SteppedRuleSet()}

@@ -24,6 +24,20 @@ _REMEDIES = {
     "disabled": "Mend the receiver, and then go on with `eventd target resume %s`.",
     "missing": "Give it a target in the configuration, and then run `eventd reload`.",
 }
+_WAITING = "Mend the receiver, and eventd catches up by itself."
+_ADVICE = {
+    "failing": _WAITING,
+    "down": _WAITING,
+    "paused": "Its events wait without ageing, until it is resumed.",
+    "disabled": "Mend the receiver, and then resume it.",
+    "missing": _REMEDIES["missing"],
+}
+_OPERATIONS = {
+    "failing": ("target/test",),
+    "down": ("target/test",),
+    "paused": ("target/resume",),
+    "disabled": ("target/test", "target/resume"),
+}
 _PIPE_REMEDIES = {
     "failing": "Mend its target. Its messages stay in the queue, and are tried again.",
     "missing": "Create what it lacks, or point it elsewhere.",
@@ -38,6 +52,8 @@ class Trouble(NamedTuple):
     remedy: str  # A command in it stands between backticks.
     name: str | None = None  # If it is about one thing of its kind.
     is_urgent: bool = True  # False for what loses nothing by waiting, such as a pause.
+    advice: str = ""  # Replaces the remedy where buttons stand for its commands.
+    operations: tuple[str, ...] = ()  # The API's, for those buttons.
 
 
 def troubles(status: Facts, show_time: ShowTime, *, is_brief: bool) -> Iterator[Trouble]:
@@ -92,19 +108,23 @@ def _of_target(name: str, facts: Facts, show_time: ShowTime) -> Trouble:
         words.append(f"next try {show_time(facts['next_try'])}")
     if facts["dead"]:
         words.append(counted(facts["dead"], "dead letter"))
-    remedy = _remedy(state, facts["dead"], quote(name))
-    return Trouble("target", name, ", ".join(words), remedy, name, _is_urgent(state))
+    return _with_remedy(name, ", ".join(words), state, facts["dead"], name)
 
 
 def _is_urgent(state: str) -> bool:
     return state not in ("ok", "paused")
 
 
-def _remedy(state: str, dead: int, name: str) -> str:
-    parts = [_REMEDIES.get(state, "").replace("%s", name)]
+def _with_remedy(subject: str, words: str, state: str, dead: int, name: str | None) -> Trouble:
+    """Of one target, or with no name, of several."""
+    remedy = _REMEDIES.get(state, "").replace("%s", "NAME" if name is None else quote(name))
+    advice, operations = _ADVICE.get(state, ""), _OPERATIONS.get(state, ()) if name else ()
     if dead:
-        parts.append("Read the dead letters with `eventd dlq list`, then redrive or purge them.")
-    return " ".join(parts).strip()
+        remedy += " Read the dead letters with `eventd dlq list`, then redrive or purge them."
+        advice += " Read the dead letters, then redrive or purge them."
+        operations += ("dlq/list",)
+    remedy, advice = remedy.strip(), advice.strip()
+    return Trouble("target", subject, words, remedy, name, _is_urgent(state), advice, operations)
 
 
 def _grouped(troubled: dict[str, Facts]) -> Iterator[Trouble]:
@@ -126,9 +146,7 @@ def _grouped(troubled: dict[str, Facts]) -> Iterator[Trouble]:
         words = f"{cause}, {sum([troubled[name]['backlog'] for name in names]):,} waiting"
         if dead := sum([troubled[name]["dead"] for name in names]):
             words += f", {counted(dead, 'dead letter')}"
-        only = None if names[1:] else names[0]
-        remedy = _remedy(state, dead, "NAME" if only is None else quote(only))
-        yield Trouble("target", heading, words, remedy, only, _is_urgent(state))
+        yield _with_remedy(heading, words, state, dead, None if names[1:] else names[0])
 
 
 def _of_pipes(status: Facts, show_time: ShowTime) -> Iterator[Trouble]:
@@ -157,4 +175,7 @@ def _of_queues(status: Facts) -> Iterator[Trouble]:
         if count := status["queues"].get(name, {}).get("visible"):
             words = f"{counted(count, 'message')} that no consumer finished"
             remedy = f"Mend the consumer, and then run `eventd queue redrive {quote(name)}`."
-            yield Trouble("queue", f"queue {name}", words, remedy, name, is_urgent=False)
+            advice = "Mend the consumer, and then redrive the queue."
+            yield Trouble(
+                "queue", f"queue {name}", words, remedy, name, is_urgent=False, advice=advice
+            )

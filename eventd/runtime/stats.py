@@ -44,6 +44,8 @@ class LiveTarget(NamedTuple):
 class Stats:
     def __init__(self) -> None:
         self.refused: Counter[str] = Counter()  # By error.
+        self.routed: Counter[str] = Counter()  # Events, by bus.
+        self.matched: dict[str, int] = {}  # Events, by rule key.
         self.targets: dict[tuple[str, int], LiveTarget] = {}  # By shard, each written by its actor.
         self.sources: defaultdict[str, SourceCounts] = defaultdict(SourceCounts)
         self.wheel_held = self.wheel_touches = 0  # Of schedules.

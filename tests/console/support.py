@@ -88,7 +88,7 @@ def shop(store):
 # Each with words that it must show.
 VIEWS = {
     url(): "partner: disabled since",
-    url("flow"): "takings",
+    url("flow"): "partner 1 matched",
     url("rules", "default", "orders"): "$.detail",
     url("rules", "default", "partner"): '"shop"',
     url("events", text="injected"): MARKUP,

@@ -11,7 +11,7 @@ from eventd.api.console.visit import PAGE_ROWS
 from tests.api.support import FILE, HTTP
 from tests.console.support import HIDDEN, VIEWS
 from tests.support.console import Visitor
-from tests.support.daemon import event, routed_to
+from tests.support.daemon import EVERYTHING, event, routed_to
 
 pytestmark = pytest.mark.both_stores
 
@@ -55,7 +55,36 @@ def test_the_overview_and_status_say_the_same(daemon, visitor):
     for each in troubles:
         for words in f"{each['subject']}: {each['words']}", each["remedy"]:
             assert _timeless(words) in _timeless(status)
-            assert words.replace("`", "") in shown
+        assert (
+            f"{each['subject']}: {each['words']} {each['advice'] or each['remedy']}".replace(
+                "`", ""
+            )
+            in shown
+        )
+    assert "eventd target" not in shown
+    assert visitor.get(url()).values(r'<button[^>]*aria-label="([^"]*)"') == [
+        "Test partner",
+        "Resume partner",
+    ]
+
+
+def test_the_flow_counts_what_buses_and_rules_routed(start):
+    config = routed_to(out=FILE, copy=FILE | {"path": "copy"})
+    daemon = start(config, *HTTP)
+    visitor = Visitor(daemon).log_in()
+
+    def counts():
+        return visitor.get(url("flow")).values(r'aria-label="(?:bus|rule) \w+: +([^"]*)"')
+
+    repeated, held = event(dedup_key="once"), event(deliver_at="2090-01-01T00:00:00Z")
+    daemon.put(event(), repeated, repeated, held)
+    assert counts() == ["2 in", "2 matched"]
+    daemon.reload(config.replace(EVERYTHING, '{"source": ["test"]}'))
+    daemon.put(event(), event(source="other"))
+    assert counts() == ["4 in", "3 matched"]
+    daemon.reload(config.partition("[rules")[0])
+    daemon.reload(config)
+    assert counts() == ["4 in", "0 matched"]
 
 
 def _timeless(text):

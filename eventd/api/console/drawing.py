@@ -21,10 +21,11 @@ _WORDS = {  # Shorter than the tables' headings, since a box must fit two counts
     "visible": "visible",
     "delivered": "sent",
     "accepted": "in",
+    "matched": "matched",
     "in_flight": "held",
     "refused": "refused",
 }
-_IF_IDLE = ("visible", "delivered", "accepted")
+_IF_IDLE = ("visible", "delivered", "accepted", "matched")
 
 
 @dataclass(eq=False)
@@ -93,7 +94,8 @@ def _box(node: FlowNode) -> Box:
     shown = [key for key in keys if counts[key]][:2] or [key for key in keys if key in _IF_IDLE]
     words = " · ".join(f"{compact(counts[key])} {_WORDS[key]}" for key in shown)
     tone = _TONES.get(state, "bad") or ("warn" if counts.get("dead") else "")
-    tone = tone or ("off" if node["note"] == "disabled" else "")
+    if node["note"] == "disabled":
+        tone, words = tone or "off", "disabled"
     said = state if state not in (None, "ok") else ""
     column = _COLUMNS.get(kind, _SOURCES)
     return Box(kind, name, words or node["note"] or kind, _href(node), tone, said or "", column)

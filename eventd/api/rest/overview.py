@@ -11,6 +11,7 @@ from eventd.client import answers
 from eventd.config.routes import entry_of
 from eventd.core.errors import NotFound
 from eventd.core.graph import Graph, Node
+from eventd.core.resources import rule_key
 from eventd.core.units import shorten
 from eventd.service.overview import Reading
 
@@ -65,13 +66,14 @@ async def overview(call: Call, given: Recent) -> answers.Overview:
 async def flow(call: Call, given: Part) -> answers.Flow:
     """Take a part of the routes, with its counts: what the filters find, and what is joined to it.
 
-    Targets in trouble come first. `sizes` counts every node of each kind, taken or not.
+    Targets in trouble come first. `sizes` counts every node of each kind, taken or not. A bus's
+    and a rule's counts are this node's, since it started.
     """
     reading, graph = await call.reading(given.max_age), call.services.overview.graph()
     nodes = graph.around(_seeds(graph, reading, given), given.limit)
     places = {node: place for place, node in enumerate(nodes)}
     return {
-        "nodes": [_describe(node, reading) for node in nodes],
+        "nodes": [_describe(call, node, reading) for node in nodes],
         "edges": [[places[start], places[end]] for start, end in graph.edges_among(nodes)],
         "sizes": graph.sizes,
         "accepted": reading.status["accepted"],
@@ -147,7 +149,15 @@ def _is_troubled(node: Node, reading: Reading) -> bool:
     )
 
 
-def _describe(node: Node, reading: Reading) -> answers.FlowNode:
+def _traffic(call: Call, node: Node) -> dict[str, int]:
+    stats, catalog = call.services.stats, call.services.catalog
+    if node.kind == "rule":
+        found = catalog.rules.get(rule_key(node.bus, node.name)) or catalog.endpoints.get(node.name)
+        return {"matched": stats.matched.get(found.key, 0)} if found and found.pattern else {}
+    return {"accepted": stats.routed[node.name]} if node.kind == "bus" else {}
+
+
+def _describe(call: Call, node: Node, reading: Reading) -> answers.FlowNode:
     facts = _facts(node, reading)
     return {
         "kind": node.kind,
@@ -155,5 +165,6 @@ def _describe(node: Node, reading: Reading) -> answers.FlowNode:
         "note": node.note,
         "bus": node.bus or None,
         "state": "missing" if node.note == "missing" else facts.get("state"),
-        "counts": {key: facts[key] for key in _COUNTS if isinstance(facts.get(key), int)},
+        "counts": {key: facts[key] for key in _COUNTS if isinstance(facts.get(key), int)}
+        | _traffic(call, node),
     }
