@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -171,6 +172,25 @@ def test_a_deletion_that_a_crash_cut_short_is_finished(start, webhook):
 
     eventually(lambda: daemon.status()["endpoints"] == 0)
     assert {daemon.fate(each)[0] for each in ids} == {"dropped"}
+
+
+def test_a_pause_that_races_a_deletion_does_not_hold_it_up(daemon, webhook, name):
+    daemon.add(name, webhook)
+    daemon.endpoints.pause(name)
+    daemon.emit(name, 2_000)
+
+    async def run():
+        async with AsyncClient(daemon.socket) as client:
+            deleting = asyncio.create_task(client.endpoints.delete(name))
+            async with asyncio.timeout(60):
+                while not deleting.done():
+                    with suppress(ApiError):
+                        await client.endpoints.pause(name)
+            return deleting.result()
+
+    assert asyncio.run(run())
+    daemon.add(name, webhook)
+    assert (daemon.state(name), webhook.requests) == ("ok", [])
 
 
 def test_listing_is_paged_and_filtered(daemon, webhook):

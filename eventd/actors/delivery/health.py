@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from eventd.actors.context import Context
 from eventd.actors.delivery.result_buffer import ResultBuffer
-from eventd.config.targets import EndpointTarget, Target
+from eventd.config.targets import EndpointTarget, MissingTarget, Target
 from eventd.core import delivery
 from eventd.core.delivery import Action, Input, Policy, TargetState
 from eventd.core.units import format_duration, format_time
@@ -35,6 +35,8 @@ class TargetHealth:
             disable_on=settings.disable_on,
             disable_after_ms=settings.disable_after_ms,
         )
+        # A pause can race a deletion, which would then wait for ever for the backlog to go.
+        self._heeds_pauses = not isinstance(settings, MissingTarget)
         self.follow(record)
         self.state = TargetState(
             last_error=record.last_error,
@@ -62,7 +64,7 @@ class TargetHealth:
         self._saved = Health(*(getattr(record, field) for field in Health._fields))
 
     def follow(self, record: TargetRecord) -> None:
-        is_paused = record.paused_ms is not None
+        is_paused = self._heeds_pauses and record.paused_ms is not None
         self.policy = replace(self.policy, is_paused=is_paused, pauses=record.pauses)
 
     def step(self, message: Input, now_ms: int) -> None:
