@@ -19,7 +19,7 @@ from eventd.service.pipes import PipeService
 from eventd.service.queues import QueueService
 from eventd.service.schedules import ScheduleService
 from eventd.store.catalog import BEFORE_ALL
-from eventd.store.deliveries import UNUSED_TARGET, TargetStatus
+from eventd.store.deliveries import UNUSED_TARGET, TargetRecord, TargetStatus
 
 _AS_ASKED = ("ok", "stopped")
 LISTED_ENDPOINTS = 1_000  # With more, a listing that names none has only those in trouble.
@@ -155,33 +155,43 @@ class StatusService:
         self, live: dict[str, LiveTarget], wanted: TargetFilter
     ) -> dict[str, dict[str, Any]]:
         names = None if wanted.name is None else [wanted.name]
-        stored = await self._context.store.targets(names, with_ages=True)
-        slices, targets = Slices(), {}
-        endpoints = self._context.catalog.endpoints
-        may_be_cut = names is None and wanted.glob is None and not wanted.is_whole
-        is_crowded = may_be_cut and len(endpoints) > LISTED_ENDPOINTS
-        for name in names or self._listed(stored, live, is_crowded):
-            if wanted.glob is None or fnmatchcase(name, wanted.glob):
-                facts = self._target(name, stored.get(name, UNUSED_TARGET), live.get(name))
-                is_well = facts["state"] == "ok" and not facts["dead"]
-                if wanted.takes(name, facts) and not (is_crowded and is_well and name in endpoints):
-                    targets[name] = facts
+        store, slices, targets = self._context.store, Slices(), {}
+        is_crowded = len(self._context.catalog.endpoints) > LISTED_ENDPOINTS
+        if names is None and is_crowded and not wanted.is_whole:
+            # An age takes several queries, and one event can give every endpoint a backlog.
+            names = self._listed(await store.targets(), live, wanted.glob, is_cut=not wanted.glob)
+        stored = await store.targets(names, with_ages=True)
+        for name in self._listed(stored, live, wanted.glob) if names is None else names:
+            facts = self._target(name, stored.get(name, UNUSED_TARGET), live.get(name))
+            if wanted.takes(name, facts):
+                targets[name] = facts
             await slices.pause()
         return targets
 
     def _listed(
-        self, stored: dict[str, TargetStatus], live: dict[str, LiveTarget], is_crowded: bool
+        self,
+        stored: dict[str, TargetStatus],
+        live: dict[str, LiveTarget],
+        glob: str | None,
+        *,
+        is_cut: bool = False,
     ) -> list[str]:
+        """With `is_cut`, endpoints that are well are left out."""
         catalog = self._context.catalog
         configured = dict.fromkeys([*catalog.config.targets, *catalog.routed_targets])
-        endpoints = catalog.endpoints.keys()
-        configured |= dict.fromkeys(sorted(endpoints & stored if is_crowded else endpoints))
+        endpoints = [
+            name
+            for name, endpoint in catalog.endpoints.items()
+            if not (is_cut and endpoint.enabled and _is_well(stored.get(name), live.get(name)))
+        ]
         others = [
             name
             for name, each in stored.items()
-            if name not in configured and self._is_in_use(name, each, name in live)
+            if name not in catalog.endpoints and name not in configured
+            if self._is_in_use(name, each, name in live)
         ]
-        return [*configured, *sorted(others)]
+        names = [*configured, *sorted(endpoints), *sorted(others)]
+        return names if glob is None else [name for name in names if fnmatchcase(name, glob)]
 
     def _is_in_use(self, name: str, status: TargetStatus, has_actor: bool) -> bool:
         counts = status.counts
@@ -197,16 +207,13 @@ class StatusService:
         is_endpoint = name in catalog.endpoints and catalog.endpoints[name].enabled
         settings = None if is_endpoint else catalog.settings_for(name)  # Theirs are slow to make.
         last_error, error_ms = (live or record).last_error, (live or record).error_since_ms
-        failing_ms = live.failing_since_ms if live else record.failing_since_ms
-        is_down = live.is_down if live else record.down_since_ms is not None
+        failing_ms, is_down = (live or record).failing_since_ms, _is_down(record, live)
         if isinstance(settings, MissingTarget) and not (
             settings.holds and self._cluster.is_served_elsewhere(name)
         ):
             word, last_error, error_ms = "missing", settings.reason, None
-        elif record.paused_ms is not None:
-            word = "paused" if record.disabled_reason is None else "disabled"
         else:
-            word = "down" if is_down else "ok" if failing_ms is None else "failing"
+            word = _state(record, live)
         next_ms = live.next_try_ms if live and counts.backlog else None
         return {
             "state": word,
@@ -228,6 +235,22 @@ class StatusService:
             "in_flight": live.in_flight if live else 0,
             "mailbox": len(live.inbox) if live else 0,
         }
+
+
+def _is_down(record: TargetRecord, live: LiveTarget | None) -> bool:
+    return live.is_down if live else record.down_since_ms is not None
+
+
+def _state(record: TargetRecord, live: LiveTarget | None) -> str:
+    if record.paused_ms is not None:
+        return "paused" if record.disabled_reason is None else "disabled"
+    if _is_down(record, live):
+        return "down"
+    return "ok" if (live or record).failing_since_ms is None else "failing"
+
+
+def _is_well(status: TargetStatus | None, live: LiveTarget | None) -> bool:
+    return status is None or (_state(status.record, live) == "ok" and not status.counts.dead)
 
 
 def _sources_for(wanted: TargetFilter, found: dict[str, SourceCounts]) -> dict[str, Any]:
