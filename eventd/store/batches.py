@@ -13,6 +13,9 @@ from eventd.core.batch import Batch
 from eventd.core.model import Delivery, Event, Position, Route
 
 CACHE_BYTES = 16 * 1024**2
+# The most that one batch counts for. One event to every endpoint is larger than the whole cache, so
+# each new batch would push it out, and each of its retries would decode all its routes again.
+LARGEST_BYTES = CACHE_BYTES * 2 // 5
 READ_BYTES = 2 * 1024**2  # A page of deliveries ends once it has taken this much reading.
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -111,6 +114,7 @@ class BatchCache:
 
     def _add(self, cached: _Cached) -> None:
         if self._batches.setdefault(cached.batch.first_seq, cached) is cached:
+            cached.size_bytes = min(cached.size_bytes, LARGEST_BYTES)
             self._size_bytes += cached.size_bytes
         while self._size_bytes > CACHE_BYTES and len(self._batches) > 1:
             self._size_bytes -= self._batches.popitem(last=False)[1].size_bytes
