@@ -1,8 +1,10 @@
 """Which endpoints have an actor now. One takes 40 KB, and an event may go to 50,000 endpoints.
 
 So actors start a few at a time, and only so many stay idle. One that ends with work still to come
-leaves a `Memory` a hundredth of its size, from which the next goes on. Those of a *crowd*, a line
-too long to stay, end as soon as they are idle, or they would push out those that are used often.
+leaves a `Memory` a hundredth of its size, from which the next goes on.
+
+A *crowd* is too many to stay. It has a line of its own, so that one customer's event does not wait
+for it. Its actors end as soon as they are idle, or they would push out those that are used often.
 """
 
 import asyncio
@@ -19,10 +21,11 @@ from eventd.core.delivery import TargetState
 from eventd.runtime.budgets import Wake
 
 MAX_ACTORS = 3_000
-MAX_FAILING = 2_000  # The rest are kept for endpoints that are not known to fail.
+MAX_FROM_CROWD = 2_500  # Once there are so many actors, no more of a crowd start.
+MAX_FAILING = 2_000  # Likewise, for those that are known to fail.
 MAX_IDLE = 1_000
-MAX_STARTING = 128
-STARTING_S = 0.25  # One that is still busy by then is slow, and must not hold up the line.
+MAX_STARTING = 64
+STARTING_S = 0.1  # From its first turn. One that is still busy then must not hold up the line.
 
 
 class Memory(NamedTuple):
@@ -30,25 +33,38 @@ class Memory(NamedTuple):
     tallies: Tallies
 
 
+class Called(NamedTuple):
+    name: str
+    is_edited: bool
+    is_of_crowd: bool
+
+
 class Residents:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._actors: set[str] = set()
-        self._starting: dict[str, asyncio.TimerHandle] = {}
+        self._starting: dict[str, asyncio.TimerHandle | None] = {}
         self._idle: OrderedDict[str, Wake] = OrderedDict()  # The longest idle is first.
         self._leaving: set[str] = set()
-        self._is_crowd = False
+        self._is_crowd_next = False
         # Each name has whether it was edited.
         self._line: OrderedDict[str, bool] = OrderedDict()
+        self._crowd: OrderedDict[str, bool] = OrderedDict()
         self._failing_line: OrderedDict[str, bool] = OrderedDict()
         self._memories: dict[str, Memory] = {}
         self._due_ms: dict[str, int] = {}
         self._alarms: list[tuple[int, str]] = []  # A heap. Those not in `_due_ms` are stale.
         self._timer = Timer(context, context.supervisor)
 
-    def line_up(self, name: str, *, is_edited: bool = False) -> None:
-        memory = self._memories.get(name)
-        line = self._failing_line if memory and memory.state.failures else self._line
+    def line_up(self, name: str, *, is_edited: bool = False, among: int = 1) -> None:
+        """`among` is how many targets have got work together."""
+        if (memory := self._memories.get(name)) and memory.state.failures:
+            line = self._failing_line
+        elif name not in self._line and max(among, len(self._line)) > MAX_IDLE:
+            line = self._crowd
+        else:
+            line = self._line
+            is_edited |= self._crowd.pop(name, False)
         line[name] = is_edited or line.get(name, False)
 
     def note_news(self, name: str) -> None:
@@ -56,20 +72,30 @@ class Residents:
         if (memory := self._memories.get(name)) and not memory.state.has_arrivals:
             self._memories[name] = memory._replace(state=replace(memory.state, has_arrivals=True))
 
-    def next_in_line(self) -> tuple[str, bool] | None:
-        self._is_crowd = len(self._line) > (0 if self._is_crowd else MAX_IDLE)
-        if len(self._starting) < MAX_STARTING:
-            for line, most in ((self._line, MAX_ACTORS), (self._failing_line, MAX_FAILING)):
-                if line and len(self._actors) < most:
-                    return line.popitem(last=False)
+    def next_in_line(self) -> Called | None:
+        """The line and the crowd take turns. Those that are failing come last."""
+        if len(self._starting) >= MAX_STARTING:
+            return None
+        lines = [(self._line, MAX_ACTORS), (self._crowd, MAX_FROM_CROWD)]
+        if self._is_crowd_next:
+            lines.reverse()
+        for line, most in (*lines, (self._failing_line, MAX_FAILING)):
+            if line and len(self._actors) < most:
+                self._is_crowd_next = line is self._line
+                return Called(*line.popitem(last=False), is_of_crowd=line is self._crowd)
         return None
 
-    def note_started(self, name: str) -> None:
+    def note_started(self, name: str, *, is_of_crowd: bool) -> None:
         self._actors.add(name)
-        if self._is_crowd:
+        if is_of_crowd:
             self._leaving.add(name)
-        loop = asyncio.get_running_loop()
-        self._starting[name] = loop.call_later(STARTING_S, self._end_start, name)
+        self._starting[name] = None
+
+    def note_first_turn(self, name: str) -> None:
+        """Until now it counted as starting, or actors would start faster than they get turns."""
+        if name in self._starting:
+            loop = asyncio.get_running_loop()
+            self._starting[name] = loop.call_later(STARTING_S, self._end_start, name)
 
     def note_busy(self, name: str) -> None:
         self._idle.pop(name, None)
@@ -120,7 +146,8 @@ class Residents:
         self._timer.set(alarms[0][0] if alarms else None)
 
     def _end_start(self, name: str) -> None:
-        if (alarm := self._starting.pop(name, None)) is not None:
-            alarm.cancel()
-            if self._line or self._failing_line:
+        if name in self._starting:
+            if alarm := self._starting.pop(name):
+                alarm.cancel()
+            if self._line or self._crowd or self._failing_line:
                 self._context.supervisor.merge(Wakeup())

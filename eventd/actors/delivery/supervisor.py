@@ -42,6 +42,7 @@ _START_UNITS = 4
 @dataclass(slots=True)
 class _Running:
     settings: Target
+    revision: int  # Of the catalog that they were read from.
     inbox: Mailbox[ToDelivery]
     queue_arns: set[str] = field(default_factory=set)
     is_edited: bool = False
@@ -112,7 +113,7 @@ class DeliverySupervisor:
         slices = None
         for name, backlog in added.backlogs.items():
             if (running := self._running.get(shard := (name, added.shard))) is None:
-                self._actor(shard)  # A new actor looks at everything.
+                self._actor(shard, among=len(added.backlogs))  # A new actor looks at everything.
                 slices = slices or Slices()
                 await slices.pause()
             elif added.are_rows:
@@ -182,30 +183,30 @@ class DeliverySupervisor:
             found += [self._running.get((name, number)) for number in range(1, MAX_SHARDS)]
         return [running for running in found if running is not None]
 
-    def _actor(self, shard: Shard, *, is_edited: bool = False) -> _Running | None:
+    def _actor(self, shard: Shard, *, is_edited: bool = False, among: int = 1) -> _Running | None:
         """An endpoint's waits its turn. It looks at everything then, so it misses no notice."""
         if shard[0] not in self._context.catalog.endpoints:
             self._start(shard, is_edited=is_edited)
         elif self._may_start(shard):
             self._residents.note_news(shard[0])
-            self._residents.line_up(shard[0], is_edited=is_edited)
+            self._residents.line_up(shard[0], is_edited=is_edited, among=among)
         return self._running.get(shard)
 
     def _let_endpoints_in(self) -> None:
         while following := self._residents.next_in_line():
-            name, is_edited = following
+            name, is_edited, is_of_crowd = following
             if running := self._running.get((name, 0)):  # It is ending, and so will start again.
                 running.inbox.merge(Wakeup())
             elif self._start((name, 0), is_edited=is_edited):
-                self._residents.note_started(name)
+                self._residents.note_started(name, is_of_crowd=is_of_crowd)
 
     def _start(self, shard: Shard, *, is_edited: bool) -> bool:
         if self._stopping is not None or not self._may_start(shard):
             return False
         if (settings := self._context.catalog.settings_for(shard[0])).holds_backlog:
             return False
-        running = _Running(settings, Mailbox(ACTOR_NOTICES, self._context.idle))
-        self._running[shard] = running
+        inbox = Mailbox[ToDelivery](ACTOR_NOTICES, self._context.idle)
+        running = self._running[shard] = _Running(settings, self._context.catalog.revision, inbox)
         self._tasks.start_soon(partial(self._serve, shard, running, is_edited=is_edited))
         return True
 
@@ -214,9 +215,11 @@ class DeliverySupervisor:
         if not self._turns.is_free:
             await self._turns.wait(is_healthy=False)
         self._turns.spend(_START_UNITS, 0)
+        self._residents.note_first_turn(name)
         if (lease := await context.store.lease(*shard)) is not None:
             # By now this node's catalog is as new as any that has sent the shard work.
-            if context.catalog.settings_for(name) == running.settings:
+            is_current = context.catalog.revision == running.revision
+            if is_current or context.catalog.settings_for(name) == running.settings:
                 has_retired = await self._deliver(lease, running, is_edited=is_edited)
             else:
                 running.is_edited = True
