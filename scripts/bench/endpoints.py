@@ -11,6 +11,7 @@ from scripts.bench.harness import Row, Sample, compare, expect, latency
 from scripts.bench.receiver import Receiver
 from scripts.bench.traffic import encode
 from tests.support.cluster import get
+from tests.support.endpoints import restart_with_endpoints
 
 CONFIG = toml() + '[api]\nendpoint_networks = ["127.0.0.1/32"]\n'
 BESIDE = "among 100"
@@ -18,7 +19,7 @@ BESIDE = "among 100"
 
 def measure(run):
     total, hanging, healthy = run.size((50_000, 1_000, 100), (60, 10, 10))
-    events = run.size(10_000, 100)
+    events = run.size(20_000, 100)
     with (
         Receiver() as receiver,
         _silent_server() as silent_url,
@@ -26,16 +27,13 @@ def measure(run):
         Daemon(CONFIG) as many,
     ):
         stuck = range(healthy, healthy + hanging)
-        _make(few, receiver.url, range(healthy))
-        _make(many, receiver.url, [n for n in range(total) if n not in stuck])
-        _make(many, silent_url, stuck)
+        crowd = [_definition(silent_url if n in stuck else receiver.url, n) for n in range(total)]
+        restart_with_endpoints(few, crowd[:healthy])
+        restart_with_endpoints(many, crowd)
 
-        def hang():
-            many.publish([_event(n) for n in stuck], 4 * hanging)
-
-        hang()
+        many.publish([_event(n) for n in stuck], 4 * hanging)
         for daemon in few, many:  # To warm up.
-            _deliver(daemon, receiver, healthy, events // 5)
+            _deliver(daemon, receiver, healthy, events // 10)
         ours, theirs = run.interleave(
             lambda: _deliver(many, receiver, healthy, events),
             lambda: _deliver(few, receiver, healthy, events),
@@ -50,11 +48,7 @@ def measure(run):
         )
         yield compare(f"Making an endpoint among {total:,}", "ms", ours, BESIDE, theirs)
 
-        yield Row(
-            "One event to every endpoint",
-            "deliveries/s",
-            _broadcast(many, receiver, total - hanging),
-        )
+        yield from _broadcast(many, receiver, total - hanging, total - 1)
         yield from _look(many, total)
         yield Row(f"Peak memory with {total:,} endpoints", "MB", Sample(many.peak_memory_mb()))
         many.crash_and_restart()
@@ -74,20 +68,18 @@ def _event(number):
     return encode({"source": "shop", "detail-type": "Order Placed", "detail": {"to": customer}})
 
 
-def _make(daemon, url, numbers):
-    times_s = []
-    with Client(daemon.socket) as client:
-        for number in numbers:
-            name, started_s = f"customer-{number}", time.perf_counter()
-            pattern = {"source": ["shop"], "detail": {"to": [name, "all"]}}
-            client.endpoints.put(name, f"{url}/{name}", pattern)
-            times_s.append(time.perf_counter() - started_s)
-    return times_s
+def _definition(url, number):
+    name = f"customer-{number}"
+    return name, f"{url}/{name}", {"source": ["shop"], "detail": {"to": [name, "all"]}}
 
 
 def _make_more(daemon, url, numbers):
-    times_s = _make(daemon, url, numbers)
+    times_s = []
     with Client(daemon.socket) as client:
+        for number in numbers:
+            started_s = time.perf_counter()
+            client.endpoints.put(*_definition(url, number))
+            times_s.append(time.perf_counter() - started_s)
         for number in numbers:
             client.endpoints.delete(f"customer-{number}")
     return latency(times_s)
@@ -106,23 +98,34 @@ def _deliver(daemon, receiver, endpoints, events):
     return Sample(events / elapsed_s, notes=cpu.each("a delivery", events))
 
 
-def _broadcast(daemon, receiver, answering):
+def _broadcast(daemon, receiver, answering, idle_number):
+    """Meanwhile, an idle endpoint is sent an event of its own, and the metrics are read."""
     started_s, arrivals = daemon.publish([_event(None)]).started_s, []
-    while len(arrivals) < answering and time.time() < started_s + 600:
+    own_s, scraped_s = daemon.publish([_event(idle_number)]).started_s, _time(_scrape, daemon)
+    while len(arrivals) <= answering and time.time() < started_s + 300:
         time.sleep(0.2)
         arrivals += receiver.take()
     expect("endpoints reached", len({each.path for each in arrivals}), answering)
-    return Sample(answering / (max(each.time_s for each in arrivals) - started_s))
+    elapsed_s = max(each.time_s for each in arrivals) - started_s
+    yield Row("One event to every endpoint", "deliveries/s", Sample(answering / elapsed_s))
+    (arrived_s,) = [each.time_s for each in arrivals if each.event["detail"]["to"] != "all"]
+    yield Row("An idle endpoint's own event meanwhile", "s", Sample(arrived_s - own_s))
+    yield Row("/metrics meanwhile", "s", Sample(scraped_s))
+
+
+def _scrape(daemon):
+    expect("the status of /metrics", get(daemon, "/metrics")[0], 200)
+
+
+def _time(look, daemon):
+    started_s = time.perf_counter()
+    look(daemon)
+    return time.perf_counter() - started_s
 
 
 def _look(daemon, total):
-    def list_all():
+    def list_all(_):
         expect("endpoints listed", sum(1 for _ in daemon.control.lines("endpoint/list")), total)
 
-    def scrape():
-        expect("the status of /metrics", get(daemon, "/metrics")[0], 200)
-
-    for title, look in ("status", daemon.status), ("/metrics", scrape), ("Listing all", list_all):
-        started_s = time.perf_counter()
-        look()
-        yield Row(f"{title} with {total:,} endpoints", "s", Sample(time.perf_counter() - started_s))
+    for title, look in ("status", Daemon.status), ("/metrics", _scrape), ("Listing all", list_all):
+        yield Row(f"{title} with {total:,} endpoints", "s", Sample(_time(look, daemon)))
