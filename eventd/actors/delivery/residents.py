@@ -24,8 +24,8 @@ MAX_ACTORS = 3_000
 MAX_FROM_CROWD = 2_500  # Once there are so many actors, no more of a crowd start.
 MAX_FAILING = 2_000  # Likewise, for those that are known to fail.
 MAX_IDLE = 1_000
-MAX_STARTING = 64
-STARTING_S = 0.1  # From its first turn. One that is still busy then must not hold up the line.
+MAX_STARTING = 32
+STARTING_S = 0.05  # From its first turn. One that is still busy then must not hold up the line.
 
 
 class Memory(NamedTuple):
