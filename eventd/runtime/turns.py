@@ -33,6 +33,10 @@ class Turns:
     def is_free(self) -> bool:
         return self._left > 0 and not self._is_refilling
 
+    @property
+    def waiting(self) -> int:
+        return sum(map(len, self._lines))
+
     async def wait(self, *, is_healthy: bool) -> None:
         """Healthy targets have a line of their own, so a crowd of failing ones cannot bury them."""
         line = self._lines[is_healthy]

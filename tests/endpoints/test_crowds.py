@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from eventd import Client
-from eventd.actors.delivery.residents import MAX_IDLE, MAX_STARTING, Residents
+from eventd.actors.delivery.residents import MAX_BEHIND, MAX_IDLE, MAX_STARTING, Residents
 from eventd.core.batch import Batch
 from eventd.core.model import Route
 from eventd.service.status import LISTED_ENDPOINTS
@@ -79,6 +79,19 @@ def test_actors_start_no_faster_than_they_get_turns(monkeypatch):
         residents.note_first_turn("0")
         await asyncio.sleep(0.001)
         assert residents.next_in_line().name == "acme"
+
+    asyncio.run(run())
+
+
+def test_a_crowd_waits_while_its_actors_wait_for_turns():
+    async def run():
+        residents = Residents(Mock())
+        for name in map(str, range(MAX_BEHIND)):
+            residents.note_started(name, is_of_crowd=True)
+            residents.note_idle(name, Mock())
+        residents.line_up("last", among=2 * MAX_IDLE)
+        assert residents.next_in_line(awaiting_turns=MAX_BEHIND) is None
+        assert residents.next_in_line(awaiting_turns=0).name == "last"
 
     asyncio.run(run())
 

@@ -24,6 +24,7 @@ MAX_ACTORS = 3_000
 MAX_FROM_CROWD = 2_500  # Once there are so many actors, no more of a crowd start.
 MAX_FAILING = 2_000  # Likewise, for those that are known to fail.
 MAX_IDLE = 1_000
+MAX_BEHIND = 128  # A crowd waits while it has so many actors, and so many actors wait for turns.
 MAX_STARTING = 32
 STARTING_S = 0.05  # From its first turn. One that is still busy then must not hold up the line.
 
@@ -47,6 +48,7 @@ class Residents:
         self._idle: OrderedDict[str, Wake] = OrderedDict()  # The longest idle is first.
         self._leaving: set[str] = set()
         self._is_crowd_next = False
+        self._next_look: asyncio.TimerHandle | None = None
         # Each name has whether it was edited.
         self._line: OrderedDict[str, bool] = OrderedDict()
         self._crowd: OrderedDict[str, bool] = OrderedDict()
@@ -72,11 +74,15 @@ class Residents:
         if (memory := self._memories.get(name)) and not memory.state.has_arrivals:
             self._memories[name] = memory._replace(state=replace(memory.state, has_arrivals=True))
 
-    def next_in_line(self) -> Called | None:
+    def next_in_line(self, awaiting_turns: int = 0) -> Called | None:
         """The line and the crowd take turns. Those that are failing come last."""
         if len(self._starting) >= MAX_STARTING:
             return None
-        lines = [(self._line, MAX_ACTORS), (self._crowd, MAX_FROM_CROWD)]
+        lines = [(self._line, MAX_ACTORS)]
+        if min(len(self._leaving), awaiting_turns) < MAX_BEHIND:
+            lines.append((self._crowd, MAX_FROM_CROWD))
+        elif self._crowd and self._next_look is None:  # Those that hang will not wake it soon.
+            self._next_look = asyncio.get_running_loop().call_later(STARTING_S, self._look_again)
         if self._is_crowd_next:
             lines.reverse()
         for line, most in (*lines, (self._failing_line, MAX_FAILING)):
@@ -144,6 +150,10 @@ class Residents:
                 del self._due_ms[name]
                 self.line_up(name, is_edited=all_of_them)
         self._timer.set(alarms[0][0] if alarms else None)
+
+    def _look_again(self) -> None:
+        self._next_look = None
+        self._context.supervisor.merge(Wakeup())
 
     def _end_start(self, name: str) -> None:
         if name in self._starting:

@@ -193,7 +193,7 @@ class DeliverySupervisor:
         return self._running.get(shard)
 
     def _let_endpoints_in(self) -> None:
-        while following := self._residents.next_in_line():
+        while following := self._residents.next_in_line(self._turns.waiting):
             name, is_edited, is_of_crowd = following
             if running := self._running.get((name, 0)):  # It is ending, and so will start again.
                 running.inbox.merge(Wakeup())
