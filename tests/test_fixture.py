@@ -82,14 +82,15 @@ def test_a_real_target_is_called_with_paths_from_the_files_directory(start_event
 
 def test_with_aws_it_serves_boto3_and_records_what_nothing_serves(start_eventd, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "one-that-must-not-be-used")
-    monkeypatch.setenv("AWS_ENDPOINT_URL_SQS", "http://127.0.0.1:1")
+    for service in "SQS", "LAMBDA", "PIPES":
+        monkeypatch.setenv(f"AWS_ENDPOINT_URL_{service}", "http://127.0.0.1:1")
     config = f"""
         daemon.region = "eu-west-1"
         targets.page = {{ type = "exec", command = ["false"], arn = "{function("page")}" }}
     """
     daemon = start_eventd(config, aws=True)
-    events, scheduler, sqs = map(boto3.client, ("events", "scheduler", "sqs"))
-    assert {each.meta.endpoint_url for each in (events, scheduler, sqs)} == {daemon.endpoint_url}
+    events, sqs, *others = map(boto3.client, ("events", "sqs", "scheduler", "lambda", "pipes"))
+    assert {each.meta.endpoint_url for each in (events, sqs, *others)} == {daemon.endpoint_url}
     url = sqs.create_queue(QueueName="work")["QueueUrl"]
     queue = "arn:aws:sqs:eu-west-1:123456789012:work"
     with pytest.raises(LookupError, match="one of eventd's queues"):

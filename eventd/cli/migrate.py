@@ -67,6 +67,7 @@ def migrate(
         counted(counts["dead"], "dead letter"),
         counted(counts["schedules"], "schedule"),
         counted(counts["archived"], "archived event"),
+        counted(counts["messages"], "queued message"),
     ]
     lines = [
         f"{directory} was already migrated to {place}."

@@ -189,11 +189,9 @@ def start_eventd(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Priv
 
 def _point_sdks_at(url: str, region: str, monkeypatch: pytest.MonkeyPatch) -> None:
     """Nothing of the user's own set-up may lead a test to the real AWS."""
-    own_endpoints = [
-        f"AWS_ENDPOINT_URL_{name}" for name in ("EVENTBRIDGE", "SCHEDULER", "SQS", "STS")
-    ]
+    served = ("EVENTBRIDGE", "LAMBDA", "PIPES", "SCHEDULER", "SQS", "STS")
     for name in (
-        *own_endpoints,
+        *(f"AWS_ENDPOINT_URL_{service}" for service in served),
         "AWS_PROFILE",
         "AWS_DEFAULT_PROFILE",
         "AWS_SESSION_TOKEN",
