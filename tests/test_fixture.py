@@ -89,8 +89,9 @@ def test_with_aws_it_serves_boto3_and_records_what_nothing_serves(start_eventd, 
         targets.page = {{ type = "exec", command = ["false"], arn = "{function("page")}" }}
     """
     daemon = start_eventd(config, aws=True)
-    events, sqs, *others = map(boto3.client, ("events", "sqs", "scheduler", "lambda", "pipes"))
-    assert {each.meta.endpoint_url for each in (events, sqs, *others)} == {daemon.endpoint_url}
+    clients = list(map(boto3.client, ("events", "scheduler", "sqs", "lambda", "pipes")))
+    events, scheduler, sqs = clients[:3]
+    assert {each.meta.endpoint_url for each in clients} == {daemon.endpoint_url}
     url = sqs.create_queue(QueueName="work")["QueueUrl"]
     queue = "arn:aws:sqs:eu-west-1:123456789012:work"
     with pytest.raises(LookupError, match="one of eventd's queues"):
