@@ -105,6 +105,9 @@ def _parse_iso(text: str) -> tuple[datetime, str | None]:
     """The moment, and all the digits of its fraction of a second."""
     spelling = text.strip().upper()
     if parts := _iso_parts(spelling):
+        start = parts.start("fraction")
+        if parts["fraction"] and spelling[start - 1] == ":":  # Newer Pythons refuse that colon.
+            spelling = f"{spelling[: start - 1]}.{spelling[start:]}"
         with suppress(ValueError):
             return datetime.fromisoformat(spelling), parts["fraction"]
     raise ValueError(f"{shorten(text)!r} is not an RFC 3339 time; write it as 2027-01-05T09:05:00Z")

@@ -164,7 +164,7 @@ def test_each_refusal_has_its_status_and_the_one_shape(daemon):
         (400, "InvalidRequest", "in the query", "DELETE /api/schedules/a/b", {"dry_run": True}, {}),
         (400, "InvalidRequest", "expression: is req", "PUT /api/schedules/a/b", {}, {}),
         (400, "InvalidRequest", "disagree", "PUT /api/schedules/a/b", LATER | {"name": "c"}, {}),
-        (400, "InvalidRequest", "too deeply", "POST /api/events", b"[" * 100_000, {}),
+        (400, "InvalidRequest", "too deeply", "POST /api/events", b"[" * 2_000_000, {}),
         (400, "MalformedJson", "truncated", "POST /api/events", b'{"source"', {}),
         (413, "TooLarge", "4,194,304", "POST /api/events", b" " * (4 * 2**20 + 1), {}),
     ]:

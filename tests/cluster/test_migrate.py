@@ -68,7 +68,7 @@ def contents(directory):
 @pytest.fixture
 def stopped():
     """Not yet started, on a copy of a stored directory."""
-    daemon = Daemon(write.CONFIG, "--clock", "manual")
+    daemon = Daemon((FORMATS / "2/eventd.toml").read_text(), "--clock", "manual")
     shutil.copytree(FORMATS / "2/data", daemon.data_dir)
     yield daemon
     daemon.close()

@@ -61,6 +61,8 @@ class UnreliableStore:
     prune = _read("prune")
     targets = _read("targets")
     list_dead = _read("list_dead")
+    dead_reasons = _read("dead_reasons")
+    weigh = _read("weigh")
     changes_since = _read("changes_since")
     schedules = _read("schedules")
     count_schedules = _read("count_schedules")
