@@ -29,7 +29,7 @@ BROKEN = {"input_paths": {"x": "$.detail.x"}, "input_template": '{"x": "<x>"}'}
 
 
 def measure(run):
-    traffic, count = Traffic.of(run), run.size(150_000, 600)
+    traffic, count = Traffic.of(run), run.size(40_000, 600)
     with Daemon(traffic.config(), *WITH_API) as daemon:
         alone = partial(traffic.throughput, daemon, count)
         alone()  # To warm up.
@@ -38,7 +38,8 @@ def measure(run):
             with _watching(daemon):
                 return alone()
 
-        ours, theirs = run.interleave(watched, alone)
+        # The cost is smaller than the machine's swings, so it takes many short turns.
+        ours, theirs = replace(run, rounds=run.size(15, 1)).interleave(watched, alone)
     yield compare("Socket to files, with four live pages", "events/s", ours, "with none", theirs)
 
     targets, letters = run.size(5_000, 60), run.size(1_000_000, 300)
