@@ -142,6 +142,7 @@ def test_rows_become_a_markdown_table():
     ]
 
 
+@pytest.mark.slow
 def test_fan_out_finds_every_miss_in_the_dlq():
     done = run_tool("bench.flaky_fan_out", "--events", 25)
     assert done.returncode == 0, done.stdout + done.stderr

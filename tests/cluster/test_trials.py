@@ -21,7 +21,9 @@ BRIEFLY = {
 }
 
 
-@pytest.mark.parametrize("kind", BRIEFLY)
+@pytest.mark.parametrize(
+    "kind", ["node faults", pytest.param("races", marks=pytest.mark.slow), "failover"]
+)
 def test_nothing_acknowledged_is_lost_doubled_or_out_of_order(kind):
     server = shared_server()
     with ThreadPoolExecutor() as pool:

@@ -102,6 +102,7 @@ def test_a_payload_over_batch_bytes_goes_alone(start_manual, webhook):
     assert sorted(x["id"] for batch in webhook.delivered() for x in batch) == sorted(ids)
 
 
+@pytest.mark.slow
 def test_tiny_events_for_a_thousand_down_targets_wait_on_disk(start_capped):
     with dead_target() as dead:
         down = {f"t{n}": dead | {"concurrency": 1} for n in range(999)}

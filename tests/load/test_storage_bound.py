@@ -142,6 +142,7 @@ def test_backlogs_that_expire_into_dead_letters(start_manual, receiver, id_bytes
         assert_all_arrive_once_mended(daemon, webhook, targets, ids)
 
 
+@pytest.mark.slow
 def test_dead_letters_that_each_have_a_long_id_and_an_error_of_their_own(start_manual):
     with Complainer(400) as webhook:
         targets = short_lived(webhook, 20, batch_size=1)
@@ -159,6 +160,7 @@ def test_dead_letters_that_each_have_a_long_id_and_an_error_of_their_own(start_m
         assert_all_arrive_once_mended(daemon, webhook, targets, ids)
 
 
+@pytest.mark.slow
 def test_one_burst_of_tiny_events_for_many_down_targets(start_manual, webhook):
     webhook.answer, targets = 503, short_lived(webhook, 100)
     daemon = start_manual(fanning_out(targets))

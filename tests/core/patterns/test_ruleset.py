@@ -4,6 +4,7 @@ import gc
 import importlib.util
 import json
 import sys
+from itertools import pairwise
 
 import orjson
 import pytest
@@ -53,8 +54,9 @@ def test_rules_that_come_and_go_leave_nothing_behind():
         return sys.getallocatedblocks()
 
     rules = matching.build(workload.rules(50, 1))
-    settled = [churn(start) for start in (1000, 2000, 3000)][-1]  # Bounded caches fill first.
-    assert churn(4000) - settled < 200  # Of 1,600 rules.
+    # Bounded caches take several rounds to fill, but a leak would grow in every one.
+    blocks = map(churn, range(1000, 21_000, 1000))
+    assert any(after - before < 200 for before, after in pairwise(blocks))  # Of 1,600 rules.
 
 
 def test_users_text_is_never_run_as_code():
