@@ -152,7 +152,7 @@ def test_a_cluster_shows_what_the_daemon_did_and_carries_on_to_zero_bytes(databa
         assert [x["id"] for x in daemon.written("held.jsonl") if "id" in x] == [
             f"work-{n}" for n in range(5)
         ]
-        flaky = [x["detail"] for x in daemon.written("flaky.jsonl")]
+        flaky = write.flaky_details(daemon)
         assert [x["n"] for x in flaky if x["key"] == 0] == [0, 2, 4]
         assert "delayed" in [x.get("id") for x in daemon.written("timed.jsonl")]
         daemon.control.call("replay/start", since="1w", target="hopeless", name="after")
@@ -392,7 +392,7 @@ def test_an_ordered_backlog_keeps_one_shard_until_it_has_drained(stopped, databa
     (stopped.directory / "broken").unlink()
     stopped.put(*[event({"key": n % 2, "n": n}, "work") for n in (4, 5)])
     stopped.advance("1h")
-    flaky = [x["detail"] for x in stopped.written("flaky.jsonl")]
+    flaky = write.flaky_details(stopped)
     assert [[x["n"] for x in flaky if x["key"] == key] for key in (0, 1)] == [[0, 2, 4], [1, 3, 5]]
     stopped.reload(config)
     stored = value(database, "SELECT document FROM eventd.resource WHERE kind = 'file'")

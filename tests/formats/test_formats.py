@@ -16,7 +16,7 @@ from eventd.store.postgres.schema import migrations
 from eventd.store.sqlite.schema import MIGRATIONS
 from tests.aws.support import ROLE, Aws, events_arn, function
 from tests.endpoints.support import OPEN, is_signed
-from tests.formats.write import SECRETS, post_webhook
+from tests.formats.write import SECRETS, flaky_details, post_webhook
 from tests.support.daemon import event, eventually
 from tests.support.postgres import programs
 
@@ -85,7 +85,7 @@ def test_backlog_dead_letters_and_history_are_whole(daemon):
     assert [x["id"] for x in held if "id" in x] == WORK
     assert {"order": 17} in held
     assert [x["n"] for x in daemon.written("hopeless.jsonl")] == [0, 1, 2, 3]
-    flaky = [x["detail"] for x in daemon.written("flaky.jsonl")]
+    flaky = flaky_details(daemon)
     assert [[x["n"] for x in flaky if x["key"] == key] for key in (0, 1)] == [[0, 2], [1, 3]]
 
 

@@ -164,6 +164,16 @@ def fill_endpoints(daemon, webhook):
     daemon.put(event({}, "acme", id="for-acme"))
 
 
+def flaky_details(daemon):
+    """The details that reached `flaky`. Its commands overlap, so a newline can come late."""
+    text, details = (daemon.directory / "flaky.jsonl").read_text(), []
+    while text := text.lstrip():
+        value, end = json.JSONDecoder().raw_decode(text)
+        details.append(value["detail"])
+        text = text[end:]
+    return details
+
+
 def post_webhook(daemon):
     url = f"http://{daemon.ready['webhooks']}/in/partner"
     with urlopen(Request(url, b'{"delivery": "d-1", "total": 1.10}', {"X-Shop": "north"})) as reply:
