@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from eventd.core import message_digests, pipe_loops
 from eventd.core.arn import Arn
-from eventd.core.patterns import Pattern, matches
+from eventd.core.patterns import SteppedRuleSet
 from eventd.core.queue_messages import (
     TRACE_HEADER,
     Message,
@@ -75,13 +75,24 @@ def item_of(message: Message, record: dict[str, Any], is_fifo: bool) -> Item:
     return Item(message.id, bytes(memoryview(orjson.dumps(record))), message.seq, group, hops)
 
 
-def passes(filters: Sequence[Pattern], record: dict[str, Any]) -> bool:
-    if not filters:
-        return True
-    seen = {name: value for name, value in record.items() if name not in _NOT_FILTERED}
-    if (body := _parsed(record["body"])) is not None:
-        seen["body"] = body
-    return any(matches(pattern, seen) for pattern in filters)
+class Filter:
+    """A pipe's patterns, any of which may match. With none, everything passes."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._unindexed = list(patterns)
+        self._rules = SteppedRuleSet() if patterns else None
+
+    def passes(self, record: dict[str, Any]) -> Generator[None, None, bool]:
+        """In steps, since a large body can take seconds. Finish one before starting the next."""
+        if self._rules is None:
+            return True
+        while self._unindexed:
+            pattern = self._unindexed.pop()
+            yield from self._rules.add_in_steps(str(len(self._unindexed)), pattern)
+        seen = {name: value for name, value in record.items() if name not in _NOT_FILTERED}
+        if (body := _parsed(record["body"])) is not None:
+            seen["body"] = body
+        return bool((yield from self._rules.match_in_steps(seen)))
 
 
 def with_body_parsed(item: bytes) -> bytes:

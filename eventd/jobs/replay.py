@@ -18,7 +18,7 @@ from eventd.config.targets import BusTarget
 from eventd.core.envelope import with_replay_name
 from eventd.core.errors import StorageFull, TryLater
 from eventd.core.model import DEFAULT_BUS, Event, Origin, Route, event_id
-from eventd.core.patterns import matches, parse_pattern
+from eventd.core.patterns import SteppedRuleSet
 from eventd.core.regions import plain
 from eventd.core.resources import Replay
 from eventd.core.retry import Pacer
@@ -39,7 +39,9 @@ class ReplayJob:
     def __init__(self, context: Context, replay: Replay) -> None:
         self.replay = replay
         self._context = context
-        self._pattern = None if replay.pattern is None else parse_pattern(replay.pattern)
+        self._pattern = SteppedRuleSet()
+        if replay.pattern is not None:
+            self._pattern.add("wanted", replay.pattern)
         self._direct = self._direct_routes()
         self._origins = {Origin.PUBLISHED, Origin.DELAYED, Origin.OWN}
         if replay.bus is not None:
@@ -116,7 +118,7 @@ class ReplayJob:
         chosen: list[tuple[int, Event]] = []  # Each with how many stored events come before it.
         scanned = 0
         while scanned < len(self._unsent) and len(chosen) < allowance:
-            if event := self._wanted(self._unsent[scanned]):
+            if event := await self._wanted(self._unsent[scanned], slices):
                 chosen.append((scanned, event))
             scanned += 1
             await slices.pause()
@@ -137,7 +139,7 @@ class ReplayJob:
         del self._unsent[: self.replay.scanned - replay.scanned]
         return sent
 
-    def _wanted(self, stored: StoredEvent) -> Event | None:
+    async def _wanted(self, stored: StoredEvent, slices: Slices) -> Event | None:
         replay, current = self.replay, self._context.catalog.config.daemon.current_name
         bus = current((replay.bus or DEFAULT_BUS) if replay.archive else stored.bus)
         if stored.body is None or stored.origin not in self._origins:
@@ -145,8 +147,9 @@ class ReplayJob:
         if replay.bus is not None and current(replay.bus) != bus:
             return None
         body = with_replay_name(stored.body, plain(replay.name))
-        if self._pattern is not None and not matches(self._pattern, orjson.loads(body)):
-            return None
+        if replay.pattern is not None:
+            if not await slices.finish(self._pattern.match_in_steps(orjson.loads(body))):
+                return None
         return Event(event_id(body), body, bus, origin=Origin.REPLAYED, routes=self._direct)
 
     async def _find_routes(self, chosen: list[tuple[int, Event]]) -> None:

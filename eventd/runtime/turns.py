@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from typing import TypeVar
 
 SLICE_S = 0.01  # The longest that any one piece of work means to hold the loop.
 UNITS_PER_PASS = 64  # A unit is about the cost of starting one attempt.
@@ -13,6 +14,8 @@ BACKGROUND_SLICE_S = 0.0002
 _EMPTY_PASS_S = 0.00002  # A pass of the loop that takes longer has done work for someone.
 _PASSES_GIVEN = 8
 _REST_S = 0.001  # The shortest timer that the loop has.
+
+T = TypeVar("T")
 
 
 class Turns:
@@ -111,3 +114,13 @@ class Slices:
         if time.perf_counter() > self._ends_s:
             await asyncio.sleep(0)
             self._ends_s = time.perf_counter() + SLICE_S
+
+    async def finish(self, steps: Generator[None, None, T]) -> T:
+        """What a job that is cut into steps returns, with pauses between them."""
+        while True:
+            try:
+                next(steps)
+            except StopIteration as ended:
+                result: T = ended.value
+                return result
+            await self.pause()

@@ -7,10 +7,10 @@ import pytest
 from eventd.config.triggers import Trigger
 from eventd.config.values import ConfigError, Converter
 from eventd.core import pipe_items, pipe_loops
-from eventd.core.patterns import parse_pattern
 from eventd.core.pipe_items import BadAnswer, Item
 from eventd.core.pipe_templates import PipeTemplate
 from eventd.core.transform import RenderError
+from eventd.runtime.turns import Slices
 
 BODY = '{"id": "a\\"b", "n": 1.10, "to": {"x-y": ["p", "q"]}}'
 ITEM = json.dumps({"body": BODY}).encode()
@@ -65,9 +65,15 @@ def test_a_template_cannot_multiply_a_message_without_limit():
     ],
     ids=range(8),
 )
-def test_filters(pattern, body, passes):
+async def test_filters(pattern, body, passes):
     record = {"body": body, "eventSource": "aws:sqs"}
-    assert pipe_items.passes([parse_pattern(json.dumps(pattern))], record) is passes
+    assert await Slices().finish(pipe_items.Filter([json.dumps(pattern)]).passes(record)) is passes
+
+
+def test_a_large_body_is_filtered_in_steps():
+    patterns = [json.dumps({"body": {"a": {"b": [{"numeric": ["<", -n]}]}}}) for n in range(10)]
+    body = json.dumps({"a": [{"b": n} for n in range(30_000)]})
+    assert len(list(pipe_items.Filter(patterns).passes({"body": body}))) > 1
 
 
 @pytest.mark.parametrize(

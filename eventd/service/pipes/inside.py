@@ -35,6 +35,7 @@ from eventd.core.units import as_rfc3339, format_duration, parse_time_ms
 from eventd.runtime.entries import entry_bytes, read_entry
 from eventd.runtime.envelopes import random_ids
 from eventd.runtime.log import Folder
+from eventd.runtime.turns import Slices
 from eventd.service.pipes.results import UNTRIED, Results, refused
 from eventd.service.pipes.stage import Rendered, Shaper, found
 from eventd.store.queues import PAGE_BYTES
@@ -60,7 +61,7 @@ class Inside:
         if queue is None:  # The queue has just been deleted, and the pipe is about to stop.
             results.keep_all(UNTRIED)
             return
-        placed, size_bytes = [], 0
+        placed, size_bytes, slices = [], 0, Slices()
         is_one_for_one = len({item.seq for item in items} - {None}) == len(items)
         for item in items:
             if results.holds_back(item):
@@ -74,6 +75,7 @@ class Inside:
                 size_bytes += len(rendered.payload)
             except (RenderError, Unsendable, MessageRefused) as error:
                 results.keep([item], refused(error))
+            await slices.pause()
         if is_one_for_one:
             results.moved = {item.seq: message for item, message in placed if item.seq is not None}
             return
@@ -89,7 +91,7 @@ class Inside:
         self, pipe: Pipe, shaper: Shaper, items: Sequence[Item], results: Results
     ) -> None:
         pending: list[tuple[Item, Event]] = []
-        size_bytes = 0
+        size_bytes, slices = 0, Slices()
         for item in items:
             if size_bytes > _AT_ONCE_BYTES:
                 await self._publish(pending, results)
@@ -102,6 +104,7 @@ class Inside:
                 size_bytes += len(rendered.payload)
             except (RenderError, Unsendable) as error:
                 results.keep([item], refused(error))
+            await slices.pause()
         await self._publish(pending, results)
 
     async def hand_over(self, delivery: Delivery) -> Outcome:

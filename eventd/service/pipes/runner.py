@@ -16,7 +16,6 @@ from eventd.core import pipe_items
 from eventd.core.arn import split_arn
 from eventd.core.errors import StoreError
 from eventd.core.model import Outcome, Verdict
-from eventd.core.patterns import parse_pattern
 from eventd.runtime.budgets import Account, Budget, Claim
 from eventd.runtime.log import Folder
 from eventd.runtime.mailbox import Mailbox
@@ -62,7 +61,7 @@ class Runner:
         self._tally = tally
         self._targets = {end.name for end in wiring.ends}
         self._source = Source(context, wiring.source)
-        self._filters = list(map(parse_pattern, pipe.filters))
+        self._filter = pipe_items.Filter(pipe.filters)
         # More of a FIFO group cannot be received while some are held, so waiting would be in vain.
         self._window_ms = 0 if wiring.source.is_fifo else pipe.window_ms
         self._execution = Execution(
@@ -177,7 +176,7 @@ class Runner:
         while found:
             message, receipt = found.pop()
             record = pipe_items.record_of(message, receipt, source)
-            if pipe_items.passes(self._filters, record):
+            if await slices.finish(self._filter.passes(record)):
                 item = pipe_items.item_of(message, record, is_fifo)
                 self._gathered.append(Taken(message.seq, message.receives, message.sent_ms, item))
                 self._memory.charge(self._gathered[-1].size_bytes)
