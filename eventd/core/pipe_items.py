@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Generator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -163,11 +164,20 @@ def _parsed(body: str) -> Any:
         return None
     with suppress(orjson.JSONDecodeError):
         return orjson.loads(body)
-    # A string cut in the middle of a surrogate pair must not have a filter delete the message.
+    # Half a surrogate pair, or a number past a float's range, must not get the message deleted.
     with suppress(ValueError, RecursionError):
-        text = json.dumps(json.loads(body), ensure_ascii=False)
+        text = json.dumps(_LENIENT.decode(body), ensure_ascii=False)
         return orjson.loads(text.encode(errors="replace"))
     return None
+
+
+def _clamped(number: str) -> float:
+    return max(-sys.float_info.max, min(float(number), sys.float_info.max))
+
+
+_LENIENT = json.JSONDecoder(
+    parse_float=_clamped, parse_int=lambda x: int(x) if len(x) < 20 else _clamped(x)
+)
 
 
 def _check_is_json(answer: bytes) -> None:

@@ -56,6 +56,8 @@ def test_a_template_cannot_multiply_a_message_without_limit():
     [
         ({"body": {"a": [1]}}, ' {"a": 1}', True),
         ({"body": {"a": [1]}}, '{"a": 1, "cut": "\\ud83d"}', True),
+        ({"body": {"a": [{"numeric": [">", 5]}]}}, '{"a": 1e999}', True),
+        ({"body": {"a": [1]}}, '{"a": 1, "b": -' + "9" * 5000 + "}", True),
         ({"body": {"a": [1]}}, '{"a": 1', False),
         ({"body": {"a": [1]}}, '{"a":' * 5000 + "1" + "}" * 5000, False),
         ({"body": {"a": [1]}}, '{"a":' + "[" * 1020 + "1" + "]" * 1020 + "}", True),
@@ -63,7 +65,7 @@ def test_a_template_cannot_multiply_a_message_without_limit():
         ({"body": ['{"a": 1}']}, '{"a": 1}', False),
         ({"eventSource": ["aws:sqs"]}, "a", False),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 async def test_filters(pattern, body, passes):
     record = {"body": body, "eventSource": "aws:sqs"}
