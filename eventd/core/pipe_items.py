@@ -20,7 +20,7 @@ from eventd.core.queue_messages import (
     attribute_text,
     sequence_number,
 )
-from eventd.core.rawjson import Document, as_text, compact, skim
+from eventd.core.rawjson import Document, as_text, compact, is_json
 
 MAX_PAYLOAD_BYTES = 6 * 1024**2  # Of one call, and of its answer.
 
@@ -114,7 +114,8 @@ def enriched(answer: bytes, sent: Sequence[Item], most: int) -> list[Item]:
     answer = answer.strip()
     if len(answer) < 64 and compact(answer) in _EMPTY_ANSWERS:
         return []
-    _check_is_json(answer)
+    if not _is_utf8(answer) or not is_json(answer):
+        raise BadAnswer("its answer is not JSON")
     document = Document(answer)
     members = document.members(document.root)
     nodes = members if isinstance(members, list) else [document.root]
@@ -180,12 +181,12 @@ _LENIENT = json.JSONDecoder(
 )
 
 
-def _check_is_json(answer: bytes) -> None:
+def _is_utf8(answer: bytes) -> bool:
     try:
         answer.decode()
-        skim(answer)
-    except (ValueError, RecursionError):
-        raise BadAnswer("its answer is not JSON") from None
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _text_at(value: bytes, name: str) -> str:

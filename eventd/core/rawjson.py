@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import msgspec
+import orjson
 
 from eventd.core.error_text import is_truncated, malformed_reason
 
@@ -15,10 +16,24 @@ _SPACE = re.compile(rb"\s")
 _UP_TO_SPACE = re.compile(rb'(?:"(?:[^"\\]++|\\.)*+"|[^"\s]++)++')
 _BRACKETS = re.compile(_STRING + rb"|(?P<open>[\[{])|(?P<close>[\]}])")
 _TOKEN = re.compile(_STRING + rb'|(?P<close>[\]}])|[\[{]|[^\s,:"\]}]++')
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ENDS_IN_HALF_A_PAIR = re.compile(rb"\\u[dD][89abAB]\w\w[^\\]{1,5}$")
 
 skim = msgspec.json.Decoder(msgspec.Raw).decode
 """Check that it is one JSON value, without building it."""
+
+
+def is_json(text: bytes) -> bool:
+    """Whether it is exactly one JSON value. A string in it may have half a surrogate pair."""
+    try:
+        try:
+            skim(text)  # Unlike orjson, this takes numbers of any size...
+        except RecursionError:
+            orjson.loads(text)  # ...but not the deepest events.
+    except ValueError:
+        without_surrogates, count = _SURROGATE.subn(rb"\\u00", text)
+        return bool(count) and is_json(without_surrogates)
+    return True
 
 
 def why_malformed(error: Exception, text: bytes) -> str:

@@ -16,9 +16,8 @@ from eventd.targets.functions.host import FunctionHost
 from eventd.targets.functions.invocation import INVOKE_RULE, Invocation
 from eventd.targets.functions.launch import WorkersKey
 from eventd.targets.functions.pool import Busy
-from eventd.targets.payloads import is_json
 
-__all__ = ["FunctionService", "Invocation", "WorkersKey", "is_json"]
+__all__ = ["FunctionService", "Invocation", "WorkersKey"]
 
 PATIENCE_S = 5.0  # How long a caller waits for a free worker.
 MAX_CALLS = 256

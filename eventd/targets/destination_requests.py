@@ -10,13 +10,12 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from eventd.config.http import is_header_name, parse_url
-from eventd.core.rawjson import Document
+from eventd.core.rawjson import Document, is_json
 from eventd.core.units import shorten
 from eventd.targets.failures import Unsendable
 from eventd.targets.http_connections import sockets_for
 from eventd.targets.http_requests import header_value, url_secrets
 from eventd.targets.parameters import resolve, resolve_all
-from eventd.targets.payloads import is_json
 from eventd.targets.redaction import SHORTEST_TOKEN_CHARS
 
 MAX_URL_CHARS = 16 * 1024

@@ -2,23 +2,10 @@
 
 from collections.abc import Sequence
 
-import msgspec
 import orjson
 
 from eventd.core.model import Delivery
-from eventd.core.rawjson import compact, skim
-
-
-def is_json(payload: bytes) -> bool:
-    """Whether it is exactly one JSON value."""
-    try:
-        try:
-            skim(payload)  # Unlike orjson, this takes numbers of any size...
-        except RecursionError:
-            orjson.loads(payload)  # ...but not the deepest events.
-    except (msgspec.DecodeError, ValueError):
-        return False
-    return True
+from eventd.core.rawjson import compact, is_json
 
 
 def as_json(delivery: Delivery) -> bytes:

@@ -44,6 +44,14 @@ def test_with_no_visibility_a_failure_still_rests(daemon):
     assert daemon.left(source) == [("fail", 3)]
 
 
+def test_an_item_with_half_a_surrogate_pair_does_not_fail_its_batch(daemon):
+    source = daemon.queue()
+    daemon.pipe(source, function("work"), InputTemplate='{"name": <$.body.name>}')
+    fill(source, '{"name": "cut \\ud83d"}', '{"name": "whole"}')
+    assert daemon.left(source) == []
+    assert daemon.noted("work")[-1] == [{"name": "cut \ud83d"}, {"name": "whole"}]
+
+
 def test_items_become_events_and_a_bad_one_stays_alone(daemon):
     source, bus = daemon.queue(), daemon.bus()
     seen = events_on(daemon, bus)

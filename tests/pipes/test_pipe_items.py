@@ -83,6 +83,7 @@ def test_a_large_body_is_filtered_in_steps():
     [
         *[(empty, []) for empty in (b"", b'""', b"{ }", b"[]\n", b"null")],
         (b"[{}]", [(b"{}", None)]),
+        (b'["\\ud83d", 2]', [(b'"\\ud83d"', None), (b"2", None)]),
         (b'{"n": 1.10}', [(b'{"n": 1.10}', None)]),
         (b'[{"messageId":"m2"}, 3]', [(b'{"messageId":"m2"}', 2), (b"3", None)]),
     ],

@@ -17,8 +17,9 @@ from eventd.api.bodies import Bodies
 from eventd.core.errors import Conflict, LimitExceeded
 from eventd.core.invoking import function_arn
 from eventd.core.model import Refused
+from eventd.core.rawjson import is_json
 from eventd.runtime.envelopes import random_ids
-from eventd.service.functions import Invocation, is_json
+from eventd.service.functions import Invocation
 from eventd.service.services import Services
 
 MAX_PAYLOAD_BYTES = 6 * 1024**2

@@ -14,11 +14,11 @@ from eventd.core.model import Delivery, Route
 from eventd.core.pipe_batches import takes_an_array
 from eventd.core.pipe_items import Item, with_body_parsed
 from eventd.core.pipe_templates import PipeTemplate
+from eventd.core.rawjson import is_json
 from eventd.core.regions import plain
 from eventd.core.resources import Pipe, Stage
 from eventd.targets.failures import Unsendable
 from eventd.targets.parameters import resolve
-from eventd.targets.payloads import is_json
 
 
 class Rendered(NamedTuple):

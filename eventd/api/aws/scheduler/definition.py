@@ -10,10 +10,10 @@ from eventd.api.aws.scheduler import own_target, strict_checks
 from eventd.core.expression import At, Cron, Dialect, ExpressionError, parse_expression
 from eventd.core.model import Route
 from eventd.core.payload import sample_scheduler_input
+from eventd.core.rawjson import is_json
 from eventd.core.resources import Schedule
 from eventd.core.retry import DEFAULT_MAX_AGE_MS, DEFAULT_MAX_RETRIES
 from eventd.core.units import ms_or_none
-from eventd.targets.payloads import is_json
 
 MAX_INPUT_BYTES = 256 * 1024
 
