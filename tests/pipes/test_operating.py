@@ -4,6 +4,7 @@ from eventd import Client
 from tests.aws.support import function
 from tests.pipes.support import batching, fill, function_table
 from tests.support.cluster import target
+from tests.support.daemon import eventually
 
 
 def test_pipes_to_one_target_share_its_concurrency_and_its_pause_outlives_a_crash(
@@ -20,6 +21,18 @@ def test_pipes_to_one_target_share_its_concurrency_and_its_pause_outlives_a_cras
     daemon.wait()
     assert len(webhook.delivered()) == 6
     assert webhook.most_in_flight <= 2
+
+
+def test_a_pipe_with_a_slow_call_takes_the_room_that_another_pipe_leaves(start_pipes):
+    daemon = start_pipes(function_table("work", "{notes}", more='concurrency = 2\ntimeout = "5m"'))
+    slow, other = (daemon.queue(VisibilityTimeout="3600") for _ in range(2))
+    for source, calls in (other, 1), (slow, 2):
+        daemon.pipe(source, function("work"), batching(1))
+        source.send(f"await {source.name}")
+        eventually(lambda calls=calls: len(daemon.noted("work")) == calls)
+    slow.send("behind")
+    (daemon.notes / other.name).touch()
+    eventually(lambda: len(daemon.noted("work")) == 3)
 
 
 def test_the_fixture_records_a_triggers_batches_as_its_clock_closes_them(start_eventd):

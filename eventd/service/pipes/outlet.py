@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 from eventd.actors.delivery.attempts import CLOSE_TIMEOUT_S
 from eventd.config.targets import Target
 from eventd.core.retry import Pacer
-from eventd.runtime.budgets import Account, Budget, Claim
+from eventd.runtime.budgets import Account, Budget, Claim, Wake
 from eventd.targets.sink import Sink
 
 KEPT_OPEN_S = 5.0
@@ -24,6 +24,7 @@ class Outlet:
         self.settings = settings
         self.sink = open_sink()
         self.batches = 0  # In hand, of all its pipes.
+        self.wanting_more: set[Wake] = set()  # Pipes that the others' batches leave no room.
         self.is_healthy = False
         self._open_sink = open_sink
         self._tasks = tasks
@@ -54,6 +55,11 @@ class Outlet:
         """Beyond the one that a turn pays for."""
         if self._pacer is not None and items > 1:
             self._pacer.spend(items - 1, time.monotonic())
+
+    def end_batch(self) -> None:
+        self.batches -= 1
+        while self.wanting_more and self.batches < self.settings.concurrency:
+            self.wanting_more.pop()()
 
     def nudge(self) -> None:
         self._changed.set()

@@ -111,6 +111,8 @@ class Runner:
         finally:
             self._timer.set(None)
             self._memory.close()
+            if self._widest is not None:
+                self._widest.wanting_more.discard(self.wake)
             self._inbox.close()
 
     def _is_wanted(self) -> bool:
@@ -144,6 +146,8 @@ class Runner:
         free = self._most_batches - len(self._batches)
         if self._widest is not None:
             spare = self._widest.settings.concurrency - self._widest.batches
+            if spare < free:
+                self._widest.wanting_more.add(self.wake)
             free = min(free, max(spare, not self._batches))
         if self._source.queue.is_fifo:  # One receive is one batch, so a group is never split.
             free = min(free, 1)
@@ -232,7 +236,7 @@ class Runner:
         if scope.cancelled_caught:
             results.keep_all(UNTRIED)
         for outlet in self._outlets:
-            outlet.batches -= 1
+            outlet.end_batch()
         await self._source.settle(batch, results, began_ms)
         self._tally.note(self._pipe.name, results, self._clock.now_ms(), self._shared.failed_lines)
         self._memory.give_back(more_bytes)
