@@ -61,6 +61,15 @@ def test_an_update_keeps_what_it_omits_and_clears_what_it_empties(daemon):
     assert found["CurrentState"] == "RUNNING"
 
 
+def test_a_new_target_does_not_inherit_another_services_parameters(daemon):
+    waited = {"InvocationType": "REQUEST_RESPONSE"}
+    name = daemon.pipe(
+        daemon.queue(), function("work"), InputTemplate="{}", LambdaFunctionParameters=waited
+    )
+    daemon.pipes.update_pipe(Name=name, RoleArn=ROLE, Target=daemon.queue().arn)
+    assert daemon.pipes.describe_pipe(Name=name)["TargetParameters"] == {"InputTemplate": "{}"}
+
+
 def test_listings_are_filtered_and_paged(daemon):
     one, other = daemon.queue(), daemon.queue()
     daemon.pipe(one, other, Name="a1")

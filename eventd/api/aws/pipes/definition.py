@@ -34,10 +34,15 @@ _SERVICES_OF_PARAMETERS = {
 
 
 def merged(old: Members, given: Members) -> Members:
-    """What is not given stays, each service's block is replaced whole, and what is empty goes."""
+    """What is not given stays, each service's block is replaced whole, and what is empty goes.
+
+    So does the block of a service that the pipe no longer calls, which Terraform only omits.
+    """
     new = old | given
     for name in BLOCKS:
-        block = old.get(name, {}) | given.get(name, {})
+        resource = new.get(name.removesuffix("Parameters"), "")
+        kept = {key: value for key, value in old.get(name, {}).items() if _suits(key, resource)}
+        block = kept | given.get(name, {})
         if not block.get("FilterCriteria", {}).get("Filters"):
             block.pop("FilterCriteria", None)
         new[name] = {key: value for key, value in block.items() if value}
@@ -70,6 +75,11 @@ def build(call: Call, name: str, definition: Members, kept: Members) -> Pipe:
     )
 
 
+def _suits(parameter: str, arn: str) -> bool:
+    services = _SERVICES_OF_PARAMETERS.get(parameter)
+    return services is None or split_arn(arn).service in services
+
+
 def _check_source(call: Call, text: str, parameters: Members) -> None:
     arn = split_arn(text)
     if arn.service != "sqs":
@@ -96,8 +106,8 @@ def _stage(call: Call, definition: Members, member: str) -> Stage:
         if not arn.is_a("events", "event-bus"):
             reason = f"only a bus may be outside the pipe's region, {call.region}"
             raise bad_parameter(member, reason)
-    for name, services in _SERVICES_OF_PARAMETERS.items():
-        if name in parameters and arn.service not in services:
+    for name in parameters:
+        if not _suits(name, str(arn)):
             reason = f"they are not for a resource of {arn.service}"
             raise bad_parameter(f"{member}Parameters.{name}", reason)
     return Stage(
