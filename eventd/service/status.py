@@ -34,7 +34,10 @@ class TargetFilter(NamedTuple):
     def takes(self, name: str, facts: dict[str, Any]) -> bool:
         if self.problems and facts["state"] == "ok" and not facts["dead"]:
             return False
-        return self.glob is None or fnmatchcase(name, self.glob)
+        return self.names(name)
+
+    def names(self, target: str) -> bool:
+        return self.name in (None, target) and (self.glob is None or fnmatchcase(target, self.glob))
 
 
 class StatusService:
@@ -145,10 +148,7 @@ class StatusService:
         }
 
     def _pipes_for(self, wanted: TargetFilter) -> dict[str, dict[str, Any]]:
-        """A name or a glob asks only for targets."""
-        if wanted.name is not None or wanted.glob is not None:
-            return {}
-        found = self._pipes.describe().items()
+        found = self._pipes.describe(wanted.names).items()
         return {name: x for name, x in found if not wanted.problems or x["state"] not in _AS_ASKED}
 
     async def _targets(

@@ -218,6 +218,8 @@ def test_pipes_show_in_status_metrics_and_the_graph(daemon, cli, use):
     lines = cli("status").lines
     assert ["shown", "failing", "1", "0", "1", "0"] in map(str.split, lines)
     assert any(x.startswith("pipe shown: the target named it in batchItemFailures") for x in lines)
+    assert "pipe shown: the target named it" in cli("status", "work").out
+    assert "shown" not in cli("status", "double").out
     found = metrics(daemon)
     assert [found[f"pipe_{x} shown"] for x in ("delivered_total", "failing", "paused")] == [1, 1, 0]
     drawn = {"name": "shown", "enabled": True, "source": source.name, "enrichment": None}

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -93,10 +94,13 @@ class PipeService:
         for lines in (self._shared.failed_lines, self._shared.inside.loop_lines):
             lines.summarise()
 
-    def describe(self) -> dict[str, dict[str, Any]]:
+    def describe(self, is_asked_for: Callable[[str], bool]) -> dict[str, dict[str, Any]]:
+        """The pipes that call a target which `is_asked_for`."""
         found = {}
         for name, entry in self._entries.items():
             wiring, tally = entry.wiring, entry.tally
+            if not any(is_asked_for(end.name) for end in wiring.ends):
+                continue
             state = self._state(wiring, tally)
             found[name] = {
                 "state": state,
