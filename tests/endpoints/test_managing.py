@@ -71,6 +71,20 @@ def test_both_secrets_sign_until_the_overlap_ends(daemon, webhook, name):
     assert daemon.endpoints.get(name)["overlap_until"] is None
 
 
+def test_a_rotation_and_its_overlap_outlive_a_kill(start, webhook, name):
+    daemon = start(OPEN, "--clock", "manual")
+    revoked = daemon.add(name, webhook)
+    old = daemon.endpoints.rotate(name, "0s")["secret"]
+    new = daemon.endpoints.rotate(name, "1h")["secret"]
+    daemon.crash_and_restart()
+    for step in ("59m", "1m"):
+        daemon.advance(step)
+        daemon.emit(name)
+
+    signed = [[is_signed(each, x) for x in (revoked, old, new)] for each in webhook.requests]
+    assert signed == [[False, True, True], [False, False, True]]
+
+
 def test_ten_old_secrets_are_kept_and_no_overlap_revokes_them(daemon, webhook, name):
     secrets = [daemon.add(name, webhook)]
     secrets += [daemon.endpoints.rotate(name)["secret"] for _ in range(11)]

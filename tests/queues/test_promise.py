@@ -61,6 +61,37 @@ def test_after_a_kill_a_delete_holds_and_a_message_in_flight_returns_on_time(sta
     assert [(x.body, x.receives) for x in client.receive("work", 10)] == [("in flight", 2)]
 
 
+def test_a_nack_and_an_extension_hold_through_a_kill(start_manual, connect):
+    daemon = start_manual(WORK)
+    client = connect(daemon)
+    client.send_many("work", ["at once", "delayed", "extended"])
+    at_once, delayed, extended = client.receive("work", 3)
+    at_once.nack()
+    delayed.nack(delay=10)
+    extended.extend(60)
+    client = connect(daemon.crash_and_restart())
+    back = []
+    for step in ("0s", "9s", "1s", "49s", "1s"):
+        daemon.advance(step)
+        back.append(bodies(client.receive("work", 10, visibility=3600)))
+    assert back == [["at once"], [], ["delayed"], [], ["extended"]]
+
+
+def test_a_redrive_that_is_killed_moves_each_message_once(start, connect):
+    def move():
+        return next(iter(daemon.control.stream("queue/redrives", name="work")))
+
+    daemon = start(WORK + "[queues.other]\n")
+    sent = connect(daemon).send_many("work", map(str, range(300)))
+    daemon.control.call("queue/redrive", name="work", to="other", rate=200)
+    eventually(lambda: move()["moved"])
+    daemon.crash_and_restart()
+    eventually(lambda: move()["state"] == "completed")
+    assert (move()["moved"], depth(daemon)) == (300, (0, 0, 0))
+    moved = [each["body"] for each in daemon.control.stream("queue/peek", name="other")]
+    assert sorted(map(int, moved)) == list(range(len(sent)))
+
+
 def test_a_message_that_outlives_its_retention_is_counted_and_logged(start_manual, connect):
     daemon = start_manual(WORK + 'retention = "1h"\n')
     client = connect(daemon)
