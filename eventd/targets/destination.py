@@ -19,14 +19,13 @@ from eventd.targets.destination_requests import (
 )
 from eventd.targets.failures import Unsendable
 from eventd.targets.http_answers import Answer, judge_answer, judge_error, with_whole_body
-from eventd.targets.http_client import MAX_ANSWER_BYTES, NETWORK_ERRORS, HttpClient
+from eventd.targets.http_client import MAX_ANSWER_BYTES, HttpClient
+from eventd.targets.http_exchange import NETWORK_ERRORS
 from eventd.targets.http_requests import basic_credentials, id_headers
 from eventd.targets.oauth import TokenSource, kept_token
 from eventd.targets.parameters import resolve_all
 from eventd.targets.redaction import Redactor
 from eventd.targets.sink import WHOLE_ANSWER_BYTES, Sink
-
-_SHORTEST_TIMEOUT_S = 0.001  # To aiohttp, zero means none.
 
 
 class DestinationSink(Sink):
@@ -121,7 +120,7 @@ class DestinationSink(Sink):
             granted = await self._tokens.token()
             if isinstance(granted, Outcome):
                 return granted, None
-            token, timeout_s = granted, max(deadline_s - time.monotonic(), _SHORTEST_TIMEOUT_S)
+            token, timeout_s = granted, deadline_s - time.monotonic()
             headers["Authorization"] = f"Bearer {token}"
         method = self._target.destination.method
         answer = await self._client.request(

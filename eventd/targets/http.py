@@ -19,8 +19,9 @@ from eventd.runtime.clock import Clock
 from eventd.targets.address_guard import PublicGuard
 from eventd.targets.failures import Unsendable
 from eventd.targets.http_answers import Answer, judge_answer, judge_error, with_whole_body
-from eventd.targets.http_client import MAX_ANSWER_BYTES, NETWORK_ERRORS, HttpClient
+from eventd.targets.http_client import MAX_ANSWER_BYTES, HttpClient
 from eventd.targets.http_connections import sockets_for
+from eventd.targets.http_exchange import NETWORK_ERRORS
 from eventd.targets.http_requests import basic_credentials, header_value, id_headers, url_secrets
 from eventd.targets.payloads import as_json, as_json_array
 from eventd.targets.redaction import Redactor, secret_values

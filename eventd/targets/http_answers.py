@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
 from eventd.core.model import DELIVERED, Outcome, Verdict
 from eventd.targets.address_guard import AddressRefused
@@ -127,7 +128,7 @@ def _cause(error: BaseException) -> str:
             return f"TLS failed: {reason.lower().replace('_', ' ')}"
         case socket.gaierror():
             return f"host name not resolved: {os_reason(error)}"
-        case aiohttp.ClientResponseError():
+        case HttpProcessingError():
             return "the answer is not valid HTTP"
         case aiohttp.InvalidURL():
             return "the URL is not valid"

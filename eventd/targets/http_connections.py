@@ -1,16 +1,13 @@
-"""Open and end HTTP connections so that a request never holds more sockets than it declared."""
+"""Open HTTP connections so that a request never holds more sockets than it declared."""
 
 import socket
-from collections.abc import Coroutine
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from ipaddress import ip_address
-from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
-from aiohttp.connector import Connection
 from yarl import URL
 
 from eventd.targets.address_guard import AddressGuard, AddressRefused
@@ -57,29 +54,6 @@ def open_socket(guard: AddressGuard | None, address: aiohttp.AddrInfoType) -> so
         raise
     request.sockets = (*waiting, opened)
     return opened
-
-
-class Response(aiohttp.ClientResponse):
-    """Aborts a connection that aiohttp would close politely.
-
-    A polite close waits for the peer to read the rest of the request, and to answer TLS's
-    goodbye. A peer that hangs would so keep a socket and a payload for each failed attempt.
-    """
-
-    def start(self, connection: Connection) -> Coroutine[Any, Any, aiohttp.ClientResponse]:
-        connection.add_callback(partial(_abort_if_unsent, connection))
-        return super().start(connection)
-
-    def close(self) -> None:
-        if self.connection is not None and self.connection.transport is not None:
-            self.connection.transport.abort()
-        super().close()
-
-
-def _abort_if_unsent(connection: Connection) -> None:
-    transport = connection.transport
-    if transport is not None and transport.get_write_buffer_size():
-        transport.abort()
 
 
 class Resolver(AbstractResolver):

@@ -20,7 +20,8 @@ from eventd.core.model import Outcome, Verdict
 from eventd.targets.destination_requests import ConnectionParameters, Endpoint, add_headers
 from eventd.targets.failures import failure
 from eventd.targets.http_answers import Answer, judge_answer, judge_error
-from eventd.targets.http_client import NETWORK_ERRORS, HttpClient
+from eventd.targets.http_client import HttpClient
+from eventd.targets.http_exchange import NETWORK_ERRORS
 from eventd.targets.http_requests import basic_credentials
 from eventd.targets.redaction import Redactor
 

@@ -18,11 +18,11 @@ LOOPBACK = ("127.0.0.0/8", "::1")
 
 @pytest.fixture
 def destination(sink_for):
-    def make(url, auth=API_KEY, **settings):
+    def make(url, auth=API_KEY, method="POST", **settings):
         kind = "BASIC" if auth is BASIC else "API_KEY"
         kind = "OAUTH_CLIENT_CREDENTIALS" if "OAuthParameters" in auth else kind
         connection = Connection(name="c", arn="c", auth_type=kind, auth=auth)
-        to = Destination(name="d", arn="d", connection_arn="c", endpoint=url, method="POST")
+        to = Destination(name="d", arn="d", connection_arn="c", endpoint=url, method=method)
         return sink_for(DestinationTarget(destination=to, connection=connection, **settings))
 
     return make
@@ -257,3 +257,10 @@ async def test_echoed_credentials_are_hidden(serve, destination):
         assert "***" in error
         assert "secret" not in error.replace("client_secret=", "")
         assert "bWU6cHc" not in error
+
+
+async def test_the_answer_to_a_head_has_a_length_but_no_body(serve, destination):
+    server = await serve(b"HTTP/1.1 200 \r\nContent-Length: 9\r\n\r\n")
+    sink = destination(server.url, method="HEAD")
+    assert [await send_one(sink) for _ in range(2)] == [DELIVERED, DELIVERED]
+    assert server.connections == 1

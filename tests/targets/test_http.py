@@ -19,6 +19,7 @@ from eventd.config.targets import HttpTarget
 from eventd.config.values import Converter, Secret
 from eventd.core.model import DELIVERED, Outcome, Verdict
 from eventd.targets.http_answers import retry_after_ms
+from eventd.targets.http_exchange import PIECE_BYTES
 from tests.targets import support
 from tests.targets.support import answer, delivery, send, send_one
 
@@ -254,6 +255,45 @@ async def test_a_bad_neighbour_costs_one_retry(serve, http, respond, error):
 async def test_a_success_whose_body_never_ends_is_a_delivery(serve, http, respond):
     server = await serve(respond)
     assert await send_one(http(server.url, timeout="3s")) == DELIVERED
+
+
+async def test_bodies_of_any_size_share_a_connection(serve, http):
+    server = await serve(answer(), answer(200, b"thanks"), answer(204))
+    sink = http(server.url)
+    bodies = [b"", bytes(PIECE_BYTES), bytes(9 * PIECE_BYTES + 1), b"{}"]
+    for body in bodies:
+        assert await send_one(sink, delivery(payload=body)) == DELIVERED
+    assert [request.body for request in server.requests] == bodies
+    assert server.connections == 1
+
+
+async def test_a_request_has_none_of_the_headers_of_the_one_before(serve, http):
+    server = await serve()
+    sink = http(server.url, headers={"X-Order": "$.detail.order", "host": "shop.example"})
+    for detail in {"order": "7"}, {}:
+        await send_one(sink, delivery(detail))
+    assert [each.headers.get("X-Order") for each in server.requests] == ["7", None]
+    assert server.requests[1].headers.getall("Host") == ["shop.example"]
+
+
+@pytest.mark.parametrize(
+    ("first", "error", "connections"),
+    [
+        (b"HTTP/1.1 100 \r\n\r\nHTTP/1.1 103 \r\n\r\n" + answer(500), "500", 1),
+        (answer(500) + answer(200), "500", 2),
+        (b"HTTP/1.1 101 \r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n", "101", 2),
+        (answer(500, headers={"Connection": "close"}), "500", 2),
+        (answer(500, b" " * 100_000)[:-1], "500", 2),
+    ],
+    ids=["interim", "surplus", "upgrade", "close", "unfinished"],
+)
+async def test_one_requests_answer_is_never_taken_for_the_next(
+    serve, http, first, error, connections
+):
+    server = await serve(first, answer(404))
+    sink = http(server.url)
+    assert [(await send_one(sink)).error for _ in range(2)] == [error, "404"]
+    assert server.connections == connections
 
 
 async def test_a_kept_connection_closed_by_the_peer_is_one_attempt_to_retry(serve, http):
