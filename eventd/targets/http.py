@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import math
 import time
 from collections.abc import Sequence
 
@@ -34,6 +35,10 @@ _DEFAULT_HEADERS = {
 }
 
 
+class _Structured(bytes):
+    """A payload that has been made a CloudEvent already."""
+
+
 class HttpSink(Sink):
     def __init__(self, name: str, target: HttpTarget, clock: Clock | None = None) -> None:
         """`clock` says when an endpoint's old secrets have run out."""
@@ -55,15 +60,14 @@ class HttpSink(Sink):
                 secrets += secret_values([value])
         signing_secret = target.signing_secret.value if target.signing_secret else ""
         keys = parse_signing_keys(signing_secret) if signing_secret else []
-        self._signers = [hmac.new(key, digestmod="sha256") for key in keys]
-        self._old_signers: list[tuple[hmac.HMAC, int]] = []
+        keys_until_ms = [(key, math.inf) for key in keys]
         guard = None
         if isinstance(target, EndpointTarget):
             guard = PublicGuard(target.allow_networks, target.deny_networks)
             for secret, until_ms in target.old_secrets:
-                (key,) = parse_signing_keys(secret.value)
-                self._old_signers.append((hmac.new(key, digestmod="sha256"), until_ms))
+                keys_until_ms += [(key, until_ms) for key in parse_signing_keys(secret.value)]
                 secrets.append(secret.value.removeprefix("whsec_"))
+        self._signers = [(hmac.new(key, digestmod="sha256"), ms) for key, ms in keys_until_ms]
         self._client = HttpClient(
             name, target.timeout_ms, headers=headers, ca_file=target.ca_file, guard=guard
         )
@@ -73,8 +77,13 @@ class HttpSink(Sink):
             self.batch_count = target.batch_size
             self.batch_bytes = max(1, target.batch_bytes - target.batch_size - 1)  # Punctuation.
 
+    def finish_payload(self, delivery: Delivery) -> None:
+        if self._target.format == "cloudevents" and self._target.batch_size is not None:
+            delivery.payload = _Structured(_structured(delivery))
+
     def body_bytes(self, delivery: Delivery) -> int:
-        if self._target.batch_size is None:
+        # An envelope stands for its CloudEvent, whose extra keys its account and region outweigh.
+        if self._target.batch_size is None or delivery.payload is delivery.event:
             return len(delivery.payload)
         return len(as_json(delivery) if self._target.format == "plain" else _structured(delivery))
 
@@ -129,13 +138,13 @@ class HttpSink(Sink):
         """Standard Webhooks. Receivers check the time against theirs, so it is the real one."""
         headers["webhook-timestamp"] = timestamp = str(int(time.time()))
         start = f"{headers['webhook-id']}.{timestamp}.".encode()
-        signatures = []
-        old = [keyed for keyed, until_ms in self._old_signers if self._now_ms() < until_ms]
-        for keyed in self._signers + old:
-            signer = keyed.copy()
-            signer.update(start)
-            signer.update(body)
-            signatures.append("v1," + base64.b64encode(signer.digest()).decode())
+        signatures, now_ms = [], self._now_ms()
+        for keyed, until_ms in self._signers:
+            if now_ms < until_ms:
+                signer = keyed.copy()
+                signer.update(start)
+                signer.update(body)
+                signatures.append("v1," + base64.b64encode(signer.digest()).decode())
         headers["webhook-signature"] = " ".join(signatures)
 
 
@@ -149,6 +158,8 @@ def _event_and_data(delivery: Delivery) -> tuple[bytes, bytes | None]:
 
 
 def _structured(delivery: Delivery) -> bytes:
+    if type(delivery.payload) is _Structured:
+        return delivery.payload
     return cloudevents.as_structured(*_event_and_data(delivery))
 
 

@@ -19,6 +19,9 @@ class Sink(ABC):
     must_stay_open: bool = False  # The other end would notice a close. A `send` may change this.
     descriptors = 1  # The most that one `send` opens. The sink may keep them until `close`.
 
+    def finish_payload(self, delivery: Delivery) -> None:  # noqa: B027 - most send it as it is
+        """Do to a transform's result, once, what `body_bytes` and `send` would each have to."""
+
     def body_bytes(self, delivery: Delivery) -> int:
         """How much of `batch_bytes` a rendered delivery takes. An envelope takes its length."""
         return len(delivery.payload)

@@ -5,6 +5,8 @@ import tracemalloc
 
 import pytest
 
+from eventd.core import cloudevents
+from eventd.core.envelope import EventReader
 from eventd.core.model import DELIVERED
 from tests.targets import kinds, support
 from tests.targets.support import answer, delivery, send, send_one, until
@@ -21,6 +23,34 @@ async def test_a_batch_filled_by_body_bytes_fits_batch_bytes(serve, sink_for, pa
     count = min(sink.batch_count, sink.batch_bytes // sink.body_bytes(one))
     assert set(await send(sink, [one] * count)) == {DELIVERED}
     assert len(server.requests[0].body) == count * (sink.body_bytes(one) + 1) + 1 <= 1000
+
+
+@pytest.mark.parametrize("payload", [None, b"7", b"plain text"])
+async def test_a_batched_cloudevent_is_made_once_and_fits_its_body_bytes(
+    serve, sink_for, monkeypatch, payload
+):
+    made, as_structured = [], cloudevents.as_structured
+    monkeypatch.setattr(
+        cloudevents, "as_structured", lambda *given: made.append(as_structured(*given)) or made[-1]
+    )
+    server = await serve()
+    sink = sink_for(kinds.http(server.url, batch_size=2, format="cloudevents"))
+    one = delivery(payload=payload)
+    line = b'{"source": "s", "detail-type": "t", "resources": ["r"], "detail": {}}'
+    one.event = (
+        EventReader("123456789012", "us-east-1", lambda: "e-1")
+        .read(line, "2027-01-05T09:05:00Z")
+        .body
+    )
+    if payload is None:
+        one.payload = one.event
+    else:
+        sink.finish_payload(one)
+    size_bytes = sink.body_bytes(one)
+    assert await send_one(sink, one) == DELIVERED
+    (sent,) = made
+    assert server.requests[0].body == b"[%b]" % sent
+    assert len(sent) <= size_bytes if payload is None else len(sent) == size_bytes
 
 
 async def test_a_file_grows_by_body_bytes(sink_for, tmp_path):

@@ -91,6 +91,7 @@ class Preparer:
                 if error := self._render(d):
                     unrendered.append(Inconclusive(error, is_own_event=is_own_event(d.event)))
                     continue
+                sink.finish_payload(d)
                 if must_be_small and len(d.payload) > SMALL_BYTES:
                     d.payload, self._is_next_large = b"", True
                     queue.appendleft(d)
