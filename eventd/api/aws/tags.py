@@ -1,17 +1,27 @@
-"""Tags, which EventBridge and Scheduler keep in the same way."""
+"""Tags. Every service keeps them alike, and EventBridge and Scheduler spell them alike too."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 from eventd.api.aws import quotas
 from eventd.api.aws.call import Call, Members, Operation, R, amend
 from eventd.core.resources import Resource
 
 
-def tagged(call: Call, resource: R, given: Members) -> R:
-    """The resource with the request's `Tags` added."""
-    tags = resource.aws.get("Tags", {}) | {t["Key"]: t["Value"] for t in given.get("Tags", ())}
+def with_tags(call: Call, resource: R, added: dict[str, str]) -> R:
+    tags = resource.aws.get("Tags", {}) | added
     quotas.TAGS.check(call, len(tags))
     return amend(resource, Tags=tags or None)
+
+
+def without_tags(resource: R, keys: Iterable[str]) -> R:
+    gone = set(keys)
+    kept = {key: text for key, text in resource.aws.get("Tags", {}).items() if key not in gone}
+    return amend(resource, Tags=kept or None)
+
+
+def tagged(call: Call, resource: R, given: Members) -> R:
+    """The resource with the request's list of `Tags` added."""
+    return with_tags(call, resource, {t["Key"]: t["Value"] for t in given.get("Tags", ())})
 
 
 def tag_operations(find: Callable[[Call, Members], Awaitable[Resource]]) -> dict[str, Operation]:
@@ -24,9 +34,7 @@ def tag_operations(find: Callable[[Call, Members], Awaitable[Resource]]) -> dict
         return {}
 
     async def untag(call: Call, given: Members) -> Members:
-        resource, gone = await find(call, given), set(given["TagKeys"])
-        kept = {key: text for key, text in resource.aws.get("Tags", {}).items() if key not in gone}
-        await call.save(amend(resource, Tags=kept or None))
+        await call.save(without_tags(await find(call, given), given["TagKeys"]))
         return {}
 
     return {"ListTagsForResource": list_tags, "TagResource": tag, "UntagResource": untag}

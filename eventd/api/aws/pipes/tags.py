@@ -1,10 +1,10 @@
 """A pipe's tags, which this service spells as a map."""
 
-from eventd.api.aws import quotas
 from eventd.api.aws.arns import read_arn
-from eventd.api.aws.call import Call, Members, amend
+from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import bad_parameter
 from eventd.api.aws.pipes.pipes import find_pipe
+from eventd.api.aws.tags import with_tags, without_tags
 from eventd.core.resources import Pipe
 
 
@@ -13,17 +13,12 @@ async def list_tags(call: Call, given: Members) -> Members:
 
 
 async def tag(call: Call, given: Members) -> Members:
-    pipe = _find(call, given)
-    tags = pipe.aws.get("Tags", {}) | given["tags"]
-    quotas.TAGS.check(call, len(tags))
-    await call.save(amend(pipe, Tags=tags or None))
+    await call.save(with_tags(call, _find(call, given), given["tags"]))
     return {}
 
 
 async def untag(call: Call, given: Members) -> Members:
-    pipe, gone = _find(call, given), set(given["tagKeys"])
-    kept = {key: text for key, text in pipe.aws.get("Tags", {}).items() if key not in gone}
-    await call.save(amend(pipe, Tags=kept or None))
+    await call.save(without_tags(_find(call, given), given["tagKeys"]))
     return {}
 
 

@@ -8,6 +8,7 @@ from eventd.api.aws.call import Call, Members, amend
 from eventd.api.aws.errors import ApiError, bad_value
 from eventd.api.aws.sqs import attributes
 from eventd.api.aws.sqs.names import arn_of, find, no_such_queue, url_of, within
+from eventd.api.aws.tags import with_tags, without_tags
 from eventd.core.regions import plain
 from eventd.core.resources import QUEUE_NAME, Queue
 
@@ -106,18 +107,14 @@ async def tag_queue(call: Call, given: Members) -> Members:
 
 
 async def untag_queue(call: Call, given: Members) -> Members:
-    queue, gone = find(call, given), set(given["TagKeys"])
-    kept = {key: value for key, value in queue.aws.get("Tags", {}).items() if key not in gone}
-    await call.save(amend(queue, Tags=kept or None))
+    await call.save(without_tags(find(call, given), given["TagKeys"]))
     return {}
 
 
 def _tagged(call: Call, queue: Queue, tags: dict[str, str]) -> Queue:
     if any(not 1 <= len(key) <= 128 or len(value) > 256 for key, value in tags.items()):
         raise bad_value("A tag's key has 1 to 128 characters, and its value at most 256.")
-    merged = queue.aws.get("Tags", {}) | tags
-    quotas.TAGS.check(call, len(merged))
-    return amend(queue, Tags=merged or None)
+    return with_tags(call, queue, tags)
 
 
 def _urls(call: Call, listing: str, given: Members, queues: Iterable[Queue]) -> Members:
