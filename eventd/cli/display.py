@@ -1,9 +1,10 @@
 """Colour, tables and progress bars. Users' text is always a `Text`, never read as markup."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from rich.cells import cell_len, set_cell_size
@@ -14,12 +15,14 @@ from rich.text import Text
 
 from eventd.cli.output import say
 from eventd.core.terminal import escape_controls, escape_json_controls
+from eventd.core.units import shorten
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 SAMPLE_ROWS = 200  # A listing's columns are as wide as these need.
 MAX_HIGHLIGHTED_CHARS = 20_000
+DETAIL_CHARS = 300  # On a terminal.
 STATE_STYLES = {
     **dict.fromkeys(("ok", "delivered"), "green"),
     **dict.fromkeys(("failing", "paused", "retrying", "dropped"), "yellow"),
@@ -127,3 +130,12 @@ def progress(label: str, total: int | None) -> Iterator[Bar]:
         disable=not errors.is_terminal,
     ) as bar:
         yield Bar(bar, total)
+
+
+def show_event(found: dict[str, Any], time: str, note: str, detail: bytes) -> None:
+    """Three lines for an event that `search` or `tail` has found."""
+    event, text = found["event"], detail.decode()
+    on_bus = "" if found["bus"] == "default" else f" on {found['bus']}"
+    say(f"{time}  {event['source']}  {event['detail-type']}")
+    say(f"  {event['id']}{on_bus}{note}")
+    say(f"  {shorten(text, DETAIL_CHARS) if sys.stdout.isatty() else text}")

@@ -19,13 +19,10 @@ from eventd.cli.options import (
     read_moment,
     text_option,
 )
-from eventd.cli.output import counted, emit_lines, say, to_the_second, warn
+from eventd.cli.output import counted, emit_lines, to_the_second, warn
 from eventd.cli.trace import answer_in_words
 from eventd.client.answers import DeliveryState
 from eventd.client.control import ControlClient
-from eventd.core.units import shorten
-
-DETAIL_CHARS = 300  # On a terminal.
 
 Since = Annotated[
     str | None, text_option("--since", "TIME", "Accepted since this time, or this long ago.")
@@ -136,12 +133,9 @@ def _found(
 
 def _show_event(line: bytes) -> None:
     found = orjson.loads(line)
-    event, detail = found["event"], display.raw_fields(display.raw_fields(line)["event"])["detail"]
-    on_bus = "" if found["bus"] == "default" else f" on {found['bus']}"
+    detail = display.raw_fields(display.raw_fields(line)["event"])["detail"]
     copy = f", {found['origin']}" if found["origin"] in ("forwarded", "replayed", "resent") else ""
-    say(f"{to_the_second(found['accepted'])}  {event['source']}  {event['detail-type']}")
-    say(f"  {event['id']}{on_bus}{copy}")
-    say(f"  {shorten(detail.decode(), DETAIL_CHARS) if sys.stdout.isatty() else detail.decode()}")
+    display.show_event(found, to_the_second(found["accepted"]), copy, detail)
 
 
 def _row(delivery: dict[str, Any]) -> tuple[object, ...]:

@@ -6,12 +6,9 @@ from typing import Annotated
 import orjson
 import typer
 
-from eventd.cli.display import raw_fields
+from eventd.cli.display import raw_fields, show_event
 from eventd.cli.options import OnlyBus, Pattern, Socket, control, text_option
-from eventd.cli.output import counted, emit_lines, say, warn
-from eventd.core.units import shorten
-
-DETAIL_CHARS = 300  # On a terminal.
+from eventd.cli.output import counted, emit_lines, warn
 
 app = typer.Typer()
 
@@ -47,15 +44,12 @@ def tail(
         elif as_json or routes:
             emit_lines([line if routes else fields["event"] + b"\n"])
         else:
-            _show(line, raw_fields(fields["event"])["detail"].decode())
+            _show(line, raw_fields(fields["event"])["detail"])
         sys.stdout.flush()
 
 
-def _show(line: bytes, detail: str) -> None:
+def _show(line: bytes, detail: bytes) -> None:
     found = orjson.loads(line)
-    event, rules, targets = found["event"], found["rules"], found["targets"]
-    on_bus = "" if found["bus"] == "default" else f" on {found['bus']}"
+    rules, targets = found["rules"], found["targets"]
     route = f"{', '.join(rules)} -> {', '.join(targets) or 'no target'}" if rules else "no rule"
-    say(f"{event['time']}  {event['source']}  {event['detail-type']}")
-    say(f"  {event['id']}{on_bus}  {route}")
-    say(f"  {shorten(detail, DETAIL_CHARS) if sys.stdout.isatty() else detail}")
+    show_event(found, found["event"]["time"], f"  {route}", detail)
