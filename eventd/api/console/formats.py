@@ -8,7 +8,7 @@ import orjson
 from markupsafe import Markup, escape
 from msgspec import Raw
 
-from eventd.core.rawjson import Document, as_text
+from eventd.core.rawjson import Document, as_text, is_json
 from eventd.core.terminal import escape_json_controls
 from eventd.core.units import format_duration, shorten
 
@@ -48,7 +48,7 @@ def pretty(value: Raw | str | dict[str, Any], limit: int = MAX_JSON_CHARS) -> Ma
     if isinstance(value, dict):
         value = orjson.dumps(value).decode()
     text = value if isinstance(value, str) else bytes(value).decode()
-    if isinstance(value, str) and not _is_json(text):
+    if isinstance(value, str) and not is_json(text.encode(errors="replace")):
         return escape(in_plain_order(shorten(text, limit)))
     parts, depth, left = list[str](), 0, limit
     for found in _TOKENS.finditer(text):
@@ -108,14 +108,6 @@ def label(name: str, limit: int = _WHOLE_NAMES) -> str:
         if name.startswith("arn:") and name[limit:]
         else shorten(name, limit)
     )
-
-
-def _is_json(text: str) -> bool:
-    try:
-        orjson.loads(text)
-    except orjson.JSONDecodeError:
-        return False
-    return True
 
 
 def _line(depth: int) -> str:
