@@ -22,7 +22,7 @@ from eventd.core.patterns import SteppedRuleSet
 from eventd.core.regions import plain
 from eventd.core.resources import Replay
 from eventd.core.retry import Pacer
-from eventd.runtime.turns import Slices
+from eventd.runtime.turns import Slices, finish
 from eventd.store.catalog import Edit
 from eventd.store.cluster import ReplayChanged
 from eventd.store.events import Admission, EventQuery, ReplayAdvanced, StoredEvent
@@ -148,7 +148,7 @@ class ReplayJob:
             return None
         body = with_replay_name(stored.body, plain(replay.name))
         if replay.pattern is not None:
-            if not await slices.finish(self._pattern.match_in_steps(orjson.loads(body))):
+            if not await finish(self._pattern.match_in_steps(orjson.loads(body)), slices.pause):
                 return None
         return Event(event_id(body), body, bus, origin=Origin.REPLAYED, routes=self._direct)
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from typing import TypeVar
 
 SLICE_S = 0.01  # The longest that any one piece of work means to hold the loop.
@@ -115,12 +115,13 @@ class Slices:
             await asyncio.sleep(0)
             self._ends_s = time.perf_counter() + SLICE_S
 
-    async def finish(self, steps: Generator[None, None, T]) -> T:
-        """What a job that is cut into steps returns, with pauses between them."""
-        while True:
-            try:
-                next(steps)
-            except StopIteration as ended:
-                result: T = ended.value
-                return result
-            await self.pause()
+
+async def finish(steps: Generator[None, None, T], pause: Callable[[], Awaitable[None]]) -> T:
+    """What a job that is cut into steps returns, with a pause after each step."""
+    while True:
+        try:
+            next(steps)
+        except StopIteration as ended:
+            result: T = ended.value
+            return result
+        await pause()

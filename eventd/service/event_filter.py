@@ -5,7 +5,7 @@ import orjson
 from eventd.core.errors import ControlError
 from eventd.core.patterns import PatternError, SteppedRuleSet
 from eventd.core.words import Words
-from eventd.runtime.turns import Background
+from eventd.runtime.turns import Background, finish
 
 
 class EventFilter:
@@ -36,9 +36,4 @@ class EventFilter:
         steps = self._rules.start_match(orjson.loads(body))
         if isinstance(steps, list):
             return bool(steps)
-        try:
-            while True:
-                next(steps)
-                await self._background.give_way()
-        except StopIteration as ended:
-            return bool(ended.value)
+        return bool(await finish(steps, self._background.give_way))

@@ -10,7 +10,7 @@ from eventd.core import pipe_items, pipe_loops
 from eventd.core.pipe_items import BadAnswer, Item
 from eventd.core.pipe_templates import PipeTemplate
 from eventd.core.transform import RenderError
-from eventd.runtime.turns import Slices
+from eventd.runtime.turns import Slices, finish
 
 BODY = '{"id": "a\\"b", "n": 1.10, "to": {"x-y": ["p", "q"]}}'
 ITEM = json.dumps({"body": BODY}).encode()
@@ -69,7 +69,8 @@ def test_a_template_cannot_multiply_a_message_without_limit():
 )
 async def test_filters(pattern, body, passes):
     record = {"body": body, "eventSource": "aws:sqs"}
-    assert await Slices().finish(pipe_items.Filter([json.dumps(pattern)]).passes(record)) is passes
+    steps = pipe_items.Filter([json.dumps(pattern)]).passes(record)
+    assert await finish(steps, Slices().pause) is passes
 
 
 def test_a_large_body_is_filtered_in_steps():

@@ -19,7 +19,7 @@ from eventd.core.model import Outcome, Verdict
 from eventd.runtime.budgets import Account, Budget, Claim
 from eventd.runtime.log import Folder
 from eventd.runtime.mailbox import Mailbox
-from eventd.runtime.turns import Slices
+from eventd.runtime.turns import Slices, finish
 from eventd.service.pipes.batch import Source, Taken
 from eventd.service.pipes.execution import ARRAY_BYTES, Execution, Step
 from eventd.service.pipes.inside import Inside
@@ -180,7 +180,7 @@ class Runner:
         while found:
             message, receipt = found.pop()
             record = pipe_items.record_of(message, receipt, source)
-            if await slices.finish(self._filter.passes(record)):
+            if await finish(self._filter.passes(record), slices.pause):
                 item = pipe_items.item_of(message, record, is_fifo)
                 self._gathered.append(Taken(message.seq, message.receives, message.sent_ms, item))
                 self._memory.charge(self._gathered[-1].size_bytes)
