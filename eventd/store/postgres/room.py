@@ -7,10 +7,8 @@ node judges by the journal as far as it has read, so the limits can be passed by
 from collections import Counter
 from collections.abc import Mapping
 
-import structlog
-
-from eventd.core.errors import StorageFull
 from eventd.store.events import Admission
+from eventd.store.refusals import Refusals
 from eventd.store.storage import (
     NEW_SHARE,
     SHORT_ERROR,
@@ -30,8 +28,6 @@ _SIZES = {
     "message_bytes": "queued messages",
 }
 
-log = structlog.get_logger()
-
 
 class Room:
     def __init__(self, limits: Limits) -> None:
@@ -41,8 +37,7 @@ class Room:
         # not moves.
         self.totals: Counter[str] = Counter()
         self._floor_bytes = 0  # The least committed since it last rose other than by a move.
-        self._refused: set[Admission] = set()
-        self._is_refusing_events = False
+        self._refusals = Refusals()
 
     @property
     def used_bytes(self) -> int:
@@ -77,9 +72,8 @@ class Room:
         for change in changes:
             for name, amount in change.items():
                 totals[name] += amount
-        if (committed_bytes := self._committed_bytes) < self._floor_bytes or totals[
-            "added"
-        ] > added:
+        committed_bytes = self._committed_bytes
+        if committed_bytes < self._floor_bytes or totals["added"] > added:
             self._floor_bytes = committed_bytes
 
     def has_room(self, admission: Admission) -> bool:
@@ -91,14 +85,8 @@ class Room:
     def admit(self, admission: Admission) -> None:
         """Raises StorageFull, but only once there is no history left to give up."""
         if not (self.has_room(admission) or self.totals["history_bytes"]):
-            self._refused.add(admission)
-            if is_new(admission) and not self._is_refusing_events:
-                self._is_refusing_events = True
-                log.error("storage is full: refusing events", reason=self._reason())
-            raise StorageFull(self._reason())
-        if is_new(admission) and self._is_refusing_events:
-            self._is_refusing_events = False
-            log.info("storage has room again: accepting events")
+            raise self._refusals.refuse(admission, self._reason())
+        self._refusals.note_admitted(admission)
 
     def why_full(self) -> str | None:
         has_room = self.has_room(Admission.NEW) or self.totals["history_bytes"]
@@ -106,9 +94,7 @@ class Room:
 
     def review(self) -> bool:
         """Says whether something that was refused would now be let in."""
-        freed = {admission for admission in self._refused if self.has_room(admission)}
-        self._refused -= freed
-        return bool(freed)
+        return self._refusals.review(self.has_room)
 
     @property
     def _committed_bytes(self) -> int:

@@ -6,10 +6,8 @@ Room is *tight* before it is *full*: history goes first, and only then is anythi
 import sqlite3
 import time
 
-import structlog
-
-from eventd.core.errors import StorageFull
 from eventd.store.events import Admission
+from eventd.store.refusals import Refusals
 from eventd.store.sqlite import sweep
 from eventd.store.sqlite.counts import Counts
 from eventd.store.sqlite.database import Database, Transaction
@@ -38,16 +36,13 @@ _SIZES = (  # For each row of a table, about how many bytes it keeps.
     ("queued messages", "300 + bytes FROM message"),
 )
 
-log = structlog.get_logger()
-
 
 class Room:
     def __init__(self, database: Database, space: Space, limits: Limits) -> None:
         self.limits = limits
         self._database = database
         self._space = space
-        self._refused: set[Admission] = set()
-        self._is_refusing_events = False
+        self._refusals = Refusals()
         self._contents, self._sampled_s = "", -_SAMPLE_LASTS_S
 
     @property
@@ -104,16 +99,9 @@ class Room:
             if self._left_bytes(admission) > 0:
                 break
             if not self._sweep(transaction, now_ms):
-                self._refused.add(admission)
-                reason = self._reason(admission)
-                if is_new(admission) and not self._is_refusing_events:
-                    self._is_refusing_events = True
-                    log.error("storage is full: refusing events", reason=reason)
-                raise StorageFull(reason)
+                raise self._refusals.refuse(admission, self._reason(admission))
             self._space.measure(transaction.connection)
-        if is_new(admission) and self._is_refusing_events:
-            self._is_refusing_events = False
-            log.info("storage has room again: accepting events")
+        self._refusals.note_admitted(admission)
 
     def leave_room_to_move(self, transaction: Transaction) -> None:
         """Call after adding deliveries other than by a move.
@@ -129,7 +117,7 @@ class Room:
     def why_full(self) -> str | None:
         if self._left_bytes(Admission.NEW) > 0:
             return None
-        if self._database.counts.counters.history_bytes and not self._is_refusing_events:
+        if self._database.counts.counters.history_bytes and not self._refusals.is_refusing_events:
             return None  # The next event would be let in, at the cost of some history.
         return self._reason(Admission.NEW)
 
@@ -139,11 +127,7 @@ class Room:
         self._space.measure_if_stale(writer, self._left_bytes(Admission.NEW))
         if counters.floor_bytes > self.limits.max_bytes:
             counters.floor_bytes = min(counters.floor_bytes, self._committed_bytes)
-        if not self._refused:
-            return False
-        freed = {admission for admission in self._refused if self._left_bytes(admission) > 0}
-        self._refused -= freed
-        return bool(freed)
+        return self._refusals.review(lambda admission: self._left_bytes(admission) > 0)
 
     @property
     def _committed_bytes(self) -> int:
