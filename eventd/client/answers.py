@@ -248,9 +248,9 @@ class SourceStatus(TypedDict):
     accepted: int
     duplicates: int
     refused: int
-    last_accepted_time: str | None
+    last_accepted_at: str | None
     last_refusal: str | None
-    last_refusal_time: str | None
+    last_refusal_at: str | None
 
 
 class Pipe(PipeStatus):

@@ -163,7 +163,7 @@ def _of_pipes(status: Facts, show_time: ShowTime) -> Iterator[Trouble]:
 def _of_sources(status: Facts, show_time: ShowTime) -> Iterator[Trouble]:
     for name, facts in status.get("sources", {}).items():
         if facts["state"] != "ok":
-            at, good = show_time(facts["last_refusal_time"]), facts["last_accepted_time"]
+            at, good = show_time(facts["last_refusal_at"]), facts["last_accepted_at"]
             since = f"the last accepted at {show_time(good)}" if good else "none accepted"
             words = f"its latest request, at {at}, got {facts['last_refusal']}; "
             words += f"{facts['refused']:,} refused, {since}"

@@ -47,7 +47,7 @@ class SourceCounts(Struct, array_like=True):
             "accepted": self.accepted,
             "duplicates": self.duplicates,
             "refused": self.refused,
-            "last_accepted_time": time_or_none(self.accepted_ms),
+            "last_accepted_at": time_or_none(self.accepted_ms),
             "last_refusal": self.last_refusal,
-            "last_refusal_time": time_or_none(self.refused_ms),
+            "last_refusal_at": time_or_none(self.refused_ms),
         }
