@@ -103,7 +103,9 @@ def test_the_tutorial_bills_both_orders_and_ships_each_once():
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         environment = os.environ | {"EVENTD_SOCKET": str(daemon.socket), "PATH": path}
         script = "".join(blocks(TUTORIAL, "sh")).replace("127.0.0.1:4012", daemon.ready["webhooks"])
-        assert "KeyError: 'currency'" in shell(script, daemon.directory, environment)
+        printed = shell(script, daemon.directory, environment)
+        assert "KeyError: 'currency'" in printed
+        assert "catches up by itself" not in printed  # Its one failure is a dead letter.
         for line in ("billed order 1 for 120 EUR", "billed order 2 for 80 EUR"):
             eventually(lambda line=line: line in daemon.log_path.read_text())
         assert daemon.status()["queues"]["to-ship"]["visible"] == 2

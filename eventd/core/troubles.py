@@ -15,7 +15,8 @@ Facts = dict[str, Any]
 ShowTime = Callable[[str], str]
 
 _ROOM = "Mend the targets with a backlog, purge dead letters, free the disk, or raise max_storage."
-_RETRYING = "Mend the receiver, and eventd catches up by itself; `eventd target test %s` checks."
+_CATCHES_UP = ", and eventd catches up by itself"
+_RETRYING = f"Mend the receiver{_CATCHES_UP}; `eventd target test %s` checks."
 _SENDER = "If it came from the real sender, mend the cause, and have the sender deliver it again."
 _REMEDIES = {
     "failing": _RETRYING,
@@ -24,7 +25,7 @@ _REMEDIES = {
     "disabled": "Mend the receiver, and then go on with `eventd target resume %s`.",
     "missing": "Give it a target in the configuration, and then run `eventd reload`.",
 }
-_WAITING = "Mend the receiver, and eventd catches up by itself."
+_WAITING = f"Mend the receiver{_CATCHES_UP}."
 _ADVICE = {
     "failing": _WAITING,
     "down": _WAITING,
@@ -108,17 +109,21 @@ def _of_target(name: str, facts: Facts, show_time: ShowTime) -> Trouble:
         words.append(f"next try {show_time(facts['next_try'])}")
     if facts["dead"]:
         words.append(counted(facts["dead"], "dead letter"))
-    return _with_remedy(name, ", ".join(words), state, facts["dead"], name)
+    return _with_remedy(name, ", ".join(words), state, facts["backlog"], facts["dead"], name)
 
 
 def _is_urgent(state: str) -> bool:
     return state not in ("ok", "paused")
 
 
-def _with_remedy(subject: str, words: str, state: str, dead: int, name: str | None) -> Trouble:
+def _with_remedy(
+    subject: str, words: str, state: str, waiting: int, dead: int, name: str | None
+) -> Trouble:
     """Of one target, or with no name, of several."""
     remedy = _REMEDIES.get(state, "").replace("%s", "NAME" if name is None else quote(name))
     advice, operations = _ADVICE.get(state, ""), _OPERATIONS.get(state, ()) if name else ()
+    if not waiting:  # Dead letters are not sent again by themselves.
+        remedy, advice = remedy.replace(_CATCHES_UP, ""), advice.replace(_CATCHES_UP, "")
     if dead:
         remedy += " Read the dead letters with `eventd dlq list`, then redrive or purge them."
         advice += " Read the dead letters, then redrive or purge them."
@@ -143,10 +148,11 @@ def _grouped(troubled: dict[str, Facts]) -> Iterator[Trouble]:
         heading = ", ".join(names[:_NAMED])
         if len(names) > _NAMED:
             heading += f" and {len(names) - _NAMED:,} more"
-        words = f"{cause}, {sum([troubled[name]['backlog'] for name in names]):,} waiting"
+        waiting = sum([troubled[name]["backlog"] for name in names])
+        words = f"{cause}, {waiting:,} waiting"
         if dead := sum([troubled[name]["dead"] for name in names]):
             words += f", {counted(dead, 'dead letter')}"
-        yield _with_remedy(heading, words, state, dead, None if names[1:] else names[0])
+        yield _with_remedy(heading, words, state, waiting, dead, None if names[1:] else names[0])
 
 
 def _of_pipes(status: Facts, show_time: ShowTime) -> Iterator[Trouble]:
