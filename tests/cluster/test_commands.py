@@ -137,7 +137,8 @@ def test_max_storage_bounds_the_whole_cluster(nodes):
     a.control.call("target/pause", name="out")
     large = event({"text": "x" * 900_000})
     eventually(lambda: a.send(large)[0].get("error") == "StorageFull")
-    assert b.status()["storage"]["used_bytes"] == a.status()["storage"]["used_bytes"]
+    # eventd's own event about the storage may be stored between two looks.
+    eventually(lambda: len({node.status()["storage"]["used_bytes"] for node in (a, b)}) == 1)
     assert b.send(large)[0]["error"] == "StorageFull"
     b.control.call("target/resume", name="out")
     for node in (a, b):

@@ -51,5 +51,6 @@ def test_dead_customers_with_large_events_get_nobody_refused(start, webhook):
         kept = found[name]["backlog"] + found[name]["dead"]
         assert (kept + found[name]["dropped"], kept > 0) == (40, True)
     assert {daemon.fate(each)[0] for each in rounds[-1][:-1]} <= {"pending", "retrying", "dead"}
+    daemon.stop()  # Only then is the log sure to be whole.
     reasons = {line.get("reason") for line in daemon.log() if line.get("target") == "gone0"}
     assert "dropped as the oldest past the endpoint's share of max_storage" in reasons

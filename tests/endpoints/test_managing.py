@@ -1,5 +1,6 @@
 import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 
@@ -179,10 +180,11 @@ def test_a_deletion_that_a_crash_cut_short_is_finished(start, webhook):
     daemon.add("acme", webhook)
     ids = daemon.put(*[event(source="acme")] * 5)
     eventually(lambda: webhook.in_flight)
-    with pytest.raises(TimeoutError):  # The attempts in flight hold it up.
-        type(daemon.control)(daemon.socket, 0.2).call("endpoint/delete", name="acme")
-    eventually(lambda: not list(daemon.endpoints.list()))
-    daemon.crash_and_restart()
+    with ThreadPoolExecutor() as threads:  # The attempts in flight hold the deletion up.
+        threads.submit(daemon.control.call, "endpoint/delete", name="acme")
+        eventually(lambda: not list(daemon.endpoints.list()))
+        daemon.kill()
+    daemon.start()
 
     eventually(lambda: daemon.status()["endpoints"] == 0)
     assert {daemon.fate(each)[0] for each in ids} == {"dropped"}

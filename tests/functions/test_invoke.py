@@ -87,8 +87,8 @@ def test_a_schedules_universal_invoke_reaches_a_function_here(daemon):
         daemon.scheduler.delete_schedule(Name=name)
     eventually(lambda: "echo ['try 1']" in [x["line"] for x in daemon.log("function output")])
     assert [each["target"] for each in daemon.dead_letters()].count(INVOKE_ARN) == 2
-    warned = daemon.log("events for this target will be dead-lettered")
-    assert [each["target"] for each in warned].count(INVOKE_ARN) == 2
+    warning = "events for this target will be dead-lettered"
+    eventually(lambda: [each["target"] for each in daemon.log(warning)].count(INVOKE_ARN) == 2)
 
 
 @pytest.mark.both_stores

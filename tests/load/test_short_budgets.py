@@ -75,4 +75,4 @@ def test_first_attempts_that_hang_leave_room_to_try_a_small_event_again(start, w
     daemon.put(LARGE)
     eventually(lambda: webhook.in_flight >= (22 if keys else 57))
     daemon.put(*[event({"n": n}, "small") for n in range(3)])
-    eventually(lambda: len(webhook.delivered("/flaky")) == 3, 15)
+    eventually(lambda: len(webhook.delivered("/flaky")) == 3)

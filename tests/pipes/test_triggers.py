@@ -97,6 +97,8 @@ def test_long_work_keeps_its_messages_and_a_shutdown_gives_them_back(start_pipes
     assert daemon.stop() == 0
 
     (daemon.notes / "go").touch()
+    patient = daemon.config_path.read_text().replace('"0s"', '"1h"')  # A stall must repeat none.
+    daemon.config_path.write_text(patient)
     assert daemon.start().left(daemon.named("q")) == []
     records = [event["Records"][0] for event in daemon.noted("work")]
     assert [each["attributes"]["ApproximateReceiveCount"] for each in records] == ["1"] * 5
