@@ -7,16 +7,12 @@ import pytest
 
 from eventd.client.control import CommandFailed
 from eventd.core.units import parse_time_ms
-from tests.support.daemon import EVERYTHING, event, eventually, routed_to
+from tests.support.daemon import EVERYTHING, event, eventually, numbered, routed_to
 from tests.support.webhook import HANG
 
 pytestmark = pytest.mark.both_stores
 
 FILE = {"type": "file", "path": "out.jsonl"}
-
-
-def numbered(count):
-    return [event({"n": n}) for n in range(count)]
 
 
 def only_delivery(daemon, event_id):

@@ -11,16 +11,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from eventd.client.control import CommandFailed
 from eventd.core.units import time_or_none
-from tests.support.daemon import EVERYTHING, Daemon, event, eventually, routed_to
+from tests.support.daemon import EVERYTHING, Daemon, event, eventually, numbered, routed_to
 
 pytestmark = pytest.mark.both_stores
 
 FILE = {"type": "file", "path": "out.jsonl"}
 LATE = '[targets.late]\ntype = "file"\npath = "late.jsonl"\n'
-
-
-def numbered(count):
-    return [event({"n": n}) for n in range(count)]
 
 
 def test_trace_finds_an_event_among_many_until_history_ends(start_manual):

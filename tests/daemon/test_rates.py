@@ -1,11 +1,7 @@
 """A rate holds through failures, and failures do not use it all up."""
 
-from tests.support.daemon import event, eventually, routed_to
+from tests.support.daemon import event, eventually, numbered, routed_to
 from tests.support.webhook import HANG
-
-
-def numbered(count):
-    return [event({"n": n}) for n in range(count)]
 
 
 def test_probes_keep_to_the_rate(start_manual, webhook):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.aws.support import Aws
 from tests.support.daemon import eventually
+from tests.support.processes import is_running
 
 CODE = Path(__file__).with_name("code")
 
@@ -27,14 +28,6 @@ def held(path):
     """The ids of the worker that holds `path`, and of its child."""
     eventually(path.exists)
     return list(map(int, path.read_text().split()))
-
-
-def is_running(pid):
-    """An orphan stays a zombie where nothing reaps it, as in some containers."""
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except OSError:
-        return False
 
 
 def assert_ended(pids):

@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.functions.support import assert_ended, do, function, held, is_running
+from tests.functions.support import assert_ended, do, function, held
 from tests.support.daemon import event, eventually
+from tests.support.processes import is_running
 
 
 def test_no_worker_or_child_outlives_a_killed_daemon(start, tmp_path):

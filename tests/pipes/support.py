@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.aws.support import ROLE, Aws
 from tests.queues.support import Queues
+from tests.support.daemon import whole_lines
 from tests.support.moto_server import ACCOUNT, REGION, unique_name
 
 CODE = Path(__file__).parent / "code"
@@ -76,8 +77,7 @@ class Pipes(Queues):
         return [body for body, _ in self.left(queue)]
 
     def noted(self, function):
-        path = self.notes / f"{function}.jsonl"
-        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+        return whole_lines(self.notes / f"{function}.jsonl")
 
     def calls(self, function, queue):
         """The bodies in each of a function's calls for one queue."""

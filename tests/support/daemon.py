@@ -30,6 +30,15 @@ def event(detail=None, source="test", **keys):
     return envelope | {key.replace("_", "-"): value for key, value in keys.items()}
 
 
+def numbered(count):
+    return [event({"n": n}) for n in range(count)]
+
+
+def whole_lines(path):
+    """Parsed, of a file that may be missing. A reader can see half of a write."""
+    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+
+
 def routed_to(**targets):
     """Configuration text that sends every event to each target, given as a dict of its keys."""
     tables = [
@@ -200,9 +209,8 @@ class Daemon:
         return self.control.call("dlq/redrive", **filters)["count"]
 
     def written(self, name="out.jsonl"):
-        """The whole lines in a file target so far. A reader can see half of a write."""
-        path = self.directory / name
-        return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+        """What a file target has so far."""
+        return whole_lines(self.directory / name)
 
     def log(self, message=None, offset=0):
         """A thread writes the log, so a line may come later than the answer to what caused it."""

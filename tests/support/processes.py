@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
 
 @contextmanager
@@ -13,3 +14,11 @@ def spawned(command, **options):
             process.wait(20)
         finally:
             process.kill()
+
+
+def is_running(pid):
+    """An orphan stays a zombie where nothing reaps it, as in some containers."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except OSError:
+        return False

@@ -1,7 +1,6 @@
 import asyncio
 import os
 import signal
-from pathlib import Path
 
 import anyio
 import pytest
@@ -10,6 +9,7 @@ import uvloop
 from eventd.config.targets import ExecTarget
 from eventd.config.values import Converter
 from eventd.core.model import DELIVERED, Outcome, Verdict
+from tests.support.processes import is_running
 from tests.targets.support import delivery, open_descriptors, send_one, until
 
 LARGE = b"x" * 1_000_000
@@ -23,13 +23,6 @@ def command(sink_for, tmp_path):
         return sink_for(Converter().convert(table, ExecTarget, "t"))
 
     return make
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 async def all_have_ended(pids_file):
