@@ -105,7 +105,7 @@ class _Server(web.Server):
         is_public: bool,
     ) -> None:
         self._first_request_s = FIRST_REQUEST_S if is_public else IDLE_TIMEOUT_S
-        self._meter = Meter(PUBLIC_HEAD_BYTES if is_public else HEAD_BYTES)
+        self._meter = Meter(PUBLIC_HEAD_BYTES if is_public else HEAD_BYTES, note_refusal)
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         self._ends_with_caller = ends_with_caller
         self._to_cancel: dict[web.RequestHandler, asyncio.Task[Any]] = {}

@@ -6,6 +6,7 @@ One read can hold 40,000 chunks, which take a good part of a second to parse; an
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any, cast
 
@@ -18,14 +19,22 @@ BODY_SLICE_BYTES = 256 * 1024  # With no line in it.
 TURN_S = 0.001
 UNCOUNTED_BYTES = 8 * 1024  # Ahead of one request, so that small ones never wait for a recount.
 IDLE_TURNS = 2  # Of the loop, from one answer until aiohttp begins a request that it holds.
+BEGIN_TURNS = 4  # From a head's last byte until aiohttp has begun the request, or hung up on it.
+LINGER_S = 1.0  # A close with bytes unread is a reset, which could overtake the refusal.
+
+_REFUSAL = (
+    b"HTTP/1.1 431 Request Header Fields Too Large\r\nConnection: close\r\n"
+    b"Content-Type: text/plain\r\nContent-Length: %d\r\n\r\n%b"
+)
 
 
 class Meter:
     """Connections with more than a slice take turns, for a moment of each turn of the loop."""
 
-    def __init__(self, max_ahead_bytes: int) -> None:
+    def __init__(self, max_ahead_bytes: int, note_refusal: Callable[[str], None]) -> None:
         """The limit is on a connection's requests that have not begun, so also on one's headers."""
         self.max_ahead_bytes = max_ahead_bytes
+        self.note_refusal = note_refusal
         self._line: deque[Metered] = deque()
 
     def enter(self, connection: "Metered") -> None:
@@ -104,6 +113,22 @@ class Metered(asyncio.Protocol):
             self._meter.enter(self)
         elif self._answering is not None:
             self._answering.add_done_callback(self._recount)
+        else:
+            self._refuse_unless_begun()
+
+    def _refuse_unless_begun(self, turns: int = BEGIN_TURNS) -> None:
+        """If the whole allowance has brought no request, it is all one unfinished head."""
+        if self._answering is not None or self._is_paused or self._transport.is_closing():
+            return
+        if turns:
+            self._loop.call_soon(self._refuse_unless_begun, turns - 1)
+            return
+        self.pause_reading()
+        self._unfed.clear()
+        self._meter.note_refusal("HeadersTooLarge")
+        text = f"the headers are larger than the limit of {self._meter.max_ahead_bytes:,} bytes"
+        self.write(_REFUSAL % (len(text), text.encode()))
+        self._loop.call_later(LINGER_S, self.abort)
 
     def _recount(self, answered: "asyncio.Task[Any]", turns: int = IDLE_TURNS) -> None:
         """If no request follows the one that was answered, aiohttp holds none."""

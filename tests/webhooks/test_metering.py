@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 from aiohttp import web
@@ -98,6 +98,27 @@ async def test_a_connection_never_uses_up_its_allowance(rest, at_once):
             writer.write((START + rest) * at_once)
             for _ in range(at_once):
                 assert b" 200 OK" in await reader.readuntil(b"\r\n\r\n")
+
+
+def headers_of(size_bytes):
+    return b"".join(b"X%02d: %b\r\n" % (n, b"x" * 3_993) for n in range(size_bytes // 4_000))
+
+
+@pytest.mark.parametrize(
+    ("before", "size_bytes"), [(0, 36_000), (0, 200_000), (3, 100_000)], ids=str
+)
+async def test_headers_past_the_total_are_refused_after_those_before_are_answered(
+    capsys, before, size_bytes
+):
+    allowed = START + headers_of(32_000) + b"Content-Length: 20000\r\n\r\n" + bytes(20_000)
+    async with connected(read_all) as (reader, writer):
+        writer.write(allowed * before + START + headers_of(size_bytes) + b"\r\n")
+        heads = [await reader.readuntil(b"\r\n\r\n") for _ in range(before + 1)]
+        assert [head.split()[1] for head in heads] == [b"200"] * before + [b"431"]
+        assert await reader.read(100) == b"the headers are larger than the limit of 32,768 bytes"
+        with suppress(ConnectionResetError):
+            assert await reader.read() == b""
+    assert capsys.readouterr().out == "HeadersTooLarge\n"
 
 
 async def test_a_port_that_is_not_public_takes_the_largest_headers():
