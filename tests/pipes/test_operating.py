@@ -31,6 +31,7 @@ def test_a_pipe_with_a_slow_call_takes_the_room_that_another_pipe_leaves(start_p
         source.send(f"await {source.name}")
         eventually(lambda calls=calls: len(daemon.noted("work")) == calls)
     slow.send("behind")
+    assert daemon.status()["queues"][slow.name]["visible"] == 1
     (daemon.notes / other.name).touch()
     eventually(lambda: len(daemon.noted("work")) == 3)
 
