@@ -162,6 +162,16 @@ def test_fire_and_forget_leaves_a_failure_to_the_functions_own_retries(daemon):
     assert daemon.calls("work", source)[:2] == [["raise"]] * 2
 
 
+def test_fire_and_forget_keeps_only_the_items_that_cannot_be_stored(daemon):
+    source, forget = daemon.queue(), {"InvocationType": "FIRE_AND_FORGET"}
+    daemon.pipe(source, function("double"), InputTemplate=BODY, LambdaFunctionParameters=forget)
+    good, bad = '{"messageId": "a", "body": "b"}', '{"n": 1e999}'
+    before = daemon.target("double")["delivered"]
+    fill(source, good, bad, good)
+    assert daemon.bodies(source) == [bad]
+    assert daemon.target("double")["delivered"] == before + 2
+
+
 def test_large_messages_go_in_calls_of_six_mebibytes_at_most(daemon):
     source = daemon.fifo()
     for letter in "abcdefg":

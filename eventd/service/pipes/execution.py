@@ -100,7 +100,8 @@ class Execution:
                     if outcome.verdict is Verdict.DELIVERED:
                         self._read_report(answer, sent, results)
                 elif shaper.is_fire_and_forget and isinstance(outlet.settings, FunctionTarget):
-                    outcomes = [await self._inside.hand_over(deliveries[0])]
+                    await self._hand_over(shaper, sent, deliveries[0], results)
+                    continue
                 else:
                     outcomes = await outlet.sink.send(deliveries)
                 outlet.is_healthy = any(each.verdict is Verdict.DELIVERED for each in outcomes)
@@ -112,6 +113,21 @@ class Execution:
                     done = next(n for n, item in enumerate(items, 1) if item is sent[-1])
                     results.keep(items[done:], replace(outcomes[0], verdict=Verdict.POSTPONED))
                     return
+
+    async def _hand_over(
+        self, shaper: Shaper, sent: Sequence[Item], delivery: Delivery, results: Results
+    ) -> None:
+        """It is stored as an event. What cannot be one is halved, to spare the good items."""
+        outcome = await self._inside.hand_over(delivery)
+        if outcome.verdict is Verdict.REFUSED and len(sent) > 1:
+            now_ms, middle = self._clock.now_ms(), len(sent) // 2
+            for half in sent[:middle], sent[middle:]:
+                if items := [item for item in half if not results.holds_back(item)]:
+                    rendered = [shaper.render(item, now_ms, in_array=True) for item in items]
+                    part = shaper.array_delivery(rendered, now_ms)
+                    await self._hand_over(shaper, items, part, results)
+        elif outcome.verdict is not Verdict.DELIVERED:
+            results.keep(sent, outcome)
 
     def _read_report(self, answer: bytes, sent: Sequence[Item], results: Results) -> None:
         pipe = self._pipe
