@@ -67,7 +67,6 @@ class MatcherActor:
 
         self._indexing: deque[Iterator[None]] = deque()
         self._to_apply: ApplyChanges | None = None
-        self._deleted: Sequence[Resource] = ()  # By the staged change.
         self._long_matches = 0  # Under way. The index must not change beneath them.
         self._indexing_waits = False
 
@@ -112,7 +111,6 @@ class MatcherActor:
 
     def _stage(self, message: StageChanges) -> Steps:
         yield from self._table.stage(message.saved, message.deleted, message.parsed)
-        self._deleted = message.deleted
         message.answer.set_result(None)
 
     def _index_for_a_slice(self) -> None:
@@ -125,15 +123,14 @@ class MatcherActor:
             self._indexing.popleft()
 
     def _apply(self, message: ApplyChanges) -> None:
-        self._table.apply()
-        self._forget_counts()
+        self._forget_counts(self._table.apply())
         self._version, self._to_apply = message.version, None
         self._indexing.append(self._table.clean())
         self._match_again()
         message.answer.set_result(None)
 
-    def _forget_counts(self) -> None:
-        stats, deleted, self._deleted = self._context.stats, self._deleted, ()
+    def _forget_counts(self, deleted: Sequence[Resource]) -> None:
+        stats = self._context.stats
         for resource in deleted:
             if isinstance(resource, Bus):
                 stats.routed.pop(resource.name, None)

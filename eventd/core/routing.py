@@ -6,7 +6,7 @@ patterns, a few at a time, under names that have no routes; `apply` swaps the ro
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class _Indexed(NamedTuple):
 @dataclass
 class _Change:
     buses: dict[str, SteppedRuleSet]
+    deleted: Sequence[Resource]
     routes: dict[str, tuple[Route, ...]] = field(default_factory=dict)
     added: dict[str, _Indexed] = field(default_factory=dict)  # By rule key, as is `removed`.
     removed: dict[str, _Indexed] = field(default_factory=dict)
@@ -46,7 +47,7 @@ class RoutingTable:
     def stage(
         self,
         saved: Iterable[Resource],
-        deleted: Iterable[Resource],
+        deleted: Sequence[Resource],
         parsed: dict[str, Pattern] | None = None,
     ) -> Iterator[None]:
         """Get a change ready, in place of any that was never applied.
@@ -56,7 +57,7 @@ class RoutingTable:
         parsed = parsed or {}
         if self._staged is not None:
             self._unused += self._staged.added.values()
-        change = self._staged = _Change(self.buses.copy())
+        change = self._staged = _Change(self.buses.copy(), deleted)
         yield from self.clean()
         for resource in deleted:
             if isinstance(resource, Bus):
@@ -77,7 +78,8 @@ class RoutingTable:
             yield
         parsed.clear()  # Only this frees a dictionary's table.
 
-    def apply(self) -> None:
+    def apply(self) -> Sequence[Resource]:
+        """Returns what the change deleted."""
         change, self._staged = self._staged, None
         assert change is not None
         for key, old in change.removed.items():
@@ -86,6 +88,7 @@ class RoutingTable:
         self._indexed.update(change.added)
         self.routes.update(change.routes)
         self.buses = change.buses
+        return change.deleted
 
     def clean(self) -> Iterator[None]:
         while self._unused:
