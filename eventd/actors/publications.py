@@ -130,7 +130,7 @@ def _answer_finished(draft: Draft, stats: Stats) -> list[Job]:
 
 
 def _count_routed(draft: Draft, published: Published, stats: Stats) -> None:
-    buses, left_out = draft.publication.batch.buses, {*published.replies, *published.delayed}
+    buses, left_out = draft.publication.batch.buses, published.left_out()
     if buses and buses.count(buses[0]) == len(buses):
         stats.routed[buses[0]] += len(buses)
     else:
@@ -146,7 +146,7 @@ def _log_accepted(publication: Publication, published: Published, stats: Stats) 
     lines, events, delayed = stats.accepted_lines, publication.events, published.delayed
     routed = len(events) - len(published.replies) - len(delayed)
     if routed and lines.has_room(routed, "events"):
-        left_out = {*published.replies, *delayed}
+        left_out = published.left_out()
         for offset, routes in enumerate(publication.batch.routes_by_offset()):
             if offset not in left_out:
                 rules = list(dict.fromkeys(route.rule for route in routes))[:MAX_LOGGED_RULES]

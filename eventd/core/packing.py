@@ -1,7 +1,7 @@
 """Pack matched events into a batch of a bounded size."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 
 from eventd.core.batch import Batch
 from eventd.core.model import Event, Route
@@ -44,8 +44,10 @@ class BatchBuilder:
 
     def counts_by_rule(self, left_out: set[int]) -> Iterator[tuple[str, int]]:
         """Of the events at other offsets, by the names that `add` was given."""
-        for rule, taken in self._by_rule.items():
-            yield rule, len(taken) - len(left_out.intersection(taken)) if left_out else len(taken)
+        offsets: Iterable[Sized] = self._by_rule.values()
+        if left_out:
+            offsets = [set(taken) - left_out for taken in self._by_rule.values()]
+        return zip(self._by_rule, map(len, offsets), strict=True)
 
     def build(self, resolve: Callable[[Route], Route], now_ms: int) -> Batch:
         """`resolve` gives a route the target that serves its ARN."""

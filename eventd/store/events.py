@@ -86,6 +86,10 @@ class Published(NamedTuple):
     replies: dict[int, Reply]  # By offset, for each duplicate and each refusal.
     delayed: list[int]  # The offsets of those kept until their `deliver-at`.
 
+    def left_out(self) -> set[int]:
+        """The offsets of the events that are not routed now."""
+        return {*self.replies, *self.delayed}
+
 
 class EventQuery(NamedTuple):
     """In history the times are those of acceptance; in an archive, the events' own."""

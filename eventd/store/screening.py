@@ -54,7 +54,7 @@ def screen(
 def routed(publication: Publication, published: Published) -> tuple[Sequence[Event], Batch, int]:
     """The events that are left, their batch, and how many of them count as unmatched."""
     events, batch, unmatched = publication.events, publication.batch, publication.unmatched
-    if left_out := {*published.replies, *published.delayed}:
+    if left_out := published.left_out():
         unmatched = [offset for offset in unmatched if offset not in left_out]
     count = sum([batch.origins[offset] in _COUNTED for offset in unmatched]) if unmatched else 0
     if left_out:
