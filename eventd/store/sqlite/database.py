@@ -80,6 +80,7 @@ class Database:
             self.counts = Counts(self._writer)
             self._reader = schema.open_for_reading(path)
             space.measure(self._writer)
+            self._log_file = self._log.open("rb", buffering=0)
         except (sqlite3.Error, OSError, *_UNREADABLE) as error:
             raise self._explain(error) from error
         self._loop = asyncio.get_running_loop()
@@ -103,6 +104,7 @@ class Database:
         """Drop what is not yet committed. After a failure, leave the files exactly as they are."""
         self._waiting.clear()
         self._commits.put(None)
+        self._log_file.close()
         if not self._failure.done():
             self._failure.cancel()
             self._thread.join()
@@ -244,7 +246,7 @@ class Database:
             self._run_steps(writes, transaction)
             self.counts.save(self._writer)
             # Never twice running: the file is cut back only by the commit after a checkpoint.
-            is_long = not self._checkpoint_due and wal.is_long(self._log)
+            is_long = not self._checkpoint_due and wal.is_long(self._log_file)
             self._checkpoint_due, self._checkpoint_asked = is_long or self._checkpoint_asked, False
         except Exception as error:
             self._end(writes, transaction, error)

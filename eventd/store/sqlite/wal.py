@@ -4,6 +4,7 @@ import errno
 import os
 import sqlite3
 from pathlib import Path
+from typing import BinaryIO
 
 from eventd.runtime import files
 
@@ -34,9 +35,13 @@ def secure(log: Path) -> None:
         files.sync(file.fileno())
 
 
-def is_long(log: Path) -> bool:
-    """SQLite cuts the file back to the limit each time it starts the log afresh."""
-    return log.stat().st_size > LIMIT_BYTES
+def is_long(log: BinaryIO) -> bool:
+    """SQLite cuts the file back to the limit each time it starts the log afresh.
+
+    Not by `stat`: once a file's times have been read, Linux stores new ones at its next write, and
+    that slows the sync.
+    """
+    return log.seek(0, os.SEEK_END) > LIMIT_BYTES
 
 
 def is_for_want_of_room(error: Exception, log: Path) -> bool:
