@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 _DURATION_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _DURATION_PART = r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(ms|[smhdw]) ?"
@@ -113,6 +114,7 @@ def _parse_iso(text: str) -> tuple[datetime, str | None]:
     raise ValueError(f"{shorten(text)!r} is not an RFC 3339 time; write it as 2027-01-05T09:05:00Z")
 
 
+@lru_cache(maxsize=16)  # The items of a batch mostly share their times.
 def format_time(ms: int, *, milliseconds: bool = False) -> str:
     moment = _EPOCH + ms * _MILLISECOND
     return moment.isoformat(timespec="milliseconds" if milliseconds else "seconds")[:-6] + "Z"
