@@ -1,11 +1,13 @@
 """Turns a pattern's text or dict into clauses, within stated limits."""
 
-import json  # orjson hides repeated keys and the digits as written, and a pattern needs both.
+import json  # Only this parser shows repeated keys.
 from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from itertools import chain, product
 from typing import Any, NamedTuple
+
+import msgspec
 
 from eventd.core.characters import hidden_cause
 from eventd.core.patterns.effort import CHUNK_VALUES, Work, finish
@@ -28,8 +30,7 @@ MAX_COMBINATIONS = 1000
 MAX_FIELDS = 1000  # In one combination.
 MAX_VALUES = 100_000  # A field counts once more for each further combination it is in.
 MAX_PLAIN_CHARS = 4096  # A text this short has too few fields and values to pass a limit.
-MAX_KEPT_CONDITIONS = 1024
-MAX_KEPT_LIST_CHARS = 256
+MAX_KEPT_LIST_BYTES = 256
 
 PatternSource = Pattern | Mapping[str, Any] | str | bytes
 
@@ -41,7 +42,8 @@ _TOO_MANY_VALUES = (
     "split it into rules"
 )
 
-_kept_conditions: dict[tuple[Path, str], Condition] = {}  # By the `repr` of their lists.
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+_encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class _Expansion(NamedTuple):
@@ -76,10 +78,17 @@ def parse_in_steps(pattern: PatternSource) -> Work[Pattern]:
 
 
 def parse_plain(text: str) -> Pattern | None:
-    """`parse_pattern`, if the text is *plain*: short, with no `$or` and no repeated key."""
+    """`parse_pattern`, if the text is *plain*: short, valid, with no `$or` and no repeated key."""
+    if len(text) > MAX_PLAIN_CHARS or '"$or"' in text or "\\u003" in text:
+        return None
     conditions: dict[Path, Condition] = {}
-    if len(text) <= MAX_PLAIN_CHARS and _read_plain((), load_json(text), conditions):
-        return Pattern((tuple(conditions.values()),))
+    try:
+        root = _decode(text)
+        # Decoding drops a repeated key, and its colon with it. Only \u003a could make up for that.
+        if _encode(root).count(b":") == text.count(":") and _read_plain((), root, conditions):
+            return Pattern((tuple(conditions.values()),))
+    except (ValueError, InvalidOperation, RecursionError):
+        pass  # The full parser says what is wrong.
     return None
 
 
@@ -138,10 +147,14 @@ def _read_plain(path: Path, node: object, conditions: dict[Path, Condition]) -> 
     if type(node) is not dict or not node or "$or" in node:
         return False
     for key, value in node.items():
-        here = _extend_plain(path, key)
-        if type(value) is list and here not in conditions:
-            conditions[here] = _shared_condition(here, value)
-        elif not _read_plain(here, value, conditions):
+        if type(value) is list:
+            text = _encode(value)
+            read = _kept_condition if len(text) <= MAX_KEPT_LIST_BYTES else _plain_condition
+            condition = read(path, key, text)
+            if condition.path in conditions:
+                return False
+            conditions[condition.path] = condition
+        elif not _read_plain(_extend_plain(path, key), value, conditions):
             return False
     return True
 
@@ -151,17 +164,15 @@ def _extend_plain(path: Path, key: str) -> Path:
     return _extend(path, key, or_depth=0)
 
 
-def _shared_condition(path: Path, items: list[Any]) -> Condition:
-    """Rules that are written together have many conditions in common."""
-    key = path, repr(items)
-    condition = _kept_conditions.get(key)
-    if condition is None:
-        condition = finish(parse_condition(path, items))
-        if len(_kept_conditions) >= MAX_KEPT_CONDITIONS:
-            _kept_conditions.clear()
-        if len(key[1]) <= MAX_KEPT_LIST_CHARS:
-            _kept_conditions[key] = condition
-    return condition
+def _plain_condition(parent: Path, key: str, text: bytes) -> Condition:
+    path, items = _extend_plain(parent, key), _decode(text)
+    if set(map(type, items)) == {str}:
+        return Condition(path, frozenset(items), (), or_absent=False)
+    return finish(parse_condition(path, items))
+
+
+# Rules that are written together have many conditions in common.
+_kept_condition = lru_cache(maxsize=1024)(_plain_condition)
 
 
 def _parse_object(path: Path, node: dict[Any, Any], or_depth: int) -> Work[_Expansion]:

@@ -36,6 +36,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _LARGEST = int(float_info.max)
 _LARGEST_DECIMAL = Decimal(_LARGEST)  # Or each comparison would convert all 309 digits.
 _NUMBER = int | float | Decimal
+_NO_VALUES: frozenset[Any] = frozenset()  # Each empty set would take 216 bytes.
 _MASK = re.compile("[0-9]{1,3}")
 
 
@@ -45,10 +46,6 @@ class JsonObject(dict[str, Any]):
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
         self.pairs = pairs
-
-    def __repr__(self) -> str:
-        """Conditions are kept by their `repr`, so a repeated key must show in it."""
-        return f"JsonObject({self.pairs!r})"
 
 
 def parse_condition(path: Path, items: list[Any]) -> Work[Condition]:
@@ -77,7 +74,8 @@ def parse_condition(path: Path, items: list[Any]) -> Work[Condition]:
     except PatternError as error:
         raise invalid(path, str(error)) from None
     yield ITEM_WORK * (1 + len(items) % CHUNK_ITEMS)
-    return Condition(path, frozenset(values), tuple(dict.fromkeys(operators)), or_absent)
+    distinct = dict.fromkeys(operators) if len(operators) > 1 else operators
+    return Condition(path, frozenset(values) or _NO_VALUES, tuple(distinct), or_absent)
 
 
 def _exact_keys(value: object) -> list[Any]:
@@ -207,6 +205,8 @@ def _is_number(value: object) -> bool:
 
 
 def _bound(number: int | float | Decimal) -> float:
+    if type(number) is int and abs(number) <= 2**53:
+        return float(number)
     double = _double(number)
     if not isinstance(number, float) and Decimal(repr(double)) != number:
         raise PatternError(f"numeric compares doubles; write {double!r}, not {show(number)}")

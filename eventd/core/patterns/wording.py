@@ -17,7 +17,7 @@ def show(value: object, levels: int = 3) -> str:
         return _printable(json.dumps(_shorten(value, MAX_SHOWN_CHARS), ensure_ascii=False))
     if isinstance(value, int) and value.bit_length() > 1024:
         return "a huge number"  # Python refuses to print the largest.
-    if isinstance(value, Decimal):
+    if type(value) is int or isinstance(value, Decimal):
         return _shorten(str(value), MAX_SHOWN_CHARS)
     if value is None or isinstance(value, int | float):
         return _shorten(json.dumps(value), MAX_SHOWN_CHARS)
