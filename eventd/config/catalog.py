@@ -115,9 +115,11 @@ class Catalog:
         for resource in deleted:
             self._count_routes(self.tables[type(resource)].pop(resource.key, None), -1)
         for resource in saved:
-            self._count_routes(self.namesake(resource), -1)
+            table, key = self.tables[type(resource)], resource.key
+            if key in table:
+                self._count_routes(table[key], -1)
             self._count_routes(resource, 1)
-            self.tables[type(resource)][resource.key] = resource
+            table[key] = resource
         if self.shared is not shared:
             self.configure(self._own_config)
 

@@ -24,7 +24,7 @@ from eventd.config.targets import (
     QueueTarget,
     Target,
 )
-from eventd.config.values import ConfigError, Converter, Settings, check_name, suggestion
+from eventd.config.values import ConfigError, Converter, Settings, check_name, convert, suggestion
 from eventd.core.model import DEFAULT_BUS
 from eventd.core.patterns import Pattern, PatternError, parse_pattern, parse_plain, pattern_warnings
 from eventd.core.resources import Bus, Queue, Resource, Rule, Schedule
@@ -62,14 +62,15 @@ class _Patterns:
 
     def check(self, rule: str, pattern: str | dict[str, Any]) -> str:
         """Returns its text. Raises PatternError."""
-        if isinstance(pattern, str) and (plain := parse_plain(pattern)):
-            self.parsed[pattern] = plain
-            return pattern
-        parse_pattern(pattern)
-        text = pattern if isinstance(pattern, str) else msgspec.json.encode(pattern).decode()
-        if warnings := pattern_warnings(text):
-            self.warnings[rule] = warnings
-        return text
+        if not isinstance(pattern, str):
+            parse_pattern(pattern)  # As it is, since its JSON would turn a date into a string.
+            pattern = msgspec.json.encode(pattern).decode()
+        if (parsed := parse_plain(pattern)) is None:
+            parsed = parse_pattern(pattern)
+            if warnings := pattern_warnings(pattern):
+                self.warnings[rule] = warnings
+        self.parsed[pattern] = parsed
+        return pattern
 
 
 @dataclass(frozen=True)
@@ -119,8 +120,10 @@ class Config:
             if isinstance(target, QueueTarget) and target.queue not in self.queues
         ]
         for name, rule in self.rules.items():
-            found += [f"rules.{name}.pattern: {x}" for x in self.patterns.warnings.get(name, ())]
-            found += [f"rules.{name}.{x}" for x in route_warnings(rule.routes)]
+            for warning in self.patterns.warnings.get(name, ()):
+                found.append(f"rules.{name}.pattern: {warning}")
+            for warning in route_warnings(rule.routes):
+                found.append(f"rules.{name}.{warning}")
         for name, schedule in self.schedules.items():
             found += [f"schedules.{name}: {x}" for x in warnings_for(schedule, now_ms)]
         found += source_warnings(self.sources, self.daemon)
@@ -242,7 +245,7 @@ def _check_bus(name: str, key: str, buses: Any) -> None:
 
 def _read_rule(name: str, table: object, known: ScheduleReader, patterns: _Patterns) -> Rule:
     key = f"rules.{name}"
-    given = Converter().convert(table, _RuleSettings, key)
+    given = convert(table, _RuleSettings, key)
     _check_bus(given.bus, f"{key}.bus", known.buses)
     try:
         pattern = patterns.check(name, given.pattern)

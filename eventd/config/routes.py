@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from eventd.config.values import ConfigError, Converter, Settings, suggestion
+from eventd.config.values import ConfigError, Settings, convert, suggestion
 from eventd.core.model import Route
 from eventd.core.transform import TransformError, compile_transform, template_warnings
 
@@ -39,20 +39,12 @@ def read_routes(
         if isinstance(entry, str):
             given = _RouteSettings(entry)
         else:
-            given = Converter().convert(entry, _RouteSettings, place)
+            given = convert(entry, _RouteSettings, place)
         if given.name not in targets:
             hint = suggestion(given.name, targets) or f"; add [targets.{given.name}]"
             raise ConfigError(f"{place}: there is no target {given.name!r}{hint}")
-        try:
-            transform = compile_transform(
-                input=given.input,
-                input_path=given.input_path,
-                input_paths=given.input_paths,
-                input_template=given.input_template,
-            )
-        except TransformError as error:
-            raise ConfigError(f"{place}: {error}") from None
-        if transform is not None and given.name in bus_targets:
+        has_transform = not isinstance(entry, str) and _check_transform(given, place)
+        if has_transform and given.name in bus_targets:
             raise ConfigError(f"{place}: a bus target forwards the event as it is; drop the input")
         routes.append(
             Route(
@@ -67,7 +59,8 @@ def read_routes(
                 input_template=given.input_template,
             )
         )
-    return tuple(_told_apart(routes) if len(routes) > 1 else routes)
+    repeats = len(routes) > 1 and len({route.target for route in routes}) < len(routes)
+    return tuple(_told_apart(routes) if repeats else routes)
 
 
 def route_warnings(routes: Sequence[Route]) -> list[str]:
@@ -83,6 +76,14 @@ def entry_of(route: Route) -> dict[str, object]:
     """The entry in a `targets` list that gives this route."""
     given = {key: getattr(route, key) for key in _INPUT_KEYS}
     return {"name": route.target} | {key: x for key, x in given.items() if x is not None}
+
+
+def _check_transform(given: _RouteSettings, place: str) -> bool:
+    """Returns whether there is one."""
+    try:
+        return compile_transform(**{key: getattr(given, key) for key in _INPUT_KEYS}) is not None
+    except TransformError as error:
+        raise ConfigError(f"{place}: {error}") from None
 
 
 def _told_apart(routes: list[Route]) -> Iterator[Route]:

@@ -175,6 +175,14 @@ class Converter:
         return Secret(source.prefix + text.strip(), in_place=False)
 
 
+def convert(table: object, kind: type[T], key: str) -> T:
+    """A quicker `Converter.convert`, for settings that need none of the types above."""
+    try:
+        return msgspec.convert(table, kind)
+    except msgspec.ValidationError as error:
+        raise ConfigError(describe_invalid(error, kind, key)) from None
+
+
 def describe_invalid(error: Exception, kind: object, key: str) -> str:
     """Reword one of msgspec's messages as "key.path: what is wrong"."""
     invalid = read_invalid(error)

@@ -28,19 +28,22 @@ from eventd.core.resources import (
 def compare_config(catalog: Catalog, config: Config) -> tuple[list[Resource], list[Resource]]:
     """What the file adds or changes, and what it no longer has. Raises Conflict."""
     wanted = config.resources()
-    changed = [new for new in wanted if catalog.namesake(new) != new]
-    for new in changed:
-        old = catalog.namesake(new)
-        if old is not None and old.owner != "file":
-            raise Conflict(f"{describe(old)} was made through the API; use another name")
+    changed = []
+    for new in wanted:
+        if (old := catalog.namesake(new)) is None:
+            changed.append(new)
+        elif old != new:
+            if old.owner != "file":
+                raise Conflict(f"{describe(old)} was made through the API; use another name")
+            changed.append(new)
     rules = [rule.name for rule in config.rules.values()]
     for table, names in (("targets", config.targets), ("rules", rules)):
         for name in catalog.endpoints.keys() & names:
             raise Conflict(f"{table}.{name}: an endpoint has this name; delete it, or use another")
-    keys = {(type(resource), resource.key) for resource in wanted}
     tables = [table for kind, table in catalog.tables.items() if kind is not SharedFile]
-    existing: list[Resource] = [resource for table in tables for resource in table.values()]
-    gone = [r for r in existing if r.owner == "file" and (type(r), r.key) not in keys]
+    owned: list[Resource] = [r for table in tables for r in table.values() if r.owner == "file"]
+    keys = {(type(resource), resource.key) for resource in wanted} if owned else set()
+    gone = [resource for resource in owned if (type(resource), resource.key) not in keys]
     buses = {b.name for b in catalog.buses.values() if b.owner != "file"} | config.buses.keys()
     for rule in catalog.all_rules():
         if rule.owner != "file" and rule.bus not in buses:
