@@ -6,16 +6,22 @@ patterns, a few at a time, under names that have no routes; `apply` swaps the ro
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from eventd.core.model import DEFAULT_BUS, Route
 from eventd.core.patterns import Pattern, SteppedRuleSet
 from eventd.core.resources import Bus, Resource, Rule
 
+STAGED_AT_ONCE = 256
 
-class _Indexed(NamedTuple):
+_NewPatterns = dict[SteppedRuleSet, dict[str, Pattern | str]]  # By the name to index each under.
+
+
+class _Indexed(Struct, frozen=True):
     name: str
     pattern: str
     rules: SteppedRuleSet
@@ -28,6 +34,12 @@ class _Change:
     routes: dict[str, tuple[Route, ...]] = field(default_factory=dict)
     added: dict[str, _Indexed] = field(default_factory=dict)  # By rule key, as is `removed`.
     removed: dict[str, _Indexed] = field(default_factory=dict)
+
+    def index_of(self, bus: str) -> SteppedRuleSet:
+        """It is made if the bus is new."""
+        if bus not in self.buses:
+            self.buses[bus] = SteppedRuleSet()
+        return self.buses[bus]
 
 
 def key_in(name: str) -> str:
@@ -65,13 +77,16 @@ class RoutingTable:
             elif isinstance(resource, Rule) and resource.key in self._indexed:
                 change.removed[resource.key] = self._indexed[resource.key]
             yield
-        for resource in saved:
-            if isinstance(resource, Bus | Rule):
-                bus = resource.bus if isinstance(resource, Rule) else resource.name
-                if bus not in change.buses:
-                    change.buses[bus] = SteppedRuleSet()
-            if isinstance(resource, Rule):
-                yield from self._stage_rule(resource, change, parsed)
+        unread = iter(saved)
+        while some := list(itertools.islice(unread, STAGED_AT_ONCE)):
+            new: _NewPatterns = defaultdict(dict)
+            for resource in some:
+                if isinstance(resource, Rule):
+                    self._stage_rule(resource, change, parsed, new)
+                elif isinstance(resource, Bus):
+                    change.index_of(resource.name)
+            for index, patterns in new.items():
+                yield from index.add_new_in_steps(patterns)
             yield
         while parsed:  # Those of unchanged rules. Freeing them all at once would be slow.
             parsed.popitem()
@@ -92,23 +107,22 @@ class RoutingTable:
 
     def clean(self) -> Iterator[None]:
         while self._unused:
-            name, _, index = self._unused.pop()
-            yield from index.remove_in_steps(name)
+            unused = self._unused.pop()
+            yield from unused.rules.remove_in_steps(unused.name)
             yield
 
     def _stage_rule(
-        self, rule: Rule, change: _Change, parsed: dict[str, Pattern]
-    ) -> Iterator[None]:
+        self, rule: Rule, change: _Change, parsed: dict[str, Pattern], new: _NewPatterns
+    ) -> None:
         key, pattern = rule.key, rule.pattern if rule.enabled else None
-        indexed = self._indexed.get(key)
+        index, indexed = change.index_of(rule.bus), self._indexed.get(key)
         if indexed is not None and (indexed.pattern != pattern or key in change.removed):
             change.removed[key], indexed = indexed, None
         if pattern is None:
             return
         if indexed is None:
-            index = change.buses[rule.bus]
             name = f"{key}\0{next(self._numbers)}" if key in index else key
             indexed = change.added[key] = _Indexed(name, pattern, index)
-            yield from index.add_in_steps(name, parsed.pop(pattern, pattern))
-        no_target = (Route(target="", rule=rule.name, bus=rule.bus),)
-        change.routes[indexed.name] = rule.routes or no_target
+            new[index][name] = parsed.pop(pattern, pattern)
+        routes = rule.routes or (Route(target="", rule=rule.name, bus=rule.bus),)
+        change.routes[indexed.name] = routes

@@ -2,11 +2,12 @@ import itertools
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from eventd.core.model import Route
 from eventd.core.patterns import parse_pattern
 from eventd.core.resources import Bus, Rule
-from eventd.core.routing import RoutingTable
+from eventd.core.routing import STAGED_AT_ONCE, RoutingTable
 
 
 def rule(source, target="t", **rest):
@@ -47,6 +48,15 @@ def test_a_change_takes_effect_all_at_once(table):
     for _ in itertools.chain([None], table.clean()):
         assert (targets(table, "old"), targets(table, "new")) == ([], ["u"])
     assert len(table.buses["default"]) == 1
+
+
+def test_many_rules_are_each_indexed_on_their_own_bus():
+    sources = [(f"bus{number % 3}", f"s{number}") for number in range(2 * STAGED_AT_ONCE + 1)]
+    saved = [replace(rule(source, source, bus=bus), name=source) for bus, source in sources]
+    change(table := RoutingTable(), saved)
+    for bus, source in sources:
+        found = [targets(table, source, each) for each in ("default", bus)]
+        assert found == [[], [source]]
 
 
 def test_new_targets_do_not_index_the_pattern_again(table):

@@ -3,6 +3,8 @@
 The rules themselves are the guide: a value that few of them name is taken to be rare in events.
 """
 
+from collections import defaultdict
+from operator import attrgetter
 from typing import Any
 
 from eventd.core.patterns.filing import filed_size, is_broad
@@ -11,15 +13,18 @@ from eventd.core.patterns.model import Clause, Condition, Path, Prefix, Wildcard
 MAX_GROUPING_LEVELS = 3
 COMMON_USES = 8
 
+_path_of = attrgetter("path")
+
 
 class _Tally:
-    __slots__ = ("condition", "first_users", "is_broad", "is_grouping", "size", "uses")
+    __slots__ = ("condition", "first_users", "head", "is_broad", "is_grouping", "size", "uses")
 
     def __init__(self, condition: Condition) -> None:
         self.condition = condition  # The copy that all equal conditions share.
         self.uses = 0
         self.size = filed_size(condition)
         self.is_broad = any(map(is_broad, condition.operators))
+        self.head = _head_of_wildcard(condition) if condition.operators else None
         # One value for a top-level field tends to say what kind of event this is. Grouping by
         # those first, in a fixed order, spares an event the fields that other kinds have.
         self.is_grouping = len(condition.path) == len(condition.values) == 1 and not (
@@ -31,7 +36,7 @@ class _Tally:
 class Census:
     def __init__(self) -> None:
         self._tallies: dict[Condition, _Tally] = {}
-        self._conditions_by_value: dict[Path, dict[Any, int]] = {}
+        self._conditions_by_value: defaultdict[Path, dict[Any, int]] = defaultdict(dict)
         # Users that took a condition for rare, which has since proved common. The index empties it.
         self.misled: list[tuple[Any, Condition]] = []
 
@@ -67,22 +72,25 @@ class Census:
             elif tally.first_users:
                 tally.first_users = tuple(each for each in tally.first_users if each is not user)
 
-    def next_step(self, clause: Clause, taken: Clause) -> Condition | None:
-        """The condition to look a clause up by, after those already `taken`."""
-        may_group = len(taken) < MAX_GROUPING_LEVELS
-        grouping, options = None, []
+    def steps(self, clause: Clause, taken: Clause) -> list[Condition]:
+        """The conditions to look a clause up by, in order, after those already `taken`."""
+        known, steps, options = set(taken), [], []
         for condition in clause:
-            if not condition.or_absent and condition not in taken:
-                tally = self._tallies[condition]
-                if not (may_group and tally.is_grouping):
+            if not condition.or_absent and condition not in known:
+                if (tally := self._tallies[condition]).is_grouping:
+                    steps.append(condition)
+                else:
                     options.append(tally)
-                elif grouping is None or condition.path > grouping.path:
-                    grouping = condition
-        if grouping or not options:
-            return grouping
-        step = (min(options, key=self._commonness) if options[1:] else options[0]).condition
-        head = _head_of_wildcard(step) if step.operators else None
-        return head if head and head not in taken else step
+        steps.sort(key=_path_of, reverse=True)
+        while steps and len(taken) + len(steps) > MAX_GROUPING_LEVELS:
+            options.append(self._tallies[steps.pop()])
+        if len(options) > 1:
+            options.sort(key=self._commonness)
+        for tally in options:
+            if tally.head and tally.head not in known:
+                steps.append(tally.head)
+            steps.append(tally.condition)
+        return steps
 
     def _commonness(self, tally: _Tally) -> tuple[bool, int]:
         condition, sharing = tally.condition, 0
@@ -93,7 +101,7 @@ class Census:
 
     def _add(self, condition: Condition) -> _Tally:
         for value in (*condition.values, *condition.operators):
-            counts = self._conditions_by_value.setdefault(condition.path, {})
+            counts = self._conditions_by_value[condition.path]
             counts[value] = counts.get(value, 0) + 1
         tally = self._tallies[condition] = _Tally(condition)
         return tally
@@ -111,7 +119,9 @@ class Census:
 
 def _head_of_wildcard(condition: Condition) -> Condition | None:
     """The prefix that a lone wildcard implies. Going by that first lets the two share a table."""
-    match condition.operators:
-        case (Wildcard(head, _, tail),) if head and tail is not None and not condition.values:
-            return Condition(condition.path, frozenset(), (Prefix(head),), or_absent=False)
-    return None
+    wildcard, *others = condition.operators
+    if type(wildcard) is not Wildcard or others or condition.values:
+        return None
+    if not wildcard.head or wildcard.tail is None:
+        return None
+    return Condition(condition.path, frozenset(), (Prefix(wildcard.head),), or_absent=False)

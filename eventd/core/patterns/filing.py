@@ -1,6 +1,7 @@
 """The tables in which a condition is filed."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from eventd.core.patterns.effort import tries
@@ -61,26 +62,43 @@ def is_broad(operator: Operator) -> bool:
 
 
 def _filing(operator: Operator) -> Filing:
-    match operator:
-        case Prefix(text):
-            return PrefixTable, text
-        case Suffix(text):
-            return SuffixTable, text
-        case IgnoreCase(inner):
-            return _FOLDED[type(inner)], inner.text
-        case Wildcard(head, _, tail):
-            return (ExactTable, head) if tail is None else (WildcardTable, operator)
-        case Cidr(host_bits, network, written) if host_bits in (8, 16, 24) and ":" not in written:
-            return OctetsTable, (host_bits // 8, written.rsplit(".", host_bits // 8)[0])
-        case Cidr(host_bits, network):
-            return CidrTable, (host_bits, network)
-        case Numeric(low, high) if low == high:
-            return ExactTable, low
-        case Numeric(low, math.inf):
-            return AtLeastTable, low
-        case Numeric(low, high) if low == -math.inf:
-            return AtMostTable, -high
-        case Numeric(low, high) if -RangeTable.MAX_BOUND < low < high < RangeTable.MAX_BOUND:
-            return RangeTable, Numeric(low, high, "")
-        case _:
-            return ScanTable, operator
+    return _FILINGS.get(type(operator), _scanned)(operator)
+
+
+def _scanned(operator: Operator) -> Filing:
+    return ScanTable, operator
+
+
+def _wildcard_filing(wildcard: Wildcard) -> Filing:
+    return (ExactTable, wildcard.head) if wildcard.tail is None else (WildcardTable, wildcard)
+
+
+def _cidr_filing(cidr: Cidr) -> Filing:
+    if cidr.host_bits in (8, 16, 24) and ":" not in cidr.written:
+        octets = cidr.host_bits // 8
+        return OctetsTable, (octets, cidr.written.rsplit(".", octets)[0])
+    return CidrTable, (cidr.host_bits, cidr.network)
+
+
+def _numeric_filing(numeric: Numeric) -> Filing:
+    low, high = numeric.low, numeric.high
+    if low == high:
+        return ExactTable, low
+    if high == math.inf:
+        return AtLeastTable, low
+    if low == -math.inf:
+        return AtMostTable, -high
+    if -RangeTable.MAX_BOUND < low < high < RangeTable.MAX_BOUND:
+        return RangeTable, Numeric(low, high, "")
+    return _scanned(numeric)
+
+
+# A `match` would be several times slower, because a Struct has a metaclass.
+_FILINGS: dict[type, Callable[[Any], Filing]] = {
+    Prefix: lambda prefix: (PrefixTable, prefix.text),
+    Suffix: lambda suffix: (SuffixTable, suffix.text),
+    IgnoreCase: lambda folded: (_FOLDED[type(folded.operator)], folded.operator.text),
+    Wildcard: _wildcard_filing,
+    Cidr: _cidr_filing,
+    Numeric: _numeric_filing,
+}

@@ -11,13 +11,14 @@ crowded, and then moves down by one more of its conditions, so no change touches
 A look-up or check that would be slow on a large event gives way to one survey that they all share.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 from eventd.core.patterns.census import Census
 from eventd.core.patterns.effort import Overrun, Work, finish
 from eventd.core.patterns.entries import Entry, make_entries
 from eventd.core.patterns.filing import FILING_WORK, filed_size
-from eventd.core.patterns.model import Condition
+from eventd.core.patterns.model import Condition, Pattern
 from eventd.core.patterns.nodes import Node
 from eventd.core.patterns.overflow import Overflow
 from eventd.core.patterns.parse import PatternSource, parse_in_steps
@@ -87,11 +88,20 @@ class RuleSet:
     def _add(self, name: str, pattern: PatternSource) -> Work[None]:
         if not isinstance(name, str):
             raise TypeError(f"a rule's name is a string, not {type(name).__name__}")
-        clauses = (yield from parse_in_steps(pattern)).clauses
+        parsed = yield from parse_in_steps(pattern)
         if name in self._rules:
             yield from self._remove(name)
-        entries = self._rules[name] = yield from make_entries(name, clauses, self._census)
-        for entry in entries:
+        yield from self._add_new({name: parsed})
+
+    def _add_new(self, patterns: Mapping[str, PatternSource]) -> Work[None]:
+        """All are counted before any is placed, which is quicker than taking turns."""
+        added: list[Entry] = []
+        for name, pattern in patterns.items():
+            if type(pattern) is not Pattern:
+                pattern = yield from parse_in_steps(pattern)
+            self._rules[name] = yield from make_entries(name, pattern.clauses, self._census)
+            added += self._rules[name]
+        for entry in added:
             yield from self._place(entry, self._root)
         while self._census.misled:
             yield from self._refile(*self._census.misled.pop())
@@ -117,8 +127,10 @@ class RuleSet:
 
     def _place(self, entry: Entry, node: Node, leaving: Node | None = None) -> Work[None]:
         """It yields only when every entry is at exactly one node, and compiled for that node."""
-        while node.children and (step := self._next_step(entry, node)):
+        for step in self._steps(entry, node) if node.children else ():
             node = node.child(step)
+            if not node.children:
+                break
         moved_down = leaving is not None and leaving.taken == node.taken[: len(leaving.taken)]
         work = entry.settle(node, moved_down) + node.enter(entry)
         if leaving:
@@ -126,12 +138,13 @@ class RuleSet:
         yield work + FILING_WORK * len(entry.keys) * len(node.taken)
         if len(node.entries) > CROWD and self._next_step(entry, node):
             for other in node.entries.copy():
-                if step := self._next_step(other, node):
-                    yield from self._place(other, node.child(step), leaving=node)
+                if onward := self._next_step(other, node):
+                    yield from self._place(other, node.child(onward), leaving=node)
                 else:
                     yield FILING_WORK
 
     def _next_step(self, entry: Entry, node: Node) -> Condition | None:
-        if len(node.taken) == MAX_LEVELS:
-            return None
-        return self._census.next_step(entry.keys, node.taken)
+        return next(iter(self._steps(entry, node)), None)
+
+    def _steps(self, entry: Entry, node: Node) -> list[Condition]:
+        return self._census.steps(entry.keys, node.taken)[: MAX_LEVELS - len(node.taken)]

@@ -1,6 +1,6 @@
 """A rule set whose long jobs can be done a little at a time, between an event loop's other work."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -57,6 +57,12 @@ class SteppedRuleSet(RuleSet):
         A bad pattern raises PatternError, perhaps after some steps, and changes nothing.
         """
         return Pace().run(self._add(name, pattern))
+
+    def add_new_in_steps(
+        self, patterns: Mapping[str, PatternSource]
+    ) -> Generator[None, None, None]:
+        """`add_in_steps` for many at once. Their names must be new, and their patterns valid."""
+        return Pace().run(self._add_new(patterns))
 
     def remove_in_steps(self, name: str) -> Generator[None, None, None]:
         """Matches may run between steps, and may give `name`. No other change may. Finish it."""

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from eventd.core.patterns import (
+    PatternError,
     RuleSet,
     SteppedRuleSet,
     branches,
@@ -188,6 +189,57 @@ def test_a_short_text_is_parsed_as_a_long_one_is(rng):
     for _ in range(100):
         text = json.dumps(some_pattern(rng))
         assert parse_pattern(text) == parse_pattern(text + " " * parse.MAX_PLAIN_CHARS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"a": [1], "a": [2]}',
+        '{"a": {"b": [1]}, "a": {"c": [2]}}',
+        r'{"a": {"b": [1]}, "a": {"c": ["\u003a\u003A"]}}',
+        '{"a": {"b": [1]}, "a.b": [2]}',
+        '{"a": [{"prefix": "x", "prefix": "y"}]}',
+        r'{"\u0024or": [{"a": [1]}, {"b": [2]}]}',
+        '{"a": [1.10, "1.10", 1e2, 1e23, -0, true, 123456789012345678901234567890]}',
+        '{"a": [{"numeric": [">", 0.10000000000000000001]}]}',
+        '{"a": [{"numeric": [">", 9007199254740993]}]}',
+        '{"a": [1e9999999999999999999999]}',
+        '{"a": [' + "9" * 400 + "]}",
+        '{"a": [NaN]}',
+        r'{"a": ["\ud800"]}',
+        r'{"\udc00": ["x"]}',
+        '{"a": ["\ud800"]}',
+        '\ufeff{"a": ["x"]}',
+        '{"a": ' + "[" * 2000 + "]" * 2000 + "}",
+    ],
+    ids=lambda text: ascii(text[:50]),
+)
+def test_so_is_one_that_a_quick_decoder_might_misread(text):
+    def outcome(text):
+        try:
+            return parse_pattern(text)
+        except PatternError as error:
+            return str(error)
+
+    assert outcome(text) == outcome(text + " " * parse.MAX_PLAIN_CHARS)
+
+
+@pytest.mark.usefixtures("limits")
+@settings(quick, max_examples=4)
+@given(randoms)
+def test_rules_added_together_agree_with_the_reference_at_every_step(rng):
+    rules, expected = SteppedRuleSet(), {}
+    shared = [{}, {"c": ["x"]}, some_pattern(rng)]
+    for turn in range(3):
+        new = {f"{turn}-{n}": rng.choice(shared) | some_pattern(rng) for n in range(15)}
+        for _ in rules.add_new_in_steps(new):
+            if rng.random() < 0.05:
+                event = {"c": "x"} | some_object(rng)
+                names = [name for name in rules.match(event) if name not in new]
+                assert names == by_reference(expected, event)
+        expected |= {name: parse_pattern(pattern) for name, pattern in new.items()}
+        for event in ({"c": "x"} | some_object(rng) for _ in range(5)):
+            assert rules.match(event) == by_reference(expected, event)
 
 
 @pytest.mark.usefixtures("limits")
