@@ -128,7 +128,8 @@ class DeliveryActor:
                     except WriteRefused as error:  # Or the task group would wrap it.
                         refusal = error
                     self._attempts.dismiss_resting(keep=0)  # A cancelled one would leave a cycle.
-                    workers.cancel_scope.cancel()
+                    if self._attempts.in_flight:
+                        workers.cancel_scope.cancel()
             finally:
                 await self._attempts.close(is_final=True)
             if refusal is not None:
