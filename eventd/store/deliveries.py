@@ -82,6 +82,10 @@ class Fresh(Struct, frozen=True):
     pass
 
 
+class AnyRows(Struct, frozen=True):
+    """No deliveries, but only `has_more_rows`: whether any has a row, of whatever kind."""
+
+
 class DueRows(Struct, frozen=True):
     lane: Lane
     now_ms: int
@@ -121,7 +125,7 @@ class Letters(Struct, frozen=True):
     after_number: int
 
 
-FromBacklog = Fresh | DueRows | Unkeyed | ForProbe | Oldest | Excess
+FromBacklog = Fresh | AnyRows | DueRows | Unkeyed | ForProbe | Oldest | Excess
 Want = FromBacklog | Letters
 
 

@@ -36,6 +36,8 @@ class Backlog(Protocol):
     async def pending(self, low: int, high: int, count: int, *, newest: bool) -> list[PendingRow]:
         """Fresh deliveries of the batches from `low` to `high`, oldest or newest first."""
 
+    async def has_rows(self) -> bool: ...
+
     async def due(self, lane: Lane, now_ms: int, count: int) -> list[Row]: ...
 
     async def next_due_ms(self, lane: Lane, after_ms: int) -> int | None: ...
@@ -108,6 +110,8 @@ class PageReader:
         match want:
             case deliveries.Fresh():
                 return await self._to_send(shard, arrivals)
+            case deliveries.AnyRows():
+                return Work(has_more_rows=await self._backlog.has_rows())
             case deliveries.DueRows():
                 return await self._due_rows(want)
             case deliveries.Unkeyed():

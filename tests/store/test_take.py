@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from eventd.store.deliveries import (
     DELIVERY_BYTES,
+    AnyRows,
     DueRows,
     Excess,
     ForProbe,
@@ -285,3 +286,20 @@ async def test_a_row_rekeyed_while_in_flight_still_waits_for_its_key(bench):
     await bench.settle(retries=[retry(in_flight)])
     assert await bench.due() == []
     assert ids(await bench.take(Unkeyed(with_fresh=False))) == ["a1"]
+
+
+async def test_any_rows_finds_every_kind_of_row_and_nothing_else(bench):
+    async def has_rows(target="t"):
+        return (await bench.work(AnyRows(), target)).has_more_rows
+
+    await bench.publish(event("a1"), to=["t", "u"])
+    assert not await has_rows()
+    await bench.give_keys()
+    assert await has_rows()
+    await bench.settle(retries=[retry(*await bench.due(Lane.UNTRIED))])
+    assert await has_rows()
+    await bench.store.update_target("t", Rekey(None))
+    assert await has_rows()
+    assert not await has_rows("u")
+    await bench.settle(delivered=await bench.take(Unkeyed(with_fresh=False)))
+    assert not await has_rows()

@@ -143,6 +143,8 @@ class DeliveryActor:
 
     async def _serve(self, workers: TaskGroup) -> None:
         attempts, health, turns = self._attempts, self._health, self._turns
+        if not await self._work.look_for_rows():
+            self._chores.note_no_rows()
         while self._stop is None:
             if not turns.is_free:
                 await turns.wait(is_healthy=health.state.is_healthy)

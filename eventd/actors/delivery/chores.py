@@ -54,6 +54,9 @@ class Chores:
     def note_arrivals(self) -> None:
         self._oldest_ms = self._oldest_ms or 0
 
+    def note_no_rows(self) -> None:
+        self._has_unkeyed_rows = self._may_be_out_of_order = False
+
     def note_rows(self, *, were_redriven: bool) -> None:
         self._has_unkeyed_rows = True
         self._may_be_out_of_order |= were_redriven and self.is_ordered

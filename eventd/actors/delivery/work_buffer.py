@@ -9,6 +9,7 @@ from eventd.core.model import Delivery, Position, Retry
 from eventd.runtime.budgets import SMALL_BYTES, Account, Claim
 from eventd.store.deliveries import (
     DELIVERY_BYTES,
+    AnyRows,
     DueRows,
     Fresh,
     Lane,
@@ -25,6 +26,7 @@ PAGE_DELIVERIES = 256
 _PAGES_IN_ROOM = 8  # Pages shrink as the budget fills, so that more targets get one.
 _FRESH = Fresh()
 _ONE_IF_SMALL = PageLimit(1, 0)
+_NO_PAGE = PageLimit(0, 0)
 
 
 class Line(StrEnum):
@@ -80,6 +82,13 @@ class WorkBuffer:
         room_bytes = self._account.budget.room(claim) // _PAGES_IN_ROOM
         deliveries = max(1, min(deliveries, room_bytes // DELIVERY_BYTES))
         return PageLimit(deliveries, min(size_bytes, room_bytes))
+
+    async def look_for_rows(self) -> bool:
+        """Says whether there are any. Most targets have none, which spares a read of each lane."""
+        work = await self._store.take(self._lease, AnyRows(), Taken(), _NO_PAGE)
+        if not work.has_more_rows:
+            self.due_ms = dict.fromkeys(Lane)
+        return work.has_more_rows
 
     async def load(self, source: Source, limit: PageLimit, now_ms: int) -> bool:
         """Says whether there was room."""

@@ -29,6 +29,11 @@ class PostgresBacklog:
         )
         return [(seq, _decode_items(items)) for seq, items in rows]
 
+    async def has_rows(self) -> bool:
+        """In the order of an index, or the planner may hope to find one sooner by a scan."""
+        sql = f"SELECT 1 FROM retry {_OF_SHARD} ORDER BY own_policy, born_ms LIMIT 1"
+        return bool(await self._read(sql, *self._shard))
+
     async def due(self, lane: Lane, now_ms: int, count: int) -> list[Row]:
         return await self._rows(
             "lane = $4 AND due_ms <= $5", "due_ms, pos, item", count, lane, now_ms

@@ -24,6 +24,10 @@ class SqliteBacklog:
         except (ValueError, TypeError) as error:
             self._database.fail(error)
 
+    async def has_rows(self) -> bool:
+        sql = "SELECT 1 FROM retry INDEXED BY retry_by_age WHERE target = ? LIMIT 1"
+        return bool(self._database.read(sql, (self._target,)))
+
     async def due(self, lane: Lane, now_ms: int, count: int) -> list[Row]:
         where = f"{LANE} = ? AND due_ms <= ?"
         return self._rows("retry_by_due", where, "due_ms", int(lane), now_ms, count)
