@@ -53,9 +53,12 @@ def _by_command(daemon, lines, count):
     return count / took_s
 
 
-def held(number, share, now_s):
-    """A schedule that is first due from 7 to 23 hours ahead, as `share` goes from 0 to 1."""
-    return line("held", number, **timing(number, now_s + (7 + 16 * share) * HOUR_S))
+def held(number, share, now_s, step=1):
+    """A schedule that is first due from 7 to 23 hours ahead, as `share` goes from 0 to 1.
+
+    With a `step`, names are that far apart, which leaves room for copies.
+    """
+    return line("held", number * step, **timing(number, now_s + (7 + 16 * share) * HOUR_S))
 
 
 def timing(number, due_s):

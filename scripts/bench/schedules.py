@@ -99,10 +99,7 @@ def _fill(daemon, count, now_s):
         raise Unavailable(f"it needs {count * BYTES_EACH / 1e9:.1f} GB free under TMPDIR")
     step = -(-count // LARGEST_IMPORT)
     names = range(0, count, step)
-    lines = (
-        line("held", name, **timing(number, now_s + (7 + 16 * name / count) * HOUR_S))
-        for number, name in enumerate(names)
-    )
+    lines = (held(number, name / count, now_s, step) for number, name in enumerate(names))
     rate = import_schedules(daemon, lines, len(names))
     yield Row(f"Import {len(names):,} schedules, in order of time", "a second", Sample(rate))
     if step > 1:
