@@ -13,6 +13,7 @@ from eventd.cli import display, options
 from eventd.cli.event_flags import event_from_flags, json_flag
 from eventd.cli.options import Detail, DetailType, Json, Socket, Source, WrongCall, text_option
 from eventd.cli.output import Failure, counted, emit, emit_lines, report, say, warn
+from eventd.cli.read_ahead import read_ahead
 from eventd.cli.records import NOT_UTF8, Record, RecordReader
 from eventd.cli.schedule_next import ExpressionText, Timezone
 from eventd.cli.schedule_rows import SCHEDULE_TABLE
@@ -119,7 +120,7 @@ def import_schedules(
     daemon.call("clock/now")  # Say that it is not running before waiting for input.
     saved = refused = 0
     with display.progress("Importing", reader.total_bytes) as update:
-        for records in reader.batches(REQUEST_LINES):
+        for records in read_ahead(reader.batches(REQUEST_LINES), REQUEST_LINES):
             for note in _save(daemon, records):
                 saved += note.get("saved", 0)
                 refused += "refused" in note
