@@ -18,7 +18,7 @@ from eventd.config.values import (
     is_name,
     read_name,
 )
-from eventd.core.envelope import EventReader, parse_body, too_large
+from eventd.core.envelope import EventReader, decode_envelope, parse_body, too_large
 from eventd.core.expression import ExpressionError, Rate, parse_expression
 from eventd.core.model import DEFAULT_BUS, Refused, Route
 from eventd.core.resources import DEFAULT_GROUP, INTERNAL_GROUPS, Missed, Owner, Schedule
@@ -118,6 +118,8 @@ class ScheduleReader:
         text = source.encode() if isinstance(source, str) else _encode(source)
         if len(text) > self.daemon.max_event_bytes:
             raise ConfigError(f"{prefix}event: {too_large(self.daemon.max_event_bytes).message}")
+        if bus is None and _is_plain_event(text):
+            return text
         event = _CHECKER.read(text, time="")
         if bus is not None and type(event) is not Refused:
             text = _encode(_decode_table(text) | {"bus": bus})
@@ -131,6 +133,16 @@ class ScheduleReader:
         if event.bus not in self.buses:
             raise ConfigError(f"{prefix}event: there is no bus {shorten(event.bus)!r}")
         return text
+
+
+def _is_plain_event(text: bytes) -> bool:
+    """Whether it is a valid envelope with no key that only completing it would check."""
+    try:
+        given = decode_envelope(text)
+    except (ValueError, RecursionError):
+        return False
+    has_no_options = given.time is given.bus is given.dedup_key is given.deliver_at is None
+    return has_no_options and type(parse_body(text)) is not Refused
 
 
 def warnings_for(schedule: Schedule, now_ms: int, timing: Timing | None = None) -> list[str]:

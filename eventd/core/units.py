@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
@@ -19,7 +18,7 @@ _MILLISECOND = timedelta(milliseconds=1)
 # `fromisoformat` skips characters that it does not know, and reads 05:30.5 as half a second past.
 _iso_parts = re.compile(
     r"\d{4}(?:-\d\d-\d\d|\d{4}|-W\d\d-\d|W\d{3})"
-    r"(?:[T _]\d\d(?::?\d\d(?::?\d\d[.,:]?(?P<fraction>\d*+))?)?"
+    r"(?:[T _]\d\d(?::?\d\d(?::?\d\d[.,:]?(\d*+))?)?"
     r" ?(?:Z|[+-]\d\d(?::?[0-5]\d){0,2})?)?",
     re.ASCII,
 ).fullmatch
@@ -74,7 +73,8 @@ def parse_time_ms(text: str) -> int:
     moment, _ = _parse_iso(text)
     if moment.tzinfo is None:
         raise ValueError(f"{text!r} has no time zone; for UTC, write {moment.isoformat()}Z")
-    ms = (moment - _EPOCH) // _MILLISECOND
+    since = moment - _EPOCH  # Dividing a timedelta is slow.
+    ms = since.days * 86_400_000 + since.seconds * 1000 + since.microseconds // 1000
     if not 0 <= ms <= LAST_MS:
         raise ValueError(f"{text!r} is outside the years 1970 to 9998")
     return ms
@@ -106,11 +106,12 @@ def _parse_iso(text: str) -> tuple[datetime, str | None]:
     """The moment, and all the digits of its fraction of a second."""
     spelling = text.strip().upper()
     if parts := _iso_parts(spelling):
-        start = parts.start("fraction")
-        if parts["fraction"] and spelling[start - 1] == ":":  # Newer Pythons refuse that colon.
-            spelling = f"{spelling[: start - 1]}.{spelling[start:]}"
-        with suppress(ValueError):
-            return datetime.fromisoformat(spelling), parts["fraction"]
+        if (fraction := parts[1]) and spelling[(start := parts.start(1)) - 1] == ":":
+            spelling = f"{spelling[: start - 1]}.{spelling[start:]}"  # Newer Pythons need a dot.
+        try:
+            return datetime.fromisoformat(spelling), fraction
+        except ValueError:
+            pass
     raise ValueError(f"{shorten(text)!r} is not an RFC 3339 time; write it as 2027-01-05T09:05:00Z")
 
 

@@ -146,3 +146,21 @@ def test_an_error_names_the_file_and_the_key(load, old, new, message):
 def test_another_encoding_is_named_as_the_cause(load):
     with pytest.raises(ConfigError, match="save the file as UTF-8"):
         load(GOOD, "utf-16")
+
+
+@pytest.mark.parametrize(
+    ("rest", "problem"),
+    [
+        ('"detail": []', "detail must be a JSON object"),
+        ('"detail": {}, "detail": 1', "detail must be a JSON object"),
+        ('"detail": {"n": 1e999}', "detail is not valid JSON"),
+        ('"detail": {}, "time": "noon"', "time: "),
+        ('"detail": {}, "bus": "gone"', "there is no bus 'gone'"),
+        ('"detail": {}, "dedup-key": "k"', "takes no dedup-key"),
+        ('"detail": {}, "deliver-at": "2090-01-01T00:00:00Z"', "or deliver-at"),
+    ],
+)
+def test_a_schedules_event_is_checked_in_full(load, rest, problem):
+    event = f'{{"source": "a", "detail-type": "b", {rest}}}'
+    with pytest.raises(ConfigError, match=f"schedules.s.event: .*{problem}"):
+        load(f"[schedules.s]\nexpression = 'rate(1 day)'\nevent = '{event}'")

@@ -152,7 +152,10 @@ async def delayed_with_id(database: Database, event_id: str, limit: int) -> list
 def _insert(transaction: Transaction, new: Sequence[tuple[Schedule, Timing]]) -> int:
     if not new:
         return 0
-    rows = [(s.group, s.name, int(s.owner == "file"), *timing, encode(s)) for s, timing in new]
+    rows = [  # `sqlite3` would look for an adapter for each `bool` and `bytes`, which is slow.
+        (s.group, s.name, int(s.owner == "file"), *timing, bytearray(encode(s)))
+        for s, timing in new
+    ]
     # One statement for many rows takes half the time, but each size of statement is compiled anew.
     whole = len(rows) - len(rows) % _ROWS_AT_ONCE
     for start in range(0, whole, _ROWS_AT_ONCE):
