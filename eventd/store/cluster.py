@@ -72,7 +72,10 @@ class Cluster(Protocol):
 
     @property
     def is_leader(self) -> bool:
-        """Whether schedules, replays and pruning are this node's job. Two may briefly think so."""
+        """Whether schedules, replays and pruning are this node's job. Two may briefly think so.
+
+        One that has been away is not the leader until it has applied the catalog that it missed.
+        """
 
     def is_placed_here(self, target: str, shard: int) -> bool:
         """Whether this node should have the lease."""

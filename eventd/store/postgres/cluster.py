@@ -48,6 +48,7 @@ class PostgresCluster:
         self._answered: dict[str, set[str]] = {}  # By question, the nodes that are idle.
         self._has_news = asyncio.Event()
         membership.on_change.append(self._note_nodes)
+        feed.on_catalog_caught_up = self._note_nodes  # It may be the leader now.
         database.on_give_up.append(lambda: watchers.tell(GaveUp()))
 
     @property
@@ -75,7 +76,7 @@ class PostgresCluster:
 
     @property
     def is_leader(self) -> bool:
-        return self._membership.is_leader
+        return self._membership.is_leader and self._feed.has_catalog_of_join
 
     def is_placed_here(self, target: str, shard: int) -> bool:
         return self._membership.is_placed_here(target, shard)

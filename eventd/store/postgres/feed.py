@@ -47,9 +47,11 @@ class Feed:
         self.announced = 0
         self.on_read: Callable[[Entry], None]
         self.on_announce: Callable[[list[Entry]], None]
+        self.on_catalog_caught_up: Callable[[], None]
         self._database = database
         self._latest = 0  # The highest position heard of.
         self._applied_version: int | None = None
+        self._joined_version = 0
         self._held: deque[tuple[int, Entry]] = deque()  # Each with the version that it needs.
         self._version = 0
         self._is_behind = asyncio.Event()
@@ -64,10 +66,16 @@ class Feed:
     def announced_seq(self) -> int:
         return self.announced + STRIDE - 1
 
+    @property
+    def has_catalog_of_join(self) -> bool:
+        """Until then, the node may go by settings that were replaced long ago, in its absence."""
+        return self._applied_version is None or self._applied_version >= self._joined_version
+
     async def start(self, session: Session) -> Start:
         start = msgspec.json.decode(await session.feed.value("SELECT journal_start()"), type=Start)
         self.horizon = self._latest = start.through
-        self.announced, self._version = 0, start.catalog_version
+        self._version = self._joined_version = start.catalog_version
+        self.announced = 0
         self._held.clear()
         self._advance(start.through)
         return start
@@ -78,8 +86,10 @@ class Feed:
             self._is_behind.set()
 
     def note_applied(self, version: int) -> None:
-        self._applied_version = version
+        had_catalog, self._applied_version = self.has_catalog_of_join, version
         self._announce()
+        if self.has_catalog_of_join and not had_catalog:
+            self.on_catalog_caught_up()
 
     def add_own(self, entry: Entry) -> None:
         if entry.pos == self.horizon + STRIDE:
@@ -96,8 +106,11 @@ class Feed:
     async def reach(self, pos: int, *, with_catalog: bool) -> None:
         self.note_position(pos)
         while (self.announced if with_catalog else self.horizon) < pos:
-            self._waiting.append(moved := asyncio.get_running_loop().create_future())
-            await moved
+            await self._moved()
+
+    async def wait_for_catalog_of_join(self) -> None:
+        while not self.has_catalog_of_join:
+            await self._moved()
 
     async def run(self, session: Session) -> None:
         """Raises SessionEnded."""
@@ -124,6 +137,10 @@ class Feed:
                     async with asyncio.timeout(pause_s):
                         await self._is_behind.wait()
                 pause_s = min(2 * pause_s, LONGEST_PAUSE_S)
+
+    def _moved(self) -> asyncio.Future[None]:
+        self._waiting.append(moved := asyncio.get_running_loop().create_future())
+        return moved
 
     def _add(self, entry: Entry) -> None:
         for step in entry.news:

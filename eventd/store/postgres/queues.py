@@ -15,6 +15,7 @@ from eventd.store import queues
 from eventd.store.events import Admission
 from eventd.store.postgres.commit import Commit, Document, Outcome, Step
 from eventd.store.postgres.database import Database
+from eventd.store.postgres.feed import Feed
 from eventd.store.postgres.journal import QueueNews
 from eventd.store.postgres.prune import Pruner
 from eventd.store.postgres.writer import Writer
@@ -52,8 +53,9 @@ def to_add(commit: Commit, messages: Sequence[NewMessage]) -> Document:
 
 
 class PostgresQueues:
-    def __init__(self, database: Database, writer: Writer, pruner: Pruner) -> None:
+    def __init__(self, database: Database, feed: Feed, writer: Writer, pruner: Pruner) -> None:
         self._database = database
+        self._feed = feed
         self._writer = writer
         self._pruner = pruner
 
@@ -120,6 +122,8 @@ class PostgresQueues:
             "AND visible_ms IS NOT NULL ORDER BY visible_ms LIMIT 1",
             queue,
         )
+        # Every consumer asks this first, and a pipe may have been stopped while this node was away.
+        await self._feed.wait_for_catalog_of_join()
         return rows[0][0] if rows else None
 
     async def receivable(self, queue: str, limit: int, now_ms: int) -> list[Message]:

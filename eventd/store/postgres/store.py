@@ -81,7 +81,7 @@ class PostgresStore:
         self._arrivals = Arrivals()
         self._sharder = Sharder()
         self._announcer = Announcer(database, self._watchers, self._arrivals)
-        self.queues = queues.PostgresQueues(database, writer, self._pruner)
+        self.queues = queues.PostgresQueues(database, feed, writer, self._pruner)
         self.cluster = PostgresCluster(database, self._membership, feed, writer, self._watchers)
 
         self._membership.on_position = feed.note_position
