@@ -86,7 +86,7 @@ class Engine:
             sending=SendingService(context, history, open_sink),
             functions=FunctionService(context, functions),
             queues=queues,
-            move_tasks=MoveTasks(context),
+            move_tasks=MoveTasks(context, resources),
             pipes=pipes,
             status=status,
             overview=OverviewService(context.catalog, status),

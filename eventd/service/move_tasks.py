@@ -23,6 +23,7 @@ from eventd.core.regions import plain, qualified, region_of
 from eventd.core.resources import Queue
 from eventd.core.retry import Pacer
 from eventd.runtime.mailbox import Mailbox
+from eventd.service.resources import ResourceService
 from eventd.store.notices import Missed, QueueChanged, Rebalanced
 from eventd.store.queues import Change, NewTasks, TasksChanged
 
@@ -48,11 +49,14 @@ _decode = msgspec.json.Decoder(list[MoveTask]).decode
 
 
 class MoveTasks:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, resources: ResourceService) -> None:
         self._context = context
+        self._resources = resources
         self._store = context.store.queues
         self._inbox: Mailbox[Any] = Mailbox(1, context.idle)
         self._running: set[str] = set()
+        # A task's queue may be back in the file.
+        context.catalog.on_configure.append(lambda: self._inbox.merge(Wakeup()))
 
     async def latest(self, queue: Queue) -> list[MoveTask]:
         """Newest first."""
@@ -97,15 +101,14 @@ class MoveTasks:
             while True:
                 stored = await self._store.tasks(None) if self._context.is_leader else {}
                 due = {key for key, text in stored.items() if _decode(text)[0].state == "running"}
-                due -= self._running
+                if due := due - self._running:
+                    await self._resources.refresh()  # Another node may have just made the queue.
                 for queue in self._context.catalog.queues.values() if due else ():
                     if queue.id in due:
                         self._running.add(queue.id)
                         self._context.idle.begin(queue.id)
                         tasks.start_soon(self._work, queue)
-                # Its queue may be out of the file for now, or too new for this node's catalog.
-                with anyio.move_on_after(LONGEST_PAUSE_S if due - self._running else None):
-                    await self._inbox.receive()
+                await self._inbox.receive()
 
     async def _work(self, queue: Queue) -> None:
         pacer = None
@@ -122,6 +125,7 @@ class MoveTasks:
                         continue
                     limit = min(limit, pacer.allowance(time.monotonic()))
                     pacer.spend(limit, time.monotonic())
+                await self._resources.refresh()  # Another node may have just made the destination.
                 await self._step(queue, limit, text, tasks)
         finally:
             self._running.remove(queue.id)
