@@ -48,7 +48,10 @@ def file_digest(config: Config, shared: SharedFile) -> str:
         for name, target in config.targets.items()
         if isinstance(target, HttpTarget) and target.url.in_place
     }
-    return _digest(shared.digest, config.targets, urls, config.aws)
+    api, sources = config.api, {name: x.settings for name, x in config.sources.items()}
+    # The rest of [api] describes the node's own listener.
+    access = api.keys, api.tokens, api.allow_networks, api.deny_networks, api.endpoint_networks
+    return _digest(shared.digest, config.targets, urls, config.aws, sources, access)
 
 
 def is_replaced(own: SharedFile, current: SharedFile | None) -> bool:

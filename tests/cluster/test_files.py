@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+from eventd.config.load import load_config
+from eventd.config.shared_file import file_digest, shared_part
 from tests.support.cluster import rule_for, target, written
 from tests.support.daemon import event, eventually
 
@@ -52,6 +56,37 @@ def test_a_file_changes_a_node_at_a_time_in_both_directions(nodes):
     assert in_force(a) is OLD
     a.reload(OLD)
     assert (file_warnings(b), a.dead_letters()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_told"),
+    [
+        ("sources.shop", "sources.store", True),
+        ('"bearer"', '"github"', True),
+        ("10.1.", "10.2.", True),
+        ('["read"]', '["manage"]', True),
+        ("keys.ann", "keys.bob", True),
+        ("first-secret", "other-secret", False),
+        ("node1", "node2", False),
+    ],
+)
+def test_files_are_told_apart_by_their_sources_and_access(tmp_path, old, new, is_told):
+    def digest(text):
+        (path := tmp_path / "eventd.toml").write_text(text)
+        return file_digest(config := load_config(path), shared_part(config))
+
+    text = """
+        [api]
+        allowed_hosts = ["node1"]
+        endpoint_networks = ["10.1.0.0/16"]
+        keys.ann = { secret = "first-secret-of-the-key" }
+        tokens.shop = { secret = "first-secret-of-the-token", can = ["read"] }
+        [sources.shop]
+        verify = "bearer"
+        secret = "first-secret-of-the-source"
+    """
+    assert old in text
+    assert (digest(text) != digest(text.replace(old, new))) == is_told
 
 
 def test_the_last_reload_wins_and_no_restart_undoes_it(nodes):
