@@ -68,14 +68,18 @@ class ClusterService:
         refused, sources = stats.refused.total(), self._sources()
         for (name, _), each in stats.targets.items():
             shards[name].append(each)
-        for text in await self._cluster.others_reports() if self._cluster else ():
-            count, targets, others = msgspec.json.decode(text, type=_Report)
+        for count, targets, others in await self._others_reports():
             for name, counts in others.items():
                 sources[name] = sources[name].plus(counts) if name in sources else counts
             refused += count
             for name, *facts in targets:
                 shards[name].append(LiveTarget._make((*facts, ())))
         return Live(refused, {name: _merged(each) for name, each in shards.items()}, sources)
+
+    async def live_elsewhere(self) -> dict[str, LiveTarget]:
+        """For targets of one shard, as of other nodes' last heartbeats."""
+        reported = (each for _, targets, _ in await self._others_reports() for each in targets)
+        return {name: LiveTarget._make((*facts, ())) for name, *facts in reported}
 
     async def describe(self) -> dict[str, Any]:
         if (cluster := self._cluster) is None:
@@ -114,6 +118,10 @@ class ClusterService:
                     if warning not in logged:
                         log.warning("configuration", warning=warning)
                 logged = warnings
+
+    async def _others_reports(self) -> list[_Report]:
+        texts = await self._cluster.others_reports() if self._cluster else []
+        return [msgspec.json.decode(text, type=_Report) for text in texts]
 
     def _describe(self, node: Node) -> dict[str, Any]:
         assert node.offer is not None

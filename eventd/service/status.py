@@ -128,9 +128,15 @@ class StatusService:
         } | await self._cluster.describe()
 
     async def of_targets(self, names: Sequence[str]) -> dict[str, dict[str, Any]]:
-        stored, live = await self._context.store.targets(names, with_ages=True), self._context.stats
+        """For endpoints, which have one shard each."""
+        stored = await self._context.store.targets(names, with_ages=True)
+        has_work = any(each.counts.backlog for each in stored.values())
+        elsewhere = await self._cluster.live_elsewhere() if has_work else {}
+        here = self._context.stats.targets
         return {
-            name: self._target(name, stored.get(name, UNUSED_TARGET), live.targets.get((name, 0)))
+            name: self._target(
+                name, stored.get(name, UNUSED_TARGET), here.get((name, 0), elsewhere.get(name))
+            )
             for name in names
         }
 

@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from eventd.client.control import CommandFailed
+from tests.endpoints.support import OPEN
 from tests.support.cluster import Nodes, metrics, rule_for, target, written
 from tests.support.daemon import event, eventually, routed_to
 from tests.support.webhook import Webhook
@@ -20,7 +21,7 @@ def hook():
 
 @pytest.fixture(scope="module")
 def trio(hook):
-    config = target("out", **FILE) + rule_for("test", "out")
+    config = OPEN + target("out", **FILE) + rule_for("test", "out")
     for name in ("paused", "dying", "failing"):
         config += target(name, **hook.target(f"/{name}", backoff_first="1h", backoff_max="1h"))
         config += rule_for(name, name)
@@ -100,6 +101,19 @@ def test_every_node_shows_why_a_target_is_failing(trio, hook):
     hook.answer = 200
     for node in trio:
         eventually(lambda node=node: "500" in (node.target("failing")["last_error"] or ""))
+
+
+def test_every_node_shows_when_an_endpoint_is_next_tried(trio, hook):
+    waits = {"backoff_first": "1h", "backoff_max": "1h"}
+    trio[0].control.call(
+        "endpoint/put", name="acme", url=hook.url, pattern={"source": ["acme"]}, **waits
+    )
+    hook.answer = 500
+    trio[1].put(event(source="acme"))
+    trio[1].wait()
+    hook.answer = 200
+    for node in trio:
+        eventually(lambda node=node: node.control.call("endpoint/show", name="acme")["next_try"])
 
 
 def test_backup_and_the_manual_clock_say_what_to_do_instead(trio, nodes, tmp_path):
