@@ -8,6 +8,7 @@ import pytest
 
 from eventd import ApiError, Client
 from eventd.service.queues import SPENT_PAGES
+from eventd.store.queues import REMOVED_ROWS
 from tests.support.cluster import Nodes
 from tests.support.daemon import event, eventually, routed_to
 
@@ -108,6 +109,26 @@ def test_a_message_that_outlives_its_retention_is_counted_and_logged(start_manua
     daemon.reload(WORK + 'retention = "1m"\n')
     daemon.wait()
     assert depth(daemon) == (0, 0, 0)
+
+
+def test_an_expiry_that_is_killed_ends_after_the_restart_and_counts_each_once(
+    start_manual, connect
+):
+    def counts():
+        found = daemon.status()["queues"]["work"]
+        return found["visible"], found["in_flight"], found["expired"]
+
+    daemon = start_manual(WORK + 'retention = "1h"\n')
+    client, old = connect(daemon), 3 * REMOVED_ROWS
+    client.send_many("work", ["old"] * old)
+    client.receive("work", 10, visibility=7200)
+    daemon.advance("30m")
+    client.send("work", "young")
+    daemon.reload(WORK + 'retention = "30m"\n')  # It answers as the expiry begins.
+    daemon.crash_and_restart().wait()
+    assert counts() == (1, 0, old)
+    daemon.advance("29m")
+    assert bodies(connect(daemon).receive("work", 10)) == ["young"]
 
 
 def test_a_queue_that_leaves_the_file_has_its_messages_when_it_returns(start_manual, connect):
@@ -213,7 +234,7 @@ def test_a_waiting_consumer_follows_a_change_of_max_receives(start_manual, conne
     assert answer(waiting) == ["again"]
 
 
-@pytest.mark.sqlite_only("the store plays no part, and it takes a second")
+@pytest.mark.sqlite_only("the store plays no part")
 def test_a_move_goes_on_when_its_queue_returns_to_the_file(start_manual, connect):
     def moves():
         return list(daemon.control.stream("queue/redrives", name="work"))
