@@ -9,7 +9,7 @@ import pytest
 from eventd.api.console.actions import ACTIONS
 from eventd.api.console.links import url
 from eventd.api.console.live import MAX_STREAMS_OF_A_SESSION
-from tests.api.support import HTTP, SECRETS, TOKENS
+from tests.api.support import SECRETS, TOKENS
 from tests.console.support import VIEWS
 from tests.support.console import Visitor
 from tests.support.daemon import event
@@ -106,11 +106,9 @@ def test_every_answer_has_a_strict_policy(daemon):
         }
 
 
-def test_a_session_outlasts_a_restart_but_not_its_token_or_a_log_out(start):
-    daemon = start(TOKENS, *HTTP)
+def test_a_session_outlasts_a_restart_but_not_its_token_or_a_log_out(start, same_port):
+    daemon = start(TOKENS, *same_port)
     reader, owner = Visitor(daemon).log_in(SECRETS["reader"]), Visitor(daemon).log_in()
-    port = daemon.ready["http"]
-    daemon.flags = (*daemon.flags, "--http", port)
     daemon.crash_and_restart()
     with reader.watch(url()) as (_, messages):
         assert "Nothing is wrong" in next(x["html"] for x in messages if x["html"])

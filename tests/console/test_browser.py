@@ -214,9 +214,8 @@ def test_every_page_fits_a_phone_and_labels_its_controls(page, daemon):
     expect(page.get_by_role("link", name="target partner")).to_be_in_viewport()
 
 
-def test_a_lost_connection_is_shown_and_recovers(page, start):
-    daemon = start("", *HTTP)
-    daemon.flags += ("--http", daemon.ready["http"])
+def test_a_lost_connection_is_shown_and_recovers(page, start, same_port):
+    daemon = start("", *same_port)
     page.goto(daemon.control.call("console/link")["url"])
     expect(page.locator("#connection")).to_contain_text("Live")
     assert daemon.stop() == 0
