@@ -38,10 +38,8 @@ class SendingService:
         if not copies:
             raise Conflict("that event is held until its deliver-at, and has not been sent yet")
         self._check_is_served(target)
-        # Of an id that was published several times, the latest that went to this target.
-        copy = next((each for each in copies if self._routes_taken(each, target)), copies[0])
+        copy, routes = await self._choose(event_id, copies, target)
         event = Event(event_id, copy.body, copy.bus, origin=Origin.RESENT)
-        routes = self._routes_taken(copy, target) or await self._routes_today(event, target)
         if not routes and target in self._context.catalog.endpoints:  # Another customer's event.
             raise Conflict(f"that event never went to {target}, and does not match its pattern")
         event.routes = tuple(routes or [Route(target=target, rule=RESEND_RULE, bus=copy.bus)])
@@ -83,6 +81,27 @@ class SendingService:
         settings = self._context.catalog.settings_for(target)
         if isinstance(settings, MissingTarget) and not settings.holds_backlog:
             raise Conflict(f"{target}: {settings.reason}")
+
+    async def _choose(
+        self, event_id: str, copies: list[EventTrace], target: str
+    ) -> tuple[EventTrace, list[Route]]:
+        """The latest copy that went to the target, else one that today's rules would take there.
+
+        A replay's copy comes after the others, since its `replay-name` may get it ignored. A
+        resend's counts only once the rest are gone, or it would hide later copies and new rules.
+        """
+        copies = [each for each in copies if each.origin != Origin.RESENT] or copies
+        copies.sort(key=lambda each: each.origin == Origin.REPLAYED)
+        latest: dict[str, EventTrace] = {}  # By bus.
+        for copy in copies:
+            if routes := self._routes_taken(copy, target):
+                return copy, routes
+            latest.setdefault(copy.bus, copy)
+        for copy in latest.values():
+            event = Event(event_id, copy.body, copy.bus, origin=Origin.RESENT)
+            if routes := await self._routes_today(event, target):
+                return copy, routes
+        return copies[0], []
 
     def _routes_taken(self, copy: EventTrace, target: str) -> list[Route]:
         """As they are today, so that a mended transform applies."""

@@ -4,7 +4,7 @@ import pytest
 
 from eventd.client.control import CommandFailed
 from tests.api.support import FILE
-from tests.support.daemon import event, routed_to
+from tests.support.daemon import event, eventually, routed_to
 from tests.support.webhook import HANG
 
 pytestmark = pytest.mark.both_stores
@@ -95,6 +95,26 @@ def test_a_resend_goes_to_one_target_through_its_transform(start, webhook, cli, 
     assert "no event has the id" in cli("resend", "x", "--target", "out", status=1).err
     (later,) = daemon.put(event(deliver_at="2090-01-01T00:00:00Z"))
     assert "not been sent yet" in cli("resend", later, "--target", "out", status=1).err
+
+
+def test_a_resend_is_of_the_latest_publication_and_not_of_a_replay_or_a_resend(start):
+    config = routed_to(out=FILE) + '[targets.new]\ntype = "file"\npath = "new"\n'
+    daemon = start(config)
+
+    def resent(target, file):
+        daemon.control.call("resend", id="twice", target=target)
+        daemon.wait()
+        return daemon.written(file)[-1]
+
+    daemon.put(event({"n": 1}, id="twice"))
+    assert resent("new", "new")["detail"] == {"n": 1}
+    daemon.put(event({"n": 2}, id="twice"))
+    daemon.control.call("replay/start", name="again", since="1h")
+    eventually(lambda: any(x["detail"]["n"] == 2 and "replay-name" in x for x in daemon.written()))
+    latest = daemon.written()[1]
+    assert [resent("out", "out.jsonl"), resent("new", "new")] == [latest, latest]
+    daemon.reload(config.replace("['out']", '[{ name = "new", input_path = "$.detail" }]'))
+    assert resent("new", "new") == {"n": 2}
 
 
 def test_a_target_is_tested_past_its_pause_and_nothing_is_stored(start, webhook, cli, use):
