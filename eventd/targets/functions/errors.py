@@ -1,5 +1,6 @@
 """Read a function's error, and word it for a dead letter: the message, then the stack."""
 
+import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,9 +36,11 @@ class FunctionError:
             return one_line(hide(text[:chars]))
 
         try:
-            given = orjson.loads(body)
+            # A message may hold half a surrogate pair, which orjson refuses: it becomes a "?".
+            mended = json.dumps(json.loads(body), ensure_ascii=False).encode(errors="replace")
+            given = orjson.loads(mended)
             orjson.dumps(given)  # orjson writes less deeply than it reads.
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             given = None
         if not isinstance(given, dict) or not given.keys() & {"errorType", "errorMessage"}:
             return cls(clean(body.decode(errors="replace"), MAX_MESSAGE_CHARS), [])
