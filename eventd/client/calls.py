@@ -25,7 +25,7 @@ class Item(NamedTuple, Generic[T]):
 Call: TypeAlias = Generator[Request, Any, T]
 Listing: TypeAlias = Generator[Request | Item[T], Any, None]
 Moment: TypeAlias = str | datetime | timedelta
-Json: TypeAlias = Mapping[str, Any] | str
+Json: TypeAlias = Mapping[str, Any] | str | bytes
 
 
 def schedule(
@@ -54,7 +54,7 @@ def schedule(
         table |= {"delete_after_completion": True} if is_new else {}
         settings.pop("timezone", None)  # `at` has its own.
     if event is not None:
-        table["event"] = msgspec.Raw(event) if isinstance(event, str) else dict(event)
+        table["event"] = msgspec.Raw(event) if isinstance(event, str | bytes) else dict(event)
     if targets is not None:
         table["targets"] = targets
     operation = "schedule/save" if is_new else "schedule/change"
@@ -88,7 +88,8 @@ def search(
     filters = {"text": text, "bus": bus, "target": target, "state": state}
     filters["since"] = None if since is None else as_text(since)
     filters["until"] = None if until is None else as_text(until)
-    filters["pattern"] = encode(dict(pattern)).decode() if isinstance(pattern, Mapping) else pattern
+    pattern = encode(dict(pattern)) if isinstance(pattern, Mapping) else pattern
+    filters["pattern"] = pattern.decode() if isinstance(pattern, bytes) else pattern
     cursor, left = None, limit
     while left is None or left > 0:
         most = min(MAX_PAGE_ITEMS, left or MAX_PAGE_ITEMS)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 import pickle
 import subprocess
 import sys
@@ -55,7 +56,7 @@ def test_a_reminder_is_added_moved_and_cancelled(daemon, client):
         "a", at=now + timedelta(days=1, microseconds=5000), event=event({"a": 1})
     )
     assert datetime.fromisoformat(saved["next"]) == now + timedelta(days=1, seconds=1)
-    client.schedule("b", at=now + timedelta(days=1), event=event({"b": 1}))
+    client.schedule("b", at=now + timedelta(days=1), event=json.dumps(event({"b": 1})).encode())
     client.schedule("b", at=now + timedelta(days=3))
     client.schedule(
         "c", expression="cron(0 0 1 1 ? 2090)", targets=["out"], group="g", missed="all"
