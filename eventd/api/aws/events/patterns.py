@@ -6,7 +6,14 @@ from eventd.api.aws import quotas, strict
 from eventd.api.aws.call import Call, Members
 from eventd.api.aws.errors import ApiError, bad_parameter
 from eventd.core.envelope import MAX_EVENT_BYTES
-from eventd.core.patterns import Pattern, PatternError, RuleSet, parse_pattern, pattern_warnings
+from eventd.core.patterns import (
+    Pattern,
+    PatternError,
+    SteppedRuleSet,
+    parse_pattern,
+    pattern_warnings,
+)
+from eventd.runtime.turns import Slices, finish
 
 _ENVELOPE = ("id", "account", "source", "time", "region", "detail-type")
 
@@ -26,8 +33,9 @@ def read_pattern(call: Call, text: str, **owner: str) -> Pattern:
 
 
 async def try_pattern(call: Call, given: Members) -> Members:
-    rules = RuleSet()  # The matcher that routes events, so the answer is what a rule would do.
-    rules.add("tried", read_pattern(call, given["EventPattern"]))
+    # The matcher that routes events, so the answer is what a rule would do.
+    rules, pause = SteppedRuleSet(), Slices().pause
+    await finish(rules.add_in_steps("tried", read_pattern(call, given["EventPattern"])), pause)
     if len(given["Event"]) > MAX_EVENT_BYTES:
         raise bad_parameter("Event", f"it is over the limit of {MAX_EVENT_BYTES:,} characters")
     try:
@@ -38,4 +46,4 @@ async def try_pattern(call: Call, given: Members) -> Members:
         raise bad_parameter("Event", "it must be a JSON object")
     if missing := [key for key in _ENVELOPE if key not in event]:
         raise bad_parameter("Event", f"it has no {', '.join(missing)}")
-    return {"Result": bool(rules.match(event))}
+    return {"Result": bool(await finish(rules.match_in_steps(event), pause))}
