@@ -45,7 +45,7 @@ class Places:
             elif isinstance(target, FunctionTarget) and target.directory:
                 if not isinstance(target, InlineFunctionTarget):
                     named.add(target.directory)
-                for variable in {"PYTHONPATH", "NODE_PATH"} & target.env.keys():  # Layers.
+                for variable in {"PYTHONPATH", "NODE_PATH", "EVENTD_LAYERS"} & target.env.keys():
                     paths = filter(None, target.env[variable].value.split(os.pathsep))
                     named.update(target.directory / path for path in paths)
         return cls(frozenset(named), frozenset(ignored))

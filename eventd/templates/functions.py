@@ -37,6 +37,8 @@ _LEADS_TO_AN_ACCOUNT = re.compile(
     r"|AWS_((DEFAULT_)?PROFILE|(SHARED_)?(CONFIG|CREDENTIALS)_FILE|WEB_IDENTITY_TOKEN_FILE)"
     r"|AWS_(IGNORE_CONFIGURED_ENDPOINT_URLS|SDK_LOAD_CONFIG)|BOTO_(CONFIG|PATH)"
 )
+_IN_PYTHON_LAYER = ("python/lib/python3*/site-packages", "python")
+_IN_NODE_LAYER = ("nodejs/node[0-9]*/node_modules", "nodejs/node_modules", "node_modules")
 _READ = (
     *("Code", "Handler", "Runtime", "PackageType", "Timeout", "MemorySize"),
     *("ReservedConcurrentExecutions", "DeadLetterConfig"),
@@ -105,6 +107,11 @@ class Functions:
                 self.targets[name] = TemplateFunctionTarget(**settings)
         except ValueError as error:
             raise Mistake(str(error)) from None
+        making.identity.attributes = {  # As SAM lets a template reach its alias and its version.
+            "Alias.AliasArn": making.identity.arn,
+            "Version.FunctionArn": making.identity.arn,
+            "Version.Version": "1",
+        }
 
     def _layer(self, making: Making) -> None:
         directory = _directory(making, making.properties("Content"), "Content")
@@ -120,20 +127,22 @@ class Functions:
         except Skipped as why:
             making.warn(f"its layers are left out: {why}")
             return variables
-        paths: list[str] = []
+        roots: list[Path] = []
         for arn in reversed(arns):  # A later layer's files win.
-            if (root := self._layers.get(arn)) is None:
+            if root := self._layers.get(arn):
+                roots.append(root)
+            else:
                 making.warn(f"the layer {arn} is not on this machine; install what it holds")
-                continue
-            # Until `sam build` has run, a layer's modules may be at its top.
-            inner = ("python",) if runtime == "python" else ("nodejs/node_modules", "node_modules")
-            paths.append(str(next((root / x for x in inner if (root / x).is_dir()), root)))
-        variable = "PYTHONPATH" if runtime == "python" else "NODE_PATH"
-        if not paths:
+        if not roots:
             return variables
+        variable = "PYTHONPATH" if runtime == "python" else "NODE_PATH"
+        paths = [str(path) for root in roots for path in _modules_in(root, runtime)]
         if variable in variables and variables[variable].value:
             paths.append(variables[variable].value)
-        return variables | {variable: Secret(os.pathsep.join(paths))}
+        found = {variable: paths}
+        if runtime == "node":  # Its client looks in these for what is imported from /opt.
+            found["EVENTD_LAYERS"] = [str(root) for root in roots]
+        return variables | {key: Secret(os.pathsep.join(each)) for key, each in found.items()}
 
     def _alias(self, making: Making) -> None:
         """There is only one version, so it stands for the function."""
@@ -224,6 +233,13 @@ def _directory(making: Making, given: Map, key: str) -> Path:
             f"its code is the archive {directory.name}; unpack it, and name the directory"
         )
     return directory
+
+
+def _modules_in(layer: Path, runtime: Runtime) -> list[Path]:
+    """Where Lambda looks, for any version. Until `sam build` has run, they may be at its top."""
+    places = _IN_PYTHON_LAYER if runtime == "python" else _IN_NODE_LAYER
+    found = [path for place in places for path in sorted(layer.glob(f"{place}/"), reverse=True)]
+    return found or [layer]
 
 
 def _binary(given: Map, directory: Path) -> str | None:

@@ -4,12 +4,13 @@ What is added has the id that SAM gives it, since the template may refer to that
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from eventd.templates.declarations import Declared
 from eventd.templates.document import Map
-from eventd.templates.errors import Mistake
+from eventd.templates.errors import Mistake, Skipped
 from eventd.templates.identities import shortened
 from eventd.templates.intrinsics import Scope, function_in
 from eventd.templates.values import Warn, as_flag, check_keys, text_in
@@ -92,16 +93,17 @@ class _Function:
                 function["DeadLetterConfig"] = dead_letters
         if "Role" not in given:
             self._add(f"{name}Role", "AWS::IAM::Role", Map(line))
-        if isinstance(alias := given.get("AutoPublishAlias"), str):
-            self._add(
-                f"{name}Alias{alias}", "AWS::Lambda::Alias", Map(line, FunctionName=self._arn)
-            )
-        if invoking := given.section("EventInvokeConfig"):
+        self._add_alias()
+        if invoking := self._section(given, "EventInvokeConfig"):
             self._add_invoke_config(invoking)
-        events = given.section("Events")
+        events = self._section(given, "Events")
         for key in events:
             before = len(self._added)
-            self._add_event(f"{name}{key}", events.section(key), events.line_of(key))
+            try:
+                self._add_event(events, key)
+            except Skipped as why:
+                del self._added[before:]
+                self._add(f"{name}{key}", f"{_FUNCTION}.Event", Map(events.line_of(key)), str(why))
             for each in self._added[before:]:
                 each.subject, each.line = f"{name}.Events.{key}", events.line_of(key)
         return [replace(declared, kind="AWS::Lambda::Function", properties=function), *self._added]
@@ -112,6 +114,19 @@ class _Function:
         added = Declared(name, kind, properties.line, properties, "", parent.condition)
         self._added.append(replace(added, why_skipped=why_skipped, subject=parent.id))
         return _arn_of(name, properties.line)
+
+    def _section(self, given: Map, key: str) -> Map:
+        """The branch that is taken, since LanguageExtensions works out Fn::If before SAM runs."""
+        chosen = Map(given.line).take(given, key)
+        chosen[key] = self._scope.chosen(given.get(key))
+        return Map(given.line) if chosen[key] == {"Ref": "AWS::NoValue"} else chosen.section(key)
+
+    def _add_alias(self) -> None:
+        with suppress(Skipped):  # Then the template cannot know its id either.
+            if isinstance(alias := self._scope.resolve(self._given.get("AutoPublishAlias")), str):
+                name = f"{self._declared.id}Alias{alias.replace('-', 'D').replace('_', 'U')}"
+                function = Map(self._declared.line, FunctionName=self._arn)
+                self._add(name, "AWS::Lambda::Alias", function)
 
     def _add_invoke_config(self, given: Map) -> None:
         name, line = f"{self._declared.id}EventInvokeConfig", given.line
@@ -128,7 +143,12 @@ class _Function:
                 ends[key]["Destination"] = self._add(f"{name}{key}{noun}", kind, Map(end.line))
         self._add(name, "AWS::Lambda::EventInvokeConfig", config)
 
-    def _add_event(self, name: str, event: Map, line: int) -> None:
+    def _add_event(self, events: Map, key: str) -> None:
+        name, line = f"{self._declared.id}{key}", events.line_of(key)
+        if key.startswith("Fn::"):
+            raise Skipped(f"eventd does not work out {'::'.join(key.split('::')[:2])}")
+        if not (event := self._section(events, key)) and function_in(events[key]):
+            return
         kind, given = text_in(event, "Type"), event.section("Properties")
         if kind in ("EventBridgeRule", "CloudWatchEvent", "Schedule"):
             self._add_rule(name, given)
@@ -168,7 +188,7 @@ class _Function:
 
     def _target(self, name: str, given: Map) -> Map:
         target = Map(given.line, Arn=self._arn).take(given, *_OF_TARGET, "DeadLetterConfig")
-        if "Type" in (dead := given.section("DeadLetterConfig")):
+        if "Type" in (dead := self._section(given, "DeadLetterConfig")):
             queue = text_in(dead, "QueueLogicalId", f"{name}Queue")
             arn = dead.get("Arn") or self._add(queue, "AWS::SQS::Queue", Map(dead.line))
             target["DeadLetterConfig"] = Map(dead.line, Arn=arn)

@@ -19,6 +19,7 @@ class Source:
     path: Path
     document: Document
     assets: dict[str, Path] = field(default_factory=dict)  # By the key they would have in S3.
+    environment: str = ""  # Of a CDK stack, as in aws://ACCOUNT/REGION.
 
 
 def read_sources(name: str, path: Path) -> list[Source]:
@@ -58,7 +59,8 @@ def _assembly(directory: Path, depth: int) -> Iterator[Source]:
                     if needed.get("type") == "cdk:asset-manifest":
                         assets |= _assets(directory / text_in(needed.section("properties"), "file"))
                 path = directory / text_in(properties, "templateFile")
-                yield Source(text_in(properties, "stackName", key), path, _read(path), assets)
+                name, place = text_in(properties, "stackName", key), artifact.get("environment")
+                yield Source(name, path, _read(path), assets, str(place or ""))
 
 
 def _assets(manifest: Path) -> dict[str, Path]:

@@ -41,6 +41,7 @@ class Stack:
         self._root = source.document.root
         with self.placing():
             self._check_sections()
+            self._check_environment()
             daemon = scratch.catalog.config.daemon
             self._scope = Scope(source.name, self._root, settings.parameters, daemon, shared)
             self._declare()
@@ -86,6 +87,23 @@ class Stack:
         for each in transforms if isinstance(transforms, list) else [transforms]:
             if not (isinstance(each, str) and each.startswith(_KNOWN_TRANSFORMS)):
                 self._warn(root.line_of("Transform"), "Transform", "eventd runs no macros")
+
+    def _check_environment(self) -> None:
+        """Given an `env`, CDK writes the account and the region into ARNs and patterns."""
+        daemon = self._scratch.catalog.config.daemon
+        account, _, region = self._source.environment.removeprefix("aws://").partition("/")
+        wanted = [
+            f'{key} = "{shorten(value)}"'
+            for key, value in (("account", account), ("region", region))
+            if value and not value.startswith("unknown-") and value != getattr(daemon, key)
+        ]
+        if wanted:
+            self._warn(
+                self._root.line,
+                self._source.name,
+                "it was made for another account or region, so ARNs and patterns that name those "
+                f"miss; set {' and '.join(wanted)} under [daemon]",
+            )
 
     def _declare(self) -> None:
         resources, globals_ = self._root.section("Resources"), self._root.section("Globals")

@@ -263,6 +263,63 @@ def test_sam_applies_globals_and_adds_what_it_would(load, tmp_path):
     assert [each.id for each in config.loaded[0].resources] == ["F", "Lib"]
 
 
+def test_sam_names_an_alias_by_a_parameter_and_reaches_a_version(load):
+    values = [{"Ref": "FAliasblueDgreen"}, {"Fn::Sub": "${F.Alias.AliasArn}"}]
+    values.append({"Fn::GetAtt": "F.Version.Version"})
+    template = {
+        "Parameters": {"Stage": {"Default": "blue-green"}},
+        "Resources": {"F": function(AutoPublishAlias={"Ref": "Stage"})},
+        "Outputs": {f"O{n}": {"Value": value} for n, value in enumerate(values)},
+    }
+    own = f"arn:aws:lambda:{PLACE}:function:app-F"
+    assert list(load(template).loaded[0].outputs.values()) == [own, own, "1"]
+
+
+def test_sams_events_may_be_conditional_or_need_aws(load):
+    def only_if(condition, value):
+        return {"Fn::If": [condition, value, {"Ref": "AWS::NoValue"}]}
+
+    def daily(**more):
+        return {"Type": "Schedule", "Properties": {"Schedule": "rate(1 day)"} | more}
+
+    events = {
+        "Kept": only_if("Yes", daily(DeadLetterConfig=only_if("Yes", {"Type": "SQS"}))),
+        "Left": only_if("No", daily()),
+        "Asks": daily(Enabled="{{resolve:ssm:on}}", DeadLetterConfig={"Type": "SQS"}),
+        "Fn::ForEach::Many": ["X", ["a"], {"${X}": daily()}],
+    }
+    invoking = only_if("Yes", {"MaximumRetryAttempts": 0})
+    resources = {
+        "F": function(Events=only_if("Yes", events), EventInvokeConfig=invoking),
+        "G": function(Events=only_if("No", events), EventInvokeConfig=only_if("No", {})),
+    }
+    config = load({"Conditions": {"Yes": True, "No": False}, "Resources": resources})
+    assert (list(config.rules), list(config.queues)) == (["default/app-FKept"], ["app-FKeptQueue"])
+    assert [config.targets[name].max_retries for name in ("app-F", "app-G")] == [0, 2]
+    assert skipped(config) == {
+        "FAsks": "it reads a value from AWS; give --parameter resolve:ssm:on=VALUE",
+        "FFn::ForEach::Many": "eventd does not work out Fn::ForEach",
+    }
+
+
+@pytest.mark.parametrize(
+    ("environment", "file", "remedy"),
+    [
+        ("111122223333/eu-west-1", "", 'account = "111122223333" and region = "eu-west-1"'),
+        ("unknown-account/eu-west-1", "", 'region = "eu-west-1"'),
+        ("unknown-account/eu-west-1", 'daemon.region = "eu-west-1"\n', None),
+        ("unknown-account/unknown-region", "", None),
+    ],
+)
+def test_a_cdk_stack_for_another_place_says_what_to_set(load, tmp_path, environment, file, remedy):
+    stack = {"type": "aws:cloudformation:stack", "environment": f"aws://{environment}"}
+    stack["properties"] = {"templateFile": "s.json"}
+    write(tmp_path, {"manifest.json": {"artifacts": {"S": stack}}, "s.json": {"Resources": {}}})
+    config = load("Resources: {}", file + '[stacks.cdk]\ntemplate = "."')
+    found = [warning.partition("; ")[2] for warning in config.loaded[0].warnings]
+    assert found == ([f"set {remedy} under [daemon]"] if remedy else [])
+
+
 @pytest.mark.parametrize(
     "queue",
     [

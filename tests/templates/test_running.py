@@ -187,3 +187,32 @@ def test_watch_reloads_for_code_and_templates_and_not_for_what_is_written(store,
         app.put(order)
         app.printed("for 1 CHF")
         assert len(app.log(failed)) == 1
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="node is not installed")
+def test_layers_are_found_wherever_lambda_looks(start_app):
+    imports = 'import a from "a"; import b from "b"; import c from "/opt/nodejs/c.js";'
+    requires = 'const [a, b, c] = ["a", "b", "/opt/nodejs/c"].map((name) => require(name));'
+    files = {
+        "layer/python/a.py": "A = 1",
+        "layer/python/lib/python3.13/site-packages/b.py": "B = 2",
+        "layer/nodejs/node_modules/a/index.js": "module.exports = 1",
+        "layer/nodejs/node22/node_modules/b/index.js": "module.exports = 2",
+        "layer/nodejs/c.js": "module.exports = 3",
+        "src/app.py": "import a, b; handler = lambda *_: [a.A, b.B, 3]",
+        "src/common.js": requires + "exports.handler = async () => [a, b, c];",
+        "src/esm/package.json": {"type": "module"},
+        "src/esm/index.js": imports + "export const handler = async () => [a, b, c];",
+    }
+    functions = {
+        "Python": function(),
+        "Common": function(Runtime="nodejs22.x", Handler="common.handler"),
+        "Module": function(Runtime="nodejs22.x", Handler="esm/index.handler"),
+    }
+    files["template.yaml"] = {
+        "Globals": {"Function": {"Layers": [{"Ref": "Lib"}], "Timeout": 60}},
+        "Resources": functions | {"Lib": resource("Serverless::LayerVersion", ContentUri="layer")},
+    }
+    lambdas = start_app(files).client("lambda")
+    for name in functions:
+        assert json.load(lambdas.invoke(FunctionName=f"app-{name}")["Payload"]) == [1, 2, 3]

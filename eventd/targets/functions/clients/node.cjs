@@ -12,6 +12,7 @@ const { inspect } = require("node:util");
 const MAX_MESSAGE_CHARS = 16384;
 const MAX_FRAMES = 64;
 const NEXT = "GET /2018-06-01/runtime/invocation/next HTTP/1.1\r\n\r\n";
+const NEEDS_IMPORT = ["ERR_REQUIRE_ESM", "ERR_REQUIRE_ASYNC_MODULE"];
 const env = { ...process.env };
 const exit = process.exit.bind(process); // A handler's libraries may replace it.
 
@@ -92,7 +93,7 @@ function describe(error) {
     errorType: isError ? String(error.name) : typeof error,
     errorMessage: (typeof text === "string" ? text : inspect(text)).slice(0, MAX_MESSAGE_CHARS),
     trace: lines
-      .filter((line) => line && !line.includes(__filename) && !line.includes("node:internal"))
+      .filter((line) => line && !line.includes(__dirname) && !line.includes("node:internal"))
       .slice(-MAX_FRAMES)
       .map((line) => line.slice(0, 1024)),
   });
@@ -100,6 +101,8 @@ function describe(error) {
 
 async function loadModule(name, source) {
   const root = env.LAMBDA_TASK_ROOT;
+  const layers = env.NODE_PATH ? require("./node_layers.cjs") : null;
+  layers?.serveRequire();
   if (source !== undefined) {
     const inline = new Module(path.join(root, "index.js"));
     inline.filename = inline.id;
@@ -116,9 +119,12 @@ async function loadModule(name, source) {
     try {
       return require(file);
     } catch (error) {
-      if (!["ERR_REQUIRE_ESM", "ERR_REQUIRE_ASYNC_MODULE"].includes(error?.code)) throw error;
+      // Newer Nodes can require an ES module, but not with the hook that finds its layers.
+      const mayBeInLayer = layers && error?.code === "ERR_MODULE_NOT_FOUND";
+      if (!mayBeInLayer && !NEEDS_IMPORT.includes(error?.code)) throw error;
     }
   }
+  layers?.serveImport();
   return import(pathToFileURL(file));
 }
 
