@@ -1,7 +1,7 @@
 """A YAML or JSON file as maps, lists and text, with the line of each key.
 
-Numbers and booleans stay as they were spelt, until it is known what is wanted of them. YAML 1.1
-would make an account that starts with 0 octal, `OFF` false, and the version `1.10` into `1.1`.
+Numbers and booleans stay text, until it is known what is wanted of them. YAML 1.1 would make an
+account that starts with 0 octal, `OFF` false, and the version `1.10` into `1.1`.
 """
 
 import json
@@ -94,7 +94,7 @@ def to_json(value: Any) -> str:
         return "{" + ",".join(f"{to_json(str(k))}:{to_json(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(to_json, value)) + "]"
-    return value.lower() if isinstance(value, Bare) else json.dumps(value, ensure_ascii=False)
+    return str(value) if isinstance(value, Bare) else json.dumps(value, ensure_ascii=False)
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ class _Builder:
         value: Any = text
         is_key = bool(self._open) and isinstance(self._open[-1].value, Map)
         if is_plain and not (is_key and self._open[-1].key is None):
-            value = None if text in _NULLS else Bare(text) if _BARE.fullmatch(text) else text
+            value = None if text in _NULLS else _bare(text) if _BARE.fullmatch(text) else text
         value = _tagged(value, tag, line)
         size = 1 + len(text) // 64
         if anchor:
@@ -187,6 +187,11 @@ class _Builder:
                 _merge(parent.value, value, line)
             else:
                 parent.value[key] = value
+
+
+def _bare(text: str) -> Bare:
+    """To CloudFormation a bare `True` is the text "true"."""
+    return Bare(text.lower() if text.isalpha() else text)
 
 
 def _merge(into: Map, value: Any, line: int) -> None:

@@ -82,7 +82,9 @@ class Functions:
             making.warn("a reserved concurrency of 0 is taken as 1; use eventd target pause")
         queue = text_in(given.section("DeadLetterConfig"), "TargetArn", "")
         source = text_in(given["Code"], "ZipFile") if is_inline else ""
+        made_up = len(making.scope.made_up)
         variables = _variables(making)
+        del making.scope.made_up[made_up:]  # Any text suits a variable, so none excuses a mistake.
         settings: dict[str, Any] = {
             "handler": handler,
             "directory": directory,
@@ -232,7 +234,7 @@ def _directory(making: Making, given: Map, key: str) -> Path:
         raise Skipped(
             f"its code is the archive {directory.name}; unpack it, and name the directory"
         )
-    return directory
+    return directory.parent if os.path.isfile(directory) else directory  # noqa: PTH113
 
 
 def _modules_in(layer: Path, runtime: Runtime) -> list[Path]:

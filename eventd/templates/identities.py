@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from eventd.config.daemon import DaemonSettings
 
+NESTED = ("AWS::CloudFormation::Stack", "AWS::Serverless::Application")
+CUSTOM = ("Custom::", "AWS::CloudFormation::CustomResource")
+
 
 class _Kind(NamedTuple):
     name_property: str
@@ -64,6 +67,7 @@ class Identity:
     ref: str
     attributes: dict[str, str] = field(default_factory=dict)  # Besides `Arn`.
     is_made: bool = False  # Then it has no attributes but those.
+    is_opaque: bool = False  # A nested stack or a custom resource: its attributes may be anything.
 
     def stand_in(self, attribute: str) -> str:
         """For an attribute of what was not made."""
@@ -98,7 +102,8 @@ def shortened(name: str, max_chars: int) -> str:
 def identity_of(kind: str, name: str, settings: DaemonSettings) -> Identity:
     known, account = _kind_of(kind), settings.account
     tail = known.arn.format(place=f"{settings.region}:{account}", account=account, name=name)
-    return Identity(name, f"arn:aws:{tail}", f"arn:aws:{tail}" if known.ref_is_arn else name)
+    arn, is_opaque = f"arn:aws:{tail}", kind in NESTED or kind.startswith(CUSTOM)
+    return Identity(name, arn, arn if known.ref_is_arn else name, is_opaque=is_opaque)
 
 
 def _kind_of(kind: str) -> _Kind:

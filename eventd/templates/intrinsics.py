@@ -70,7 +70,7 @@ class Scope:
     ) -> None:
         self.identities: dict[str, Identity] = {}
         self.absent: dict[str, str] = {}  # The false condition of each resource that has one.
-        self.made_up: set[str] = set()  # Attributes of skipped resources, as handed out.
+        self.made_up: list[str] = []  # Each use of an attribute that only AWS could know.
         self._given, self._shared, self._region = given, shared, settings.region
         self._mappings, self._conditions = root.section("Mappings"), root.section("Conditions")
         self._truths: dict[str, bool | None] = {}
@@ -114,6 +114,17 @@ class Scope:
         """And whether a secret went into it."""
         before = self._secrets_used
         return self.resolve(value), self._secrets_used > before
+
+    def is_known(self, value: Any) -> bool:
+        """Whether it can be worked out with nothing from AWS."""
+        before = len(self.made_up)
+        try:
+            self.resolve(value)
+            return len(self.made_up) == before
+        except Skipped:
+            return False
+        finally:
+            del self.made_up[before:]
 
     def chosen(self, value: Any) -> Any:
         """The branch that an Fn::If takes, with nothing in it worked out yet."""
@@ -260,16 +271,24 @@ class Scope:
         if not attribute:
             raise Mistake("Fn::GetAtt takes a resource and an attribute, as in Queue.Arn", line)
         identity = self._identity(name, line)
+        if not identity.is_made and IMPORT + path in self._given:
+            return self._given_for(path)
         known = {"Arn": identity.arn} | identity.attributes
-        if attribute in known:
+        if attribute in known and not identity.is_opaque:
             return known[attribute]
         if identity.is_made:
             raise Mistake(
                 f"{name} has no attribute {shorten(attribute)}; it has {', '.join(known)}", line
             )
-        if (text := identity.stand_in(attribute)) not in (identity.arn, identity.name):
-            self.made_up.add(text)
+        text = identity.stand_in(attribute)
+        if identity.is_opaque or not (text == identity.name or text.startswith(identity.arn)):
+            self.made_up.append(path)
         return text
+
+    def _given_for(self, name: str) -> str:
+        given = self._given[IMPORT + name]
+        self._secrets_used += not given.in_place
+        return self._counted(value_of(given))
 
     def _sub(self, given: Any, line: int) -> str:
         if isinstance(given, list) and len(given) == 1:
@@ -346,9 +365,8 @@ class Scope:
 
     def _import(self, function: str, given: Any, line: int) -> str:
         name = self._import_name(function, given, line)
-        if stand_in := self._given.get(IMPORT + name):
-            self._secrets_used += not stand_in.in_place
-            return self._counted(value_of(stand_in))
+        if IMPORT + name in self._given:
+            return self._given_for(name)
         if name not in self._shared.exports:
             raise Skipped(
                 f"no stack exports {name}; load that stack too, "
@@ -379,13 +397,8 @@ class Scope:
                     return all(truths) if function == "Fn::And" else any(truths)
                 case "Fn::Equals":
                     one, other = map(self._plain, _arguments(given, 2, function, line))
-                    return bool(_compared(one) == _compared(other))
+                    return bool((one or "") == (other or ""))
         return as_flag(self._plain(value), "a condition", line)
-
-
-def _compared(value: Any) -> Any:
-    """To CloudFormation a bare `True` is the text "true"."""
-    return value.lower() if isinstance(value, Bare) else "" if value is None else value
 
 
 def _arguments(given: Any, count: int, function: str, line: int) -> list[Any]:

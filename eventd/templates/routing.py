@@ -46,9 +46,13 @@ def _rule(making: Making) -> None:
         raise Mistake(f"there is already a rule {identity.name} on the bus {bus}")
     identity.arn = making.call("events", "PutRule", request)["RuleArn"]
     rule = {"Rule": identity.name} | pick(request, "EventBusName")
-    for start in range(0, len(targets), _TARGETS_IN_A_CALL):
-        some = targets[start : start + _TARGETS_IN_A_CALL]
-        making.call("events", "PutTargets", rule | {"Targets": some})
+    try:
+        for start in range(0, len(targets), _TARGETS_IN_A_CALL):
+            some = targets[start : start + _TARGETS_IN_A_CALL]
+            making.call("events", "PutTargets", rule | {"Targets": some})
+    except (Mistake, Skipped):
+        making.scratch.take_back_last()
+        raise
     identity.ref = split_arn(identity.arn).path.replace("/", "|")
     identity.attributes = {"RuleName": identity.name}
 

@@ -53,6 +53,10 @@ class Scratch:
         """As the file's, which no API may change."""
         return [replace(resource, owner="file") for resource in self._made.values()]
 
+    def take_back_last(self) -> None:
+        """For one that takes several calls, and is skipped part-way."""
+        self.catalog.apply((), [self._made.popitem()[1]])
+
     def hand_over_bus(self, name: str) -> None:
         """The file must declare a bus to put rules on it, though a template is what makes it."""
         if (bus := self.catalog.buses.get(name)) and bus.owner == "file":

@@ -11,7 +11,7 @@ from eventd.templates import sam
 from eventd.templates.declarations import MAX_RESOURCES, Circle, Declared, in_order, read_declared
 from eventd.templates.document import Map
 from eventd.templates.errors import Mistake, Skipped, placing
-from eventd.templates.identities import generated_name, identity_of, name_property
+from eventd.templates.identities import CUSTOM, NESTED, generated_name, identity_of, name_property
 from eventd.templates.intrinsics import HIDDEN, IMPORT, Scope, Shared
 from eventd.templates.making import Maker, Making
 from eventd.templates.scratch import Scratch
@@ -178,6 +178,7 @@ class Stack:
         if declared.id in self._scope.absent:
             return declared.why_skipped
         reason, name = declared.why_skipped, ""
+        self._scope.made_up.clear()
         try:
             key = name_property(declared.kind)
             given = Map(declared.line).take(declared.properties, key)
@@ -197,12 +198,10 @@ class Stack:
             try:
                 maker(Making(declared, identity, *parts, warn))
                 identity.is_made = True
-            except Skipped as why:
-                reason = str(why)
-            except Mistake as mistake:
-                if not any(text in str(mistake) for text in self._scope.made_up):
+            except (Skipped, Mistake) as why:
+                if isinstance(why, Mistake) and not self._scope.made_up:
                     raise
-                reason = f"it needs a value from a skipped resource: {mistake}"
+                reason = _with_remedy(str(why), self._scope.made_up)
         self._scope.identities[declared.id] = identity
         return reason and self._shared.hide(reason)
 
@@ -233,6 +232,12 @@ class Stack:
         self._shared.exports |= {export: values[name] for export, name in self.exports.items()}
 
 
+def _with_remedy(reason: str, made_up: list[str]) -> str:
+    paths = list(dict.fromkeys(made_up))[:20]
+    flags = " ".join(f"--parameter {IMPORT}{shorten(path, 300)}=VALUE" for path in paths)
+    return f"it needs a value from a skipped resource; give {flags} ({reason})" if paths else reason
+
+
 def _why_unsupported(kind: str) -> str | None:
     if kind.startswith("AWS::IAM::"):
         return None
@@ -240,8 +245,8 @@ def _why_unsupported(kind: str) -> str | None:
         return _NO_POLICIES
     if kind == "AWS::CDK::Metadata":
         return _FOR_DEPLOYING
-    if kind.startswith(("Custom::", "AWS::CloudFormation::CustomResource")):
+    if kind.startswith(CUSTOM):
         return "eventd runs no custom resources"
-    if kind in ("AWS::CloudFormation::Stack", "AWS::Serverless::Application"):
+    if kind in NESTED:
         return "eventd does not follow nested stacks; give its template a [stacks.NAME] table"
     return f"eventd has no {shorten(kind, 100)}"

@@ -123,3 +123,14 @@ def test_a_long_chain_loads_in_any_order(load):
     queues = {f"Q{n}": resource("SQS::Queue") | {"DependsOn": f"Q{n + 1}"} for n in range(1500)}
     config = load({"Resources": queues | {"Q1500": resource("SQS::Queue")}})
     assert list(config.queues) == [f"app-Q{n}" for n in range(1500, -1, -1)]
+
+
+def test_a_bare_true_is_true_in_any_case(load):
+    template = """
+        Parameters: {Audit: {Default: True, AllowedValues: [True, False]}}
+        Conditions: {Audited: !Equals [!Ref Audit, True]}
+        Resources: {}
+        Outputs: {It: {Condition: Audited, Value: !Ref Audit}}
+    """
+    for given in ({}, {"Audit": "true"}):
+        assert load(template, **given).loaded[0].outputs == {"It": "true"}

@@ -263,6 +263,50 @@ def test_sam_applies_globals_and_adds_what_it_would(load, tmp_path):
     assert [each.id for each in config.loaded[0].resources] == ["F", "Lib"]
 
 
+def test_what_needs_a_nested_stacks_output_is_skipped_until_that_is_given(load):
+    dead = {"Fn::GetAtt": "Child.Outputs.DeadArn"}
+    target = {"Id": "a", "Arn": arn("Dead"), "DeadLetterConfig": {"Arn": dead}}
+    resources = {
+        "Child": resource("Serverless::Application", Location="child.yaml"),
+        "Dead": resource("SQS::Queue"),
+        "Work": resource(
+            "SQS::Queue", RedrivePolicy={"deadLetterTargetArn": dead, "maxReceiveCount": 3}
+        ),
+        "Rule": resource("Events::Rule", EventPattern=ANY, Targets=[target]),
+    }
+    config = load({"Resources": resources})
+    assert (list(config.queues), config.rules) == (["app-Dead"], {})
+    for name in ("Work", "Rule"):
+        assert "give --parameter import:Child.Outputs.DeadArn=VALUE" in skipped(config)[name]
+    given = {"import:Child.Outputs.DeadArn": f"arn:aws:sqs:{PLACE}:app-Dead"}
+    assert list(skipped(load({"Resources": resources}, **given))) == ["Child"]
+
+
+@pytest.mark.parametrize("unknown", [{"Fn::ImportValue": "shared"}, arn("Own")])
+def test_a_role_a_key_or_a_tag_that_only_aws_knows_costs_no_resource(load, unknown):
+    target = {"Arn": arn("Work"), "RoleArn": unknown}
+    resources = {
+        "Own": {"Type": "Custom::Own"},
+        "Work": resource(
+            "SQS::Queue", KmsMasterKeyId=unknown, Tags=[{"Key": "a", "Value": unknown}]
+        ),
+        "Rule": resource("Events::Rule", EventPattern=ANY, Targets=[target | {"Id": "a"}]),
+        "Daily": resource(
+            "Scheduler::Schedule",
+            ScheduleExpression="rate(1 day)",
+            FlexibleTimeWindow={"Mode": "OFF"},
+            Target=target,
+        ),
+    }
+    assert list(skipped(load({"Resources": resources}))) == ["Own"]
+
+
+def test_code_may_be_named_by_its_one_file(load, tmp_path):
+    write(tmp_path, {"src/app.py": ""})
+    config = load({"Resources": {"F": function(CodeUri="src/app.py")}})
+    assert config.targets["app-F"].directory == tmp_path / "src"
+
+
 def test_sam_names_an_alias_by_a_parameter_and_reaches_a_version(load):
     values = [{"Ref": "FAliasblueDgreen"}, {"Fn::Sub": "${F.Alias.AliasArn}"}]
     values.append({"Fn::GetAtt": "F.Version.Version"})
