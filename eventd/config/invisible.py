@@ -2,18 +2,27 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
-import tomli  # The standard library's parser, compiled: twice as fast on a file of many rules.
+import tomli  # The standard library's parser, with TOML 1.1 on every Python.
 
 from eventd.config.values import ConfigError
 from eventd.core.characters import first_invisible, hidden_cause
+
+LARGE_FILE_CHARS = 1024**2
 
 _PLACE = re.compile(r"\(at line (\d+), column (\d+)\)$")
 _BARE_CR = re.compile(r"\r(?!\n)")
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    """rtoml reads a large file five times as fast. What it refuses, tomli reads or explains."""
+    if len(text) >= LARGE_FILE_CHARS and "\r" not in (with_lf := text.replace("\r\n", "\n")):
+        import rtoml  # type: ignore[import-not-found,unused-ignore]
+
+        with suppress(ValueError):
+            return rtoml.loads(with_lf)  # It would keep the CRs in a string of several lines.
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
