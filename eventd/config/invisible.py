@@ -22,7 +22,8 @@ def parse_toml(text: str) -> dict[str, Any]:
         import rtoml  # type: ignore[import-not-found,unused-ignore]
 
         with suppress(ValueError):
-            return rtoml.loads(with_lf)  # It would keep the CRs in a string of several lines.
+            document: dict[str, Any] = rtoml.loads(with_lf)  # It would keep a long string's CRs.
+            return document
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
