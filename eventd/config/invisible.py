@@ -1,32 +1,22 @@
 """Add to a configuration's error the cause that an editor does not show."""
 
 import re
+import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
-
-import tomli  # The standard library's parser, with TOML 1.1 on every Python.
 
 from eventd.config.values import ConfigError
 from eventd.core.characters import first_invisible, hidden_cause
-
-LARGE_FILE_CHARS = 1024**2
 
 _PLACE = re.compile(r"\(at line (\d+), column (\d+)\)$")
 _BARE_CR = re.compile(r"\r(?!\n)")
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    """rtoml reads a large file five times as fast. What it refuses, tomli reads or explains."""
-    if len(text) >= LARGE_FILE_CHARS and "\r" not in (with_lf := text.replace("\r\n", "\n")):
-        import rtoml  # type: ignore[import-not-found,unused-ignore]
-
-        with suppress(ValueError):
-            document: dict[str, Any] = rtoml.loads(with_lf)  # It would keep a long string's CRs.
-            return document
+    """A compiled parser would be quicker, but would hold the GIL, and so acks, through a reload."""
     try:
-        return tomli.loads(text)
-    except tomli.TOMLDecodeError as error:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{error}{_syntax_cause(text, str(error))}") from None
 
 

@@ -8,13 +8,13 @@ import os
 import signal
 import sys
 import threading
+import tomllib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 
-from eventd.config.invisible import parse_toml
 from eventd.config.load import Config, read_config
 from eventd.config.targets import FileTarget
 from eventd.config.triggers import Trigger
@@ -41,7 +41,7 @@ class _RecordedFunction(FileTarget, frozen=True, kw_only=True):
 
 def _private_config(file: Path, base: Path, directory: Path, real: list[str], aws: bool) -> Config:
     try:
-        document = parse_toml(file.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ConfigError(f"{file}: {error}") from None
     original = read_config(document, Converter(base, read_secrets=False))

@@ -1,6 +1,5 @@
 import pytest
 
-from eventd.config.invisible import LARGE_FILE_CHARS
 from eventd.config.load import load_config
 from eventd.config.values import ConfigError
 
@@ -167,32 +166,6 @@ def test_a_schedules_event_is_checked_in_full(load, rest, problem):
         load(f"[schedules.s]\nexpression = 'rate(1 day)'\nevent = '{event}'")
 
 
-PADDING = "#" * LARGE_FILE_CHARS + "\n"
-
-
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-def test_a_large_file_is_read_as_a_small_one_is(load, line_end):
-    assert load((GOOD + PADDING).replace("\n", line_end)) == load(GOOD)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "[daemon]\nhistory = 1h\n",
-        "[daemon]\n[daemon]\n",
-        "[daemon]\r\r\n",
-        "[daemon]\nhistory\u00a0= '1h'\n",
-        "[daemon]\nhistory = 2030-01-01T09:00:00+09:00\n",
-        "[daemon]\nhistory = " + "[" * 100 + "]" * 100 + "\n",
-        "[daemon]\nhistory = " + "[" * 100_000 + "\n",
-        "[rules.r]\npattern = { a = [1e999] }\n",
-    ],
-    ids=lambda text: ascii(text[:40]),
-)
-def test_a_large_file_is_refused_in_the_same_words(load, text):
-    def refusal(text):
-        with pytest.raises(ConfigError) as caught:
-            load(text)
-        return str(caught.value)
-
-    assert refusal(text + PADDING) == refusal(text)
+def test_a_pattern_written_as_tables_may_be_as_deep_as_any_other(load):
+    config = load("[rules.r]\npattern = " + "{ a = " * 100 + "[1]" + " }" * 100)
+    assert config.rules["r"].pattern == '{"a":' * 100 + "[1]" + "}" * 100
