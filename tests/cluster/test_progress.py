@@ -1,8 +1,9 @@
-"""Nothing holds a node up for good: not others' edits, a slow commit or a dead connection."""
+"""Nothing holds a node up for good: not edits, repeats, a slow commit or a dead connection."""
 
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count
 from urllib.parse import urlsplit
 
@@ -13,6 +14,8 @@ from eventd.service.resources import limits_of
 from eventd.store.postgres import session, targets, writer
 from eventd.store.postgres.address import servers_in
 from eventd.store.postgres.store import PostgresStore
+from tests.store.support import Bench
+from tests.store.support import event as store_event
 from tests.support.daemon import event
 from tests.support.postgres import shared_server
 from tests.support.proxy import Proxy
@@ -61,6 +64,28 @@ def test_a_commit_that_outlasts_its_deadline_is_given_longer(nodes, tmp_path, mo
     monkeypatch.setattr(session.Link, "value", slowly)
     monkeypatch.setattr(writer, "CALL_S", 0.1)
     asyncio.run(commit())
+
+
+async def test_a_stream_of_repeats_does_not_roll_a_commit_back_again_and_again(
+    nodes, tmp_path, monkeypatch
+):
+    def keyed(number):
+        return store_event(f"e{number}", dedup_key=str(number))
+
+    async def as_another_repeat_comes(link, sql, *values, **options):
+        if "commit_steps" in sql and not first.done() and len(later) < 20:
+            later.append(bench.publish(keyed(len(later) + 1)))
+        return await call(link, sql, *values, **options)
+
+    call, later = session.Link.value, []
+    async with Bench(tmp_path, partial(PostgresStore, nodes.url)) as bench:
+        await bench.publish(*map(keyed, range(21)))
+        await bench.store.flush()
+        monkeypatch.setattr(session.Link, "value", as_another_repeat_comes)
+        first = bench.publish(keyed(0))
+        assert (await first).replies[0].duplicate
+        assert len(later) == 2
+        assert all(each.replies[0].duplicate for each in await asyncio.gather(*later))
 
 
 def test_a_slow_read_does_not_wait_its_whole_time_on_a_dead_connection(nodes, monkeypatch):

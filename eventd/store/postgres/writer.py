@@ -1,7 +1,8 @@
 """Group commit: the one place that writes. Writes that arrive during a commit make up the next.
 
 A write is *built* into a step just before its commit. If the database knows better, as of a dedup
-key, it rolls all back and says so, and the writes are built again.
+key, it rolls all back and says so, and the writes are built again. Newer writes wait for the commit
+after that, or a steady stream of repeats would roll each try back in turn.
 
 When a session ends, its last commit is in doubt. The next join settles that, and the journal then
 shows whether it happened. Meanwhile writes under a lease fail, events are refused after a moment,
@@ -97,6 +98,7 @@ class Writer:
         self._under_way: list[_Write] = []
         self._steps: list[Step[Any]] = []  # One for each write under way that has been built.
         self._findings = Findings()
+        self._rolled_back = 0  # How many writes the last commit had, if it must be built again.
         self._is_due = asyncio.Event()
         self._lazy_timer: asyncio.TimerHandle | None = None
         self._number = 0
@@ -195,10 +197,14 @@ class Writer:
             self._feed.note_position(await session.writer.value("SELECT latest_position()"))
         else:
             self._findings.first_ids |= answer.known_keys
+            self._rolled_back = len(self._under_way)
 
     async def _build(self, session: Session) -> Commit:
         commit, ends_s = Commit(session.writer, self._findings), time.perf_counter() + BUILD_S
+        most, self._rolled_back = self._rolled_back, 0
         while (queue := self._ready()) and not commit.is_full and time.perf_counter() < ends_s:
+            if most and len(self._under_way) == most:
+                break
             write = queue.popleft()
             if write.answer.done() and not write.answer.cancelled():
                 continue
