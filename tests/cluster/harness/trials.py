@@ -132,6 +132,8 @@ def without_horizon(server, count, seed):
             if trial.figures["commits overtaken"] == 3:
                 break
         trial.traffic.finish()
+        # What was skipped stays so, but `wait` would hang if it skipped another node's answer.
+        trial.database.rewrite("horizon", "RETURN greatest(", "RETURN least(")
         trial.nodes[0].wait()  # `all` never fails, so an idle cluster should owe it nothing.
         lost = [each for each in trial.ledger.verdict().lost if each[1] == "all"]
         return trial.outcome_with({"lost": lost})
