@@ -53,6 +53,7 @@ PUT_EVENTS_ARN = "arn:aws:scheduler:::aws-sdk:eventbridge:putEvents"
 _SENDS_TO_SQS = {f"arn:aws:scheduler:::aws-sdk:sqs:sendMessage{end}" for end in ("", "Batch")}
 MERGED_THROUGH = "MergedThrough"  # Kept with the default bus: the last event before a merge.
 _NOT_IN_OWN_FILE = "this node's configuration file lacks it; update the file, then eventd reload"
+_OWN_FILE_IS_OLD = "its queue or bus has left the cluster's file; update this node's, then reload"
 
 
 class PutEventsTarget(BusTarget, frozen=True, kw_only=True):
@@ -220,8 +221,10 @@ class Catalog:
     def settings_for(self, name: str) -> Target:
         if (endpoint := self.endpoints.get(name)) is not None:
             return target_of(endpoint, self.config.api)
-        if name in self.config.targets:
-            return self.config.targets[name]
+        if (configured := self.config.targets.get(name)) is not None:
+            if self.shared is not None and self._leads_to_removed(configured):
+                return MissingTarget(reason=_OWN_FILE_IS_OLD, holds=True)
+            return configured
         if name.startswith(TO_BUS):
             return BusTarget(bus=self.config.daemon.current_name(name.removeprefix(TO_BUS)))
         if not name.startswith("arn:"):
@@ -248,6 +251,14 @@ class Catalog:
 
     def is_held(self, name: str) -> bool:
         return name not in self.endpoints and self.settings_for(name).holds_backlog
+
+    def _leads_to_removed(self, target: Target) -> bool:
+        """To what this node's file has, and another node's reload has taken away."""
+        if isinstance(target, QueueTarget):
+            return target.queue in self.config.queues and target.queue not in self.queues
+        if isinstance(target, BusTarget):
+            return target.bus in self.config.buses and target.bus not in self.buses
+        return False
 
     def _outside(self, arn: str) -> Target:
         if self.config.recorder is not None:

@@ -9,7 +9,7 @@ from eventd.config.shared_file import file_digest, shared_part
 from tests.support.cluster import rule_for, target, written
 from tests.support.daemon import event, eventually
 
-NAMES = [f"new{n}" for n in range(4)]  # Enough that some would be placed on each node.
+NAMES = [f"new{n}" for n in (0, 1, 4, 5)]  # Two would be placed on each of two nodes.
 OLD = target("out", type="file", path="out.jsonl") + rule_for("test", "out")
 NEW = (
     OLD
@@ -116,6 +116,24 @@ def test_an_old_node_holds_the_backlog_of_a_target_that_it_has_not_heard_of(node
     assert "update the file" in facts["last_error"]
     old.reload(NEW)
     assert sorted(delivered_to_new(old)) == sorted(ids * len(NAMES))
+
+
+def test_an_old_node_holds_what_it_would_send_to_a_renamed_queue_or_bus(nodes):
+    def config(name):
+        text = f"[queues.{name}]\n[buses.{name}]\n" + rule_for("test", *queues, *buses)
+        text += "".join(target(each, type="queue", queue=name) for each in queues)
+        return text + "".join(target(each, type="bus", bus=name) for each in buses)
+
+    queues, buses = ([f"to-{kind}{n}" for n in range(8)] for kind in ("queue", "bus"))
+    a, b = nodes.start(config("before"), config("before"))
+    a.reload(config("after"))
+    a.put(event())
+    a.wait()
+    held = {name[:-1] for name, each in a.status()["targets"].items() if each["backlog"]}
+    assert (held, a.dead_letters()) == ({"to-queue", "to-bus"}, [])
+    b.reload(config("after"))
+    a.wait()
+    assert {each["delivered"] for each in a.status()["targets"].values()} == {1}
 
 
 def test_a_removed_targets_backlog_is_delivered_or_dead_but_never_stranded(nodes):
