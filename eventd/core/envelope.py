@@ -137,9 +137,8 @@ class EventReader:
                 envelope.time = time
             else:
                 text = envelope.time
-                try:  # The commonest form is known by its punctuation, but for T24:00:00.
-                    is_common = _from_iso(text).hour and len(text) == 20 and text[4::3] == "--T::Z"
-                    is_valid = is_common or _is_rfc3339(text)
+                try:
+                    is_valid = _from_iso(text) and _is_rfc3339(text)
                 except ValueError:
                     is_valid = None
                 if not is_valid:
