@@ -24,7 +24,7 @@ class Agenda:
     def __init__(self, monotonic_ms: int, offset_ms: int, capacity: int = HELD_SCHEDULES) -> None:
         self.offset_ms = offset_ms
         self.horizon = _NOTHING_LOADED  # A due time and an id.
-        self.schedule_touches = 0  # The wheel's, less those that expired a timer.
+        self.schedule_touches = 0  # Each time that one enters the wheel, or leaves a slot.
         self._capacity = capacity
         self._wheel = Wheel[Hashable](monotonic_ms)  # A schedule's key is its id.
         self._held: dict[int, int] = {}
@@ -58,6 +58,7 @@ class Agenda:
             if due_ms is not None and (due_ms, number) <= self.horizon:
                 held[number] = due_ms
                 wheel.set(number, due_ms - self.offset_ms)
+                self.schedule_touches += 1
                 if len(held) > 2 * self._capacity:
                     self._pull_horizon_in()
 

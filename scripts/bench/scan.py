@@ -1,6 +1,6 @@
 """How often the daemon's wheel, and a scan once a minute, touch a daily schedule in a day.
 
-The daemon counts each entry that it reads into the wheel or takes out of a slot. The scan is
+The daemon counts each entry that it puts into the wheel or takes out of a slot. The scan is
 simulated. Neither is charged for storing the next due time. The daemon's CPU includes delivery to
 a file, and the manual clock's own commit at each distinct due time.
 """

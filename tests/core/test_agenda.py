@@ -47,6 +47,19 @@ def test_only_the_earliest_are_held_and_the_rest_cascade_in():
     assert schedules.fire(40) == [2, 3, 4]
 
 
+def test_a_day_ahead_costs_three_touches_if_time_jumps_and_four_if_it_runs():
+    due_ms = 86_400_123
+    jumping, running = Agenda(0, 0), Agenda(0, 0)
+    for agenda in (jumping, running):
+        agenda.load([(due_ms - 5_000, 1), (due_ms, 2)], asked=10)
+    for agenda, next_ms in ((jumping, jumping.earliest_ms), (running, running.next_advance_ms)):
+        while (now_ms := next_ms()) is not None:
+            agenda.advance(now_ms)
+        assert agenda.first_due(10) == [1, 2]
+    # The jump to the first is also what takes it out of the slot that they share.
+    assert (jumping.schedule_touches, running.schedule_touches) == (2 + 3, 4 + 4)
+
+
 def test_more_than_fit_can_be_due_in_the_same_millisecond():
     schedules = Schedules(dict.fromkeys(range(1, 101), 5), capacity=10)
     assert sorted(schedules.fire(5)) == list(range(1, 101))
