@@ -22,6 +22,7 @@ from eventd.core.units import shorten
 STRUCTURED = "application/cloudevents+json"
 BATCH = "application/cloudevents-batch+json"
 MAX_ATTRIBUTES = 64
+MAX_GROWTH_BYTES = 6  # From an envelope to its CloudEvent: with no version, account or region.
 
 Attributes = dict[str, str | int | bool]
 _Wrapped = Literal["data", "data_base64", "nothing"] | None

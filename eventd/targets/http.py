@@ -76,15 +76,16 @@ class HttpSink(Sink):
         if target.batch_size is not None:
             self.batch_count = target.batch_size
             self.batch_bytes = max(1, target.batch_bytes - target.batch_size - 1)  # Punctuation.
+            if target.format == "cloudevents":
+                self.envelope_growth_bytes = cloudevents.MAX_GROWTH_BYTES
 
     def finish_payload(self, delivery: Delivery) -> None:
         if self._target.format == "cloudevents" and self._target.batch_size is not None:
             delivery.payload = _Structured(_structured(delivery))
 
     def body_bytes(self, delivery: Delivery) -> int:
-        # An envelope stands for its CloudEvent, whose extra keys its account and region outweigh.
         if self._target.batch_size is None or delivery.payload is delivery.event:
-            return len(delivery.payload)
+            return len(delivery.payload) + self.envelope_growth_bytes
         return len(as_json(delivery) if self._target.format == "plain" else _structured(delivery))
 
     async def send(self, deliveries: Sequence[Delivery]) -> Sequence[Outcome]:

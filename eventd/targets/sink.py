@@ -14,6 +14,7 @@ class Sink(ABC):
 
     batch_count = 1  # The most deliveries one `send` takes...
     batch_bytes = 1024 * 1024  # ...and the most payload, unless a single one is larger.
+    envelope_growth_bytes = 0  # The most that sending adds to an envelope that is not transformed.
     gather_s = 0.0  # After a send that was not full, how long to let the next one fill.
     may_be_cut_short = True  # By an edit of the target. A shutdown cuts any attempt short.
     must_stay_open: bool = False  # The other end would notice a close. A `send` may change this.
@@ -23,7 +24,7 @@ class Sink(ABC):
         """Do to a transform's result, once, what `body_bytes` and `send` would each have to."""
 
     def body_bytes(self, delivery: Delivery) -> int:
-        """How much of `batch_bytes` a rendered delivery takes. An envelope takes its length."""
+        """How much of `batch_bytes` a rendered delivery takes."""
         return len(delivery.payload)
 
     @abstractmethod

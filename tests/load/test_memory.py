@@ -93,6 +93,16 @@ def test_batch_bytes_counts_what_is_sent(start_manual, webhook, entry):
     assert sum(map(len, webhook.delivered())) == 1000
 
 
+def test_batch_bytes_holds_where_a_cloudevent_is_longer_than_its_envelope(start_manual, webhook):
+    target = webhook.target(batch_size=100, batch_bytes="16KiB", format="cloudevents")
+    daemon = start_manual(routed_to(hook=target))
+    bare = event() | {"version": "", "account": "", "region": "", "resources": ["r"]}
+    put_as_backlog(daemon, "hook", [bare] * 300)
+    daemon.wait()
+    assert 15 * 1024 < max(len(request.body) for request in webhook.requests) <= 16 * 1024
+    assert sum(map(len, webhook.delivered())) == 300
+
+
 def test_a_payload_over_batch_bytes_goes_alone(start_manual, webhook):
     target = webhook.target(batch_size=1000, batch_bytes="64KiB", timeout="1m")
     daemon = start_manual(multiplying(100, hook=target))

@@ -62,13 +62,14 @@ class Preparer:
             self._revision, self._plain = self._catalog.revision, {}
         attempt, plain = Attempt([], started_ms=now_ms), self._plain
         ready, left_bytes = attempt.deliveries, sink.batch_bytes
+        growth_bytes = sink.envelope_growth_bytes
         young_ms = now_ms - self._health.policy.max_age_ms
         ends_s = perf_counter() + SLICE_S
         unrendered: list[Inconclusive] = []
         for _ in range(min(count, len(queue))):
             d = queue.popleft()
             if id(d.route) in plain and d.age_start_ms > young_ms and not d.has_own_row:
-                left_bytes -= len(event := d.event)
+                left_bytes -= len(event := d.event) + growth_bytes
                 if left_bytes < 0 and ready:
                     queue.appendleft(d)
                     break
