@@ -156,6 +156,12 @@ class Account:
             self.is_waiting = self._asked = not admitted
         return admitted
 
+    def may_hold(self, amount: int, claim: Claim) -> bool:
+        """For what is kept between uses, such as descriptors: `amount` includes what it holds."""
+        if claim is Claim.MORE and self.budget.is_contended:
+            return False  # A failing target runs dry, so that it can give up what it holds.
+        return amount <= self.held or self.admit(claim)
+
     def has_small_room(self, claim: Claim) -> bool:
         """Whether a claim that was refused may still have up to `SMALL_BYTES`."""
         return claim is Claim.FIRST and self.budget.used * 100 < self.budget.total * _SMALL_PERCENT

@@ -58,10 +58,7 @@ class Attempts:
         return bool(self._descriptors.held) and not (self.in_flight or self.sink.must_stay_open)
 
     def has_descriptors(self, claim: Claim) -> bool:
-        account = self._descriptors
-        if claim is Claim.MORE and account.budget.is_contended:
-            return False  # A failing target runs dry, so that it can give its descriptors up.
-        return (self.in_flight + 1) * self.sink.descriptors <= account.held or account.admit(claim)
+        return self._descriptors.may_hold((self.in_flight + 1) * self.sink.descriptors, claim)
 
     def start(self, attempt: Attempt, workers: TaskGroup) -> None:
         self.in_flight += 1

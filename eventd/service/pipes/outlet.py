@@ -91,11 +91,8 @@ class Outlet:
             self._rest()
 
     def _may_open(self) -> bool:
-        account = self._descriptors
         claim = Claim.of(is_first=not self._calls, is_healthy=self.is_healthy)
-        if claim is Claim.MORE and account.budget.is_contended:
-            return False  # A failing target runs dry, so that it can give its descriptors up.
-        return (self._calls + 1) * self.sink.descriptors <= account.held or account.admit(claim)
+        return self._descriptors.may_hold((self._calls + 1) * self.sink.descriptors, claim)
 
     def _wake(self) -> None:
         self._changed.set()
