@@ -174,6 +174,10 @@ class Account:
         self.held += amount
         self.budget.used += amount
 
+    def charge_up_to(self, amount: int) -> None:
+        if amount > self.held:
+            self.charge(amount - self.held)
+
     def give_back(self, amount: int) -> None:
         self.held -= amount
         self.budget.give_back(amount)

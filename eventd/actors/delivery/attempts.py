@@ -64,8 +64,7 @@ class Attempts:
         self.in_flight += 1
         self.deliveries_in_flight += len(attempt.deliveries)
         self.retries_in_flight += attempt.is_retry
-        if (more := self.in_flight * self.sink.descriptors - self._descriptors.held) > 0:
-            self._descriptors.charge(more)
+        self._descriptors.charge_up_to(self.in_flight * self.sink.descriptors)
         if self._resting and not (following := self._resting.pop()).cancelled():
             following.set_result(attempt)
         else:

@@ -77,7 +77,7 @@ class Outlet:
                 wait_s = self._pacer.wait_s(time.monotonic()) if self._pacer else 0
                 if not wait_s and self._calls < self.settings.concurrency and self._may_open():
                     self._calls += 1
-                    account.charge(max(0, self._calls * self.sink.descriptors - account.held))
+                    account.charge_up_to(self._calls * self.sink.descriptors)
                     if self._pacer is not None:
                         self._pacer.spend(1, time.monotonic())
                     return True
